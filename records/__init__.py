@@ -1,0 +1,1 @@
+"""Records, errors, settings and pure rules. Nothing here does I/O."""

@@ -1,0 +1,135 @@
+"""Everything that Depute raises, and the one exception that user code raises to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+    from depute.records.attempts import AttemptRecord
+
+
+class DeputeError(Exception):
+    """The base of Depute's errors. A wait that times out raises the built-in `TimeoutError` instead."""
+
+
+class AttemptFailed(DeputeError):
+    """The attempt ended without a result. `record` says how."""
+
+    def __init__(self, record: AttemptRecord) -> None:
+        super().__init__(record)
+        self.record = record
+
+    def __str__(self) -> str:
+        record = self.record
+        subject = f"attempt {record.attempt_id} of {record.subagent_name}"
+        if record.execution_status == "cancelled":
+            return f"{subject} was cancelled: {record.cancellation_reason or 'no reason was given'}"
+        error = record.result_ref.error if record.result_ref else None
+        return f"{subject} failed ({record.failure_category}): {error or 'its error has expired'}"
+
+
+class AttemptCancelled(AttemptFailed):
+    """The attempt was cancelled."""
+
+
+class StepFailed(DeputeError):
+    """A step raised. `error_type` names what it raised, which is all that a replay still knows."""
+
+    def __init__(self, message: str, error_type: str, lineage: Iterable[str] = ()) -> None:
+        super().__init__(message, error_type, tuple(lineage))
+        self.error_type = error_type
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class ResultExpired(DeputeError):
+    """The result's content is past its retention."""
+
+
+class Conflict(DeputeError):
+    """The request contradicts what is already stored."""
+
+
+class NotFound(DeputeError):
+    """There is nothing of that name or id."""
+
+
+class InvalidInput(DeputeError, ValueError):
+    """A value, an option or a setting is not acceptable."""
+
+
+class LimitExceeded(DeputeError):
+    """The request would pass a limit, which the message names."""
+
+
+class Denied(DeputeError):
+    """The attempt lacks the capability."""
+
+
+class StoreUnavailable(DeputeError):
+    """Redis cannot be reached or cannot be used."""
+
+
+class RetryAfter(Exception):
+    """Raise this to run again after `seconds`. It uses up no retry, and cools the subagent down fleet-wide."""
+
+    def __init__(self, seconds: float) -> None:
+        if not isinstance(seconds, int | float) or not math.isfinite(seconds):
+            raise InvalidInput(f"RetryAfter takes a finite number of seconds, not {seconds!r}")
+        super().__init__(seconds)
+        self.seconds = min(max(seconds, 0), 1e9)
+
+
+class Fenced(DeputeError):
+    """The store refused a write from an owner whose lease is gone. User code sees `CancelledError`."""
+
+
+class Stopping(DeputeError):
+    """The store refused new work from a cancelled attempt. User code sees `CancelledError`."""
+
+
+REFUSALS: dict[str, type[DeputeError]] = {
+    error.__name__: error for error in (Conflict, NotFound, InvalidInput, LimitExceeded, Denied, Fenced, Stopping)
+}
+
+
+def lineage(error: BaseException) -> tuple[str, ...]:
+    """The names of the error's classes. A failed step also answers to those of what it raised."""
+    own = tuple(f"{kind.__module__}.{kind.__qualname__}" for kind in type(error).__mro__)
+    return own + error.args[2] if isinstance(error, StepFailed) else own
+
+
+def matches(error: BaseException, kinds: type[BaseException] | tuple[type[BaseException], ...]) -> bool:
+    """Like `isinstance`, but sees through `StepFailed`, in a first run and in a replay alike."""
+    names = lineage(error)
+    kinds = kinds if isinstance(kinds, tuple) else (kinds,)
+    return isinstance(error, kinds) or any(f"{kind.__module__}.{kind.__qualname__}" in names for kind in kinds)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown word: its close matches, or else all the choices."""
+    choices = sorted(known)
+    if close := get_close_matches(word, choices):
+        return f"did you mean {' or '.join(map(repr, close))}?"
+    return f"the choices are {', '.join(choices[:40])}" if choices else "there are none yet"
+
+
+def invalid(subject: str, error: ValidationError, known: Iterable[str] = ()) -> InvalidInput:
+    """A pydantic error in a line. It quotes no value, which could be huge or secret."""
+
+    def describe(problem: Any) -> str:
+        place = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden" and known and len(problem["loc"]) == 1:
+            return f"there is no {place!r}; {suggest(place, known)}"
+        message = str(problem["msg"]).removeprefix("Value error, ")
+        return f"{place}: {message}" if place else message
+
+    problems = error.errors(include_url=False, include_input=False)
+    more = f" (and {len(problems) - 5} more)" if len(problems) > 5 else ""
+    return InvalidInput(f"{subject}: {'; '.join(map(describe, problems[:5]))}{more}")

@@ -1,0 +1,60 @@
+"""Rules for ids, names and other short texts."""
+
+import os
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from depute.records.errors import InvalidInput
+
+_NAME = re.compile(r"[\w.-]{1,128}")
+
+
+def check_name(name: str) -> str:
+    """Names that code declares become parts of routes and of broker queues, so they are kept plain."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidInput(f"{name!r:.80} is no valid name: use 1 to 128 letters, digits, '_', '.' or '-'")
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Seconds = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+PositiveSeconds = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False)]
+
+
+def check_text(what: str, text: object, limit: int, setting: str) -> str:
+    if not isinstance(text, str):
+        raise InvalidInput(f"{what} must be text, not {type(text).__name__}")
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{what} holds a lone surrogate; pass valid Unicode text") from None
+    if size > limit:
+        raise InvalidInput(f"{what} is {size:,} bytes, past the limit of {limit:,} ({setting})")
+    return text
+
+
+def check_id(what: str, text: object, limit: int) -> str:
+    checked = check_text(what, text, limit, "max_id_bytes")
+    if not checked or "\0" in checked:
+        raise InvalidInput(f"{what} must be 1 to {limit} bytes of text with no NUL")
+    return checked
+
+
+def check_seconds(what: str, seconds: float | None) -> None:
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 <= seconds <= 1e9):
+        raise InvalidInput(f"{what} must be a number of seconds from 0 to 1e9, not {seconds!r:.80}")
+
+
+def mint(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(10).hex()}"
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` bytes of the text, cut on a character boundary."""
+    return text[:limit].encode(errors="backslashreplace")[:limit].decode(errors="ignore")
+
+
+def milliseconds(seconds: float) -> int:
+    return max(round(seconds * 1000), 1) if seconds > 0 else 0

@@ -1,0 +1,158 @@
+"""What users may say about a definition and about one delegation."""
+
+import random
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+
+from depute.records.errors import invalid
+from depute.records.names import Name, PositiveSeconds, Seconds
+
+DEFAULT_QUEUE = "depute"
+
+Role = Literal["explore", "plan", "implement", "verify", "custom"]
+Isolation = Literal["shared", "read_only", "worktree", "remote"]
+Inheritance = Literal["none", "system_only", "full"]
+Notify = Literal["wake", "inbox", "none"]
+Errors = type[BaseException] | tuple[type[BaseException], ...]
+M = TypeVar("M", bound="Options")
+
+INHERITANCE: dict[Role, Inheritance] = {
+    "explore": "system_only",
+    "verify": "system_only",
+    "plan": "full",
+    "implement": "full",
+    "custom": "none",
+}
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @classmethod
+    def parse(cls, subject: str, given: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise invalid(f"bad option for {subject}", error, cls.model_fields) from None
+
+
+class Budget(Options):
+    """Limits on what an attempt and its descendants may spend together."""
+
+    turns: NonNegativeInt | None = None
+    tokens: NonNegativeInt | None = None
+    cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    milestone_failures: NonNegativeInt | None = None
+
+    def narrowed(self, other: "Budget | None") -> "Budget":
+        """The lower of each limit."""
+        limits = self.model_dump(exclude_none=True)
+        for meter, limit in (other.model_dump(exclude_none=True) if other else {}).items():
+            limits[meter] = min(limit, limits.get(meter, limit))
+        return Budget(**limits)
+
+
+class Spending(Options):
+    turns: int = Field(0, ge=0, le=10**12)
+    tokens: int = Field(0, ge=0, le=10**12)
+    cost: float = Field(0, ge=0, le=10**12)
+
+
+def rate_interval(rate: str) -> float:
+    """The seconds between two starts, for a rate in Celery's spelling."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?)(?:/([smh]))?", rate)
+    if not match or not float(match[1]):
+        raise ValueError("a rate is a positive count a second, minute or hour, such as '10/s', '100/m' or '5/h'")
+    return {"s": 1, "m": 60, "h": 3600}[match[2] or "s"] / float(match[1])
+
+
+def _check_rate(rate: str) -> str:
+    rate_interval(rate)
+    return rate
+
+
+def backoff(retries_used: int) -> float:
+    """The seconds before the next retry: doubling from half a second to a minute, with jitter."""
+    return min(0.5 * 2.0 ** min(retries_used, 10), 60) * random.uniform(0.5, 1)
+
+
+Capabilities = Annotated[list[Annotated[str, Field(min_length=1, max_length=512)]], Field(max_length=256)]
+
+
+class Policy(Options):
+    """How a definition's attempts are run."""
+
+    version: Name = "1"
+    queue: Name = DEFAULT_QUEUE
+    timeout: PositiveSeconds | None = None
+    retries: NonNegativeInt = 0
+    retry_on: Errors = Field(default=Exception, exclude=True)
+    recoveries: NonNegativeInt = 3
+    concurrency: PositiveInt | None = None
+    session_concurrency: PositiveInt | None = None
+    rate: Annotated[str, AfterValidator(_check_rate)] | None = None
+    role: Role = "custom"
+    isolation: Isolation = "shared"
+    inherit: Inheritance | None = None
+    capabilities: Capabilities | None = None
+    budget: Budget | None = None
+
+
+class SubagentOptions(TypedDict, total=False):
+    """`Policy` as keyword arguments."""
+
+    version: str
+    queue: str | None
+    timeout: float | None
+    retries: int
+    retry_on: Errors
+    recoveries: int
+    concurrency: int | None
+    session_concurrency: int | None
+    rate: str | None
+    role: Role
+    isolation: Isolation
+    inherit: Inheritance | None
+    capabilities: Collection[str] | None
+    budget: Budget | None
+
+
+class Delegation(Options):
+    """How one delegation differs from its definition."""
+
+    key: Any = None
+    agent_id: Any = None
+    task_id: Any = None
+    metadata: dict[str, Any] | None = None
+    priority: int = Field(default=0, ge=-1000, le=1000)
+    delay: Seconds | None = None
+    timeout: PositiveSeconds | None = None
+    budget: Budget | None = None
+    capabilities: Capabilities | None = None
+    notify: Notify = "wake"
+    detach: bool = False
+
+
+class DelegateOptions(TypedDict, total=False):
+    """`Delegation` as keyword arguments."""
+
+    key: str | None
+    agent_id: str | None
+    task_id: str | None
+    metadata: Mapping[str, Any] | None
+    priority: int
+    delay: float | None
+    timeout: float | None
+    budget: Budget | None
+    capabilities: Collection[str] | None
+    notify: Notify
+    detach: bool
+
+
+class StepPolicy(Options):
+    retries: NonNegativeInt = 0
+    retry_on: Errors = Exception
+    timeout: PositiveSeconds | None = None

@@ -1,0 +1,107 @@
+"""How an attempt ended, as its owner or the store commits it."""
+
+import hashlib
+import json
+import traceback
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic_core import from_json
+
+from depute.records.attempts import Ending, FailureCategory, Termination
+from depute.records.errors import Denied, matches
+from depute.records.names import clip
+
+TEXT, JSON = "text/plain", "application/json"
+MAX_ERROR_BYTES = 2048
+MAX_TRACEBACK_BYTES = 16_384
+
+# Byte-compatible with Starweaver's result digests.
+_RESULT_DOMAIN = b"starweaver.session.background_subagent.result.v1\0"
+
+
+def result_digest(content: str | None = None, error: str | None = None) -> str:
+    if content is not None:
+        body = b"content\0" + content.encode()
+    else:
+        body = b"empty\0" if error is None else b"error\0" + error.encode()
+    return f"sha256:{hashlib.sha256(_RESULT_DOMAIN + body).hexdigest()}"
+
+
+def describe(error: BaseException) -> str:
+    """The exception's type and message, bounded."""
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its message cannot be printed)"
+    return clip(f"{type(error).__name__}: {message}" if message else type(error).__name__, MAX_ERROR_BYTES)
+
+
+def format_traceback(error: BaseException) -> str:
+    """Its end, where the cause is."""
+    return clip("".join(traceback.format_exception(error))[::-1], MAX_TRACEBACK_BYTES)[::-1]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    execution_status: Ending = "completed"
+    termination: Termination = "completed"
+    failure_category: FailureCategory | None = None
+    content: str | None = None
+    content_type: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+
+    @classmethod
+    def of_json(cls, text: str) -> Self:
+        """A string is stored as itself, None as no content, and anything else as its JSON."""
+        if text == "null":
+            return cls()
+        if text.startswith('"'):
+            return cls(content=from_json(text), content_type=TEXT)
+        return cls(content=text, content_type=JSON)
+
+    @classmethod
+    def of_error(cls, error: BaseException, category: FailureCategory = "execution_error") -> Self:
+        category = "denied" if matches(error, Denied) else category
+        return cls("failed", "error", category, error=describe(error), traceback=format_traceback(error))
+
+    def header(self) -> dict[str, Any]:
+        """What the record keeps of it, even after the content has expired."""
+        fields = {
+            "execution_status": self.execution_status,
+            "termination": self.termination,
+            "failure_category": self.failure_category,
+            "content_type": self.content_type,
+            "digest": result_digest(self.content, self.error),
+            "size_bytes": len((self.content or self.error or "").encode()),
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+def commit_fingerprint(namespace: str, attempt_id: str, generation: int, token: str, header: dict[str, Any]) -> str:
+    """Covers identity, owner and outcome, and through the digest the result and its artifact."""
+    text = json.dumps(["depute.commit.v1", namespace, attempt_id, generation, token, header], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+# The endings that the store decides by itself, by cause.
+IMPOSED = {
+    "cancelled": Outcome("cancelled", "user_abort", error="Cancelled: the attempt was cancelled"),
+    "timeout": Outcome("failed", "timeout", "timeout", error="TimeoutError: the attempt ran past its timeout"),
+    "host_process_lost": Outcome(
+        "failed", "error", "host_process_lost", error="HostProcessLost: its process was lost, with no recovery left"
+    ),
+    "artifact_quota": Outcome(
+        "failed",
+        "error",
+        "artifact_quota",
+        error="LimitExceeded: the result is past max_artifact_bytes or artifact_quota_bytes; only a preview is kept",
+    ),
+    "turns": Outcome("failed", "max_turns", "budget", error="LimitExceeded: the budget of turns is spent"),
+    "tokens": Outcome("failed", "token_budget", "budget", error="LimitExceeded: the budget of tokens is spent"),
+    "cost": Outcome("failed", "token_budget", "budget", error="LimitExceeded: the budget of cost is spent"),
+    "milestone_failures": Outcome(
+        "failed", "milestone_exceeded", "budget", error="LimitExceeded: too many milestones have failed"
+    ),
+}

@@ -1,0 +1,101 @@
+"""A finished attempt, as its parent gets it."""
+
+import hashlib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, computed_field
+
+from depute.records.attempts import Ending, FailureCategory, Kind, Record
+from depute.records.names import clip
+from depute.records.traits import Traits
+
+# Lua cannot tell an empty list from an empty object.
+Texts = Annotated[list[str], BeforeValidator(list)]
+
+
+class _Ended(Record):
+    attempt_id: str
+    agent_id: str
+    name: str
+    kind: Kind
+    child_run_id: str | None = None
+    status: Ending
+    error: str | None = None
+    failure_category: FailureCategory | None = None
+    cancellation_reason: str | None = None
+    digest: str
+    size_bytes: int
+    expired: bool = False
+    """The content is gone, so this is only a notice of its digest and size."""
+    unread_children: Texts = []
+    unread_messages: Texts = []
+
+
+class StoredResult(_Ended):
+    """As the store holds it: text, or the beginning of an artifact."""
+
+    version: str
+    order: int
+    content: str | None = None
+    content_type: str | None = None
+    has_artifact: bool = False
+    parent_run_id: str | None = None
+    traits: str | None = None
+    delivered_claim_id: str | None = None
+
+
+class Result(_Ended):
+    """How an attempt ended, and its whole output."""
+
+    output: Any = None
+
+    @classmethod
+    def of(cls, stored: StoredResult, output: Any) -> Self:
+        return cls(output=output, **vars(stored))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        """One line for people."""
+        if self.expired:
+            detail = f"its {self.size_bytes:,} bytes have expired"
+        elif self.status == "completed":
+            detail = "" if self.output is None else str(self.output)
+        else:
+            detail = self.cancellation_reason or self.error or ""
+        line = " ".join("".join(char if char.isprintable() else " " for char in detail[:400]).split())
+        short = clip(line, 120)
+        return f"{self.name} {self.status}" + (f": {short}{'…' * (short != line)}" if line else "")
+
+
+class ContinuationCause(Record):
+    """Why a turn was started: one result, and the exact input that it was part of."""
+
+    trigger_type: Literal["async_subagent_result"] = "async_subagent_result"
+    attempt_id: str
+    agent_id: str
+    session_id: str
+    parent_run_id: str | None = None
+    child_run_id: str | None = None
+    result_digest: str
+    result_size_bytes: int
+    trace_context: dict[str, str] = {}
+    input_digest: str
+
+
+def causes_of(results: list[StoredResult], session_id: str, prompt: str) -> list[ContinuationCause]:
+    digest = hashlib.sha256(b"depute.continuation.input.v1\0" + prompt.encode()).hexdigest()
+    return [
+        ContinuationCause(
+            attempt_id=result.attempt_id,
+            agent_id=result.agent_id,
+            session_id=session_id,
+            parent_run_id=result.parent_run_id,
+            child_run_id=result.child_run_id,
+            result_digest=result.digest,
+            result_size_bytes=result.size_bytes,
+            trace_context=Traits.load(result.traits).trace_context,
+            input_digest=f"sha256:{digest}",
+        )
+        for result in results
+    ]

@@ -1,0 +1,107 @@
+"""Every default and limit. Each is an argument of `Depute`, or `DEPUTE_<NAME>` in the environment."""
+
+import re
+from typing import Any, Self
+
+from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from depute.records.errors import invalid
+from depute.records.names import Name, PositiveSeconds, Seconds
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+DAY = 86_400
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="DEPUTE_", env_ignore_empty=True, extra="forbid", frozen=True, use_attribute_docstrings=True
+    )
+
+    redis_url: str | None = Field(None, repr=False)
+    """The store. Without it, the embedded Redis of the current project."""
+    broker_url: str | None = Field(None, repr=False)
+    """Celery's broker. Without it, the store's Redis."""
+    namespace: Name = "default"
+    """Separates data in one Redis. It is no access control."""
+
+    lease_seconds: PositiveSeconds = 10
+    """A shorter lease recovers from a dead worker sooner, and takes a shorter pause for death."""
+    sweep_seconds: PositiveSeconds = Field(default_factory=lambda known: min(1, known.get("lease_seconds", 10) / 10))
+    """How often sweeps and heartbeats run: a tenth of the lease, and at most a second."""
+    cancel_grace_seconds: Seconds = 5
+    """How long cancelled code may clean up before it is fenced."""
+    shutdown_grace_seconds: Seconds = 25
+    """How long a stopping worker lets work finish before it hands the rest over."""
+    unload_seconds: Seconds = 300
+    """How long a waiting function stays in memory. After that it costs nothing, and is replayed."""
+    stall_seconds: PositiveSeconds = 300
+    """A worker whose event loop is blocked this long exits."""
+    coalesce_seconds: Seconds = 0.05
+    """How long a result waits for others to share its continuation."""
+    slots: PositiveInt = 1000
+    """How many attempts `depute worker` runs at once."""
+
+    max_id_bytes: PositiveInt = 512
+    """An id, a key or a step's name."""
+    max_reason_bytes: PositiveInt = KIB
+    """A cancellation's reason."""
+    max_metadata_bytes: PositiveInt = 16 * KIB
+    """An attempt's metadata, as JSON."""
+    max_messages: PositiveInt = 32
+    """Unread steering messages of one attempt."""
+    max_message_bytes: PositiveInt = 16 * KIB
+    """A steering message, or a question's text."""
+    max_value_bytes: PositiveInt = 8 * MIB
+    """An input, a step's result, a transcript entry or a workflow's state, as JSON."""
+    max_json_depth: PositiveInt = Field(64, le=128)
+    """How deeply a value may nest."""
+    inline_result_bytes: PositiveInt = 64 * KIB
+    """A larger result becomes an artifact, and its record keeps a preview."""
+    max_artifact_bytes: PositiveInt = 32 * MIB
+    """One artifact."""
+    artifact_quota_bytes: PositiveInt = GIB
+    """All the artifacts of a namespace."""
+    max_open_attempts: PositiveInt = 100_000
+    """Live attempts of one session."""
+    max_tree_depth: PositiveInt = 8
+    """Levels of agents under a session."""
+    max_descendants: PositiveInt = 5000
+    """Descendants of one subagent."""
+    max_continuations: PositiveInt = 100
+    """Continuations in a row with no explicit turn."""
+    max_journal_entries: PositiveInt = 50_000
+    """Steps and other context calls in one scope."""
+    max_events: PositiveInt = 1000
+    """Events that a session keeps, at least."""
+
+    retention_seconds: Seconds = DAY
+    """How long content is kept after delivery."""
+    undelivered_retention_seconds: Seconds = 7 * DAY
+    """How long content is kept if it is not delivered."""
+    record_retention_seconds: Seconds = 7 * DAY
+    """How long the bare record is kept after its content."""
+    session_retention_seconds: PositiveSeconds = 90 * DAY
+    """How long an idle session is kept."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.sweep_seconds > self.lease_seconds:
+            raise ValueError("sweep_seconds must not be longer than lease_seconds")
+        if self.redis_url and not self.redis_url.startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("redis_url must start with redis://, rediss:// or unix://")
+        return self
+
+
+def load_settings(**given: Any) -> Settings:
+    """Arguments win over the environment. One that is None counts as not given."""
+    try:
+        return Settings(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        raise invalid("bad setting", error, Settings.model_fields) from None
+
+
+def redact(url: str) -> str:
+    """The URL without its password, wherever that stands and however badly it is escaped."""
+    url = re.sub(r"(?i)(password=)[^&]*", r"\1***", url)
+    return re.sub(r"(?s)(://[^:/@]*:|://(?=[^:/@]+@)).*@", r"\1***@", url)

@@ -1,0 +1,63 @@
+"""What an attempt is given at birth, and how that passes from parent to child."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from depute.records.errors import Denied
+from depute.records.options import INHERITANCE, Delegation, Inheritance, Isolation, Policy, Role
+
+DELEGATE = "delegate"
+
+
+class Traits(BaseModel):
+    """The part of a record that no script reads. It is stored as one opaque string, without its defaults."""
+
+    model_config = ConfigDict(frozen=True)
+
+    metadata: dict[str, Any] = {}
+    linked_task_id: str | None = None
+    trace_context: dict[str, str] = {}
+    role: Role = "custom"
+    isolation: Isolation = "shared"
+    read_only: bool = False
+    context_inheritance: Inheritance = "none"
+    permitted_capability_ids: list[str] | None = None
+    """None is every capability."""
+
+    @staticmethod
+    def load(text: str | None) -> "Traits":
+        return Traits.model_validate_json(text) if text else ROOT
+
+    def dump(self) -> str | None:
+        text = self.model_dump_json(exclude_defaults=True)
+        return None if text == "{}" else text
+
+    def allows(self, capability: str) -> bool:
+        return self.permitted_capability_ids is None or capability in self.permitted_capability_ids
+
+    def require(self, capability: str) -> None:
+        if not self.allows(capability):
+            granted = ", ".join(self.permitted_capability_ids or ()) or "nothing"
+            raise Denied(f"this attempt lacks the capability {capability!r}; it was granted {granted}")
+
+    def for_child(self, policy: Policy, options: Delegation) -> "Traits":
+        self.require(DELEGATE)
+        if more := [capability for capability in options.capabilities or () if not self.allows(capability)]:
+            raise Denied(f"a child cannot have capabilities that its parent lacks: {', '.join(more)}")
+        grants = (self.permitted_capability_ids, policy.capabilities, options.capabilities)
+        lists = [set(grant) for grant in grants if grant is not None]
+        read_only = self.read_only or policy.isolation == "read_only"
+        return Traits(
+            metadata=self.metadata | (options.metadata or {}),
+            linked_task_id=options.task_id,
+            trace_context=self.trace_context,
+            role=policy.role,
+            isolation="read_only" if read_only and policy.isolation == "shared" else policy.isolation,
+            read_only=read_only,
+            context_inheritance=policy.inherit or INHERITANCE[policy.role],
+            permitted_capability_ids=sorted(set.intersection(*lists)) if lists else None,
+        )
+
+
+ROOT = Traits()

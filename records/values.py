@@ -1,0 +1,145 @@
+"""Users' values on their way to and from the store: typed by pydantic, and strictly JSON."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections import deque
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from depute.records.errors import InvalidInput, invalid
+from depute.records.settings import Settings
+
+T = TypeVar("T")
+
+
+def _check(value: object, depth: int) -> None:
+    """Refuses what pydantic would quietly turn into something else."""
+    if value is None or isinstance(value, str | int):
+        return
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise ValueError(f"{value} is not JSON; use null or text for it")
+        return
+    if isinstance(value, bytes | bytearray | memoryview):
+        raise ValueError("bytes are not JSON; decode them, or encode them as base64")
+    if isinstance(value, Mapping):
+        members: Any = [*value, *value.values()]
+    elif isinstance(value, list | tuple | set | frozenset | deque):
+        members = value
+    elif isinstance(value, BaseModel):
+        members = [member for _, member in value]
+    elif dataclasses.is_dataclass(value):
+        members = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    else:
+        return
+    if depth == 0:
+        raise ValueError("it nests too deeply (max_json_depth); flatten it")
+    for member in members:
+        _check(member, depth - 1)
+
+
+class Codec(Generic[T]):
+    """Turns values of one type into JSON text and back."""
+
+    def __init__(self, annotation: Any) -> None:
+        try:
+            self.adapter: TypeAdapter[T] = TypeAdapter(annotation)
+        except PydanticUserError:
+            raise InvalidInput(
+                f"{annotation!r} cannot be stored as JSON; use plain types, dataclasses or pydantic models"
+            ) from None
+
+    def validate(self, what: str, value: object, settings: Settings) -> T:
+        try:
+            _check(value, settings.max_json_depth)
+            valid = self.adapter.validate_python(value, by_name=True)
+            if valid is not value:
+                _check(valid, settings.max_json_depth)
+        except ValidationError as error:
+            raise invalid(f"{what} does not fit its type", error) from None
+        except ValueError as error:
+            raise InvalidInput(f"{what}: {error}") from None
+        return valid
+
+    def dump(self, what: str, valid: T, limit: int | None) -> str:
+        try:
+            data = self.adapter.dump_json(valid, by_alias=True, round_trip=True, warnings=False)
+        except (PydanticSerializationError, UnicodeError) as error:
+            cause = "it holds a lone surrogate; pass valid Unicode text" if "surrogate" in str(error) else str(error)
+            raise InvalidInput(f"{what} is not JSON: {cause}") from None
+        if limit is not None and len(data) > limit:
+            raise InvalidInput(
+                f"{what} is {len(data):,} bytes as JSON, past the limit of {limit:,} (max_value_bytes); "
+                "store it elsewhere and pass a reference"
+            )
+        return data.decode()
+
+    def encode(self, what: str, value: object, settings: Settings) -> str:
+        return self.dump(what, self.validate(what, value, settings), settings.max_value_bytes)
+
+    def decode(self, what: str, text: str) -> T:
+        try:
+            return self.adapter.validate_json(text, by_name=True)
+        except ValidationError as error:
+            raise invalid(f"{what} does not fit its type", error) from None
+
+    def fingerprint(self, valid: T) -> str:
+        return fingerprint(self.adapter.dump_python(valid, by_alias=True, round_trip=True, warnings=False))
+
+    def schema(self) -> dict[str, Any]:
+        try:
+            return self.adapter.json_schema()
+        except PydanticUserError:
+            return {}
+
+
+@lru_cache(maxsize=1024)
+def _cached_codec(annotation: Any, spelling: str) -> Codec[Any]:
+    return Codec(annotation)
+
+
+def codec_for(annotation: Any) -> Codec[Any]:
+    try:
+        hash(annotation)
+    except TypeError:
+        return Codec(annotation)
+    # `int | str` equals `str | int`, yet they validate differently.
+    return _cached_codec(annotation, repr(annotation))
+
+
+ANY: Codec[Any] = Codec(Any)
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {"members": sorted((str(to_jsonable_python(key)), _canonical(item)) for key, item in value.items())}
+    if isinstance(value, set | frozenset):
+        return sorted((_canonical(item) for item in value), key=repr)
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    return to_jsonable_python(value, fallback=str)
+
+
+def fingerprint(value: Any) -> str:
+    """A short digest that is the same in every process, whatever the order of keys and sets."""
+    return hashlib.sha256(json.dumps(_canonical(value)).encode()).hexdigest()[:32]
+
+
+def check_schema(what: str, text: str, schema: Mapping[str, Any]) -> None:
+    """Validates JSON text where its Python type is not at hand."""
+    # Imported here: it is slow to load, and most processes never need it.
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    validator = Draft202012Validator(schema, registry=Registry(), format_checker=Draft202012Validator.FORMAT_CHECKER)
+    if problem := best_match(validator.iter_errors(json.loads(text))):
+        place = "".join(f"{part}: " for part in problem.absolute_path)
+        message = problem.message if len(problem.message) < 200 else f"...{problem.message[-200:]}"
+        raise InvalidInput(f"{what} does not fit its type: {place}{message}")
