@@ -1,0 +1,1 @@
+"""Redis: the scripts, their typed bindings, and the connections that carry them."""

@@ -1,0 +1,140 @@
+"""An attempt's life: accept, claim, wait, commit, cancel."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
+
+from depute.records.attempts import ExecutionStatus, Kind
+from depute.store.bindings.binding import Bindings, Fence, script
+
+
+class Item(TypedDict):
+    id: str
+    input: str
+    key: NotRequired[str]
+    digest: NotRequired[str]
+    identity: NotRequired[str]
+    awaited: NotRequired[bool]
+    place: NotRequired[int]
+
+
+class Entry(TypedDict):
+    """Of a transcript."""
+
+    text: str
+    system: bool
+
+
+class Claim(TypedDict):
+    attempt_id: str
+    agent_id: str
+    session_id: str
+    kind: Kind
+    route: str
+    generation: int
+    recoveries: int
+    now: int
+    profile: NotRequired[str]
+    traits: NotRequired[str]
+    began: NotRequired[bool]
+    retries_used: NotRequired[int]
+    attachment: NotRequired[str]
+    """The input."""
+    pending: NotRequired[list[dict[str, Any]]]
+
+
+class AttemptBindings(Bindings):
+    @script
+    async def accept(
+        self,
+        fence: Fence | None,
+        /,
+        *,
+        session_id: str,
+        spec: Mapping[str, Any],
+        items: Sequence[Item],
+        remaining: int,
+        delay: int | None = None,
+        timeout: int | None = None,
+        inherit: str | None = None,
+        staged: Sequence[Entry] | None = None,
+        detach: bool = False,
+    ) -> list[str]: ...
+
+    @script
+    async def claim(
+        self, *, queue: str, routes: Mapping[str, str], host: str, token: str, woken: bool = False
+    ) -> Claim | None: ...
+
+    @script
+    async def begin(self, fence: Fence, /) -> None: ...
+
+    @script
+    async def renew(self, *, leases: Mapping[str, str]) -> dict[str, Literal["lost", "stop"]]: ...
+
+    @script
+    async def park(self, fence: Fence, /, *, reason: str) -> None: ...
+
+    @script
+    async def resume(self, fence: Fence, /) -> bool: ...
+
+    @script
+    async def unload(
+        self, fence: Fence, /, *, reason: str, attempts: Sequence[str], questions: Sequence[str], wake_at: int | None
+    ) -> bool: ...
+
+    @script
+    async def commit(
+        self,
+        fence: Fence,
+        /,
+        *,
+        fingerprint: str,
+        outcome: Mapping[str, Any],
+        content: str | None = None,
+        error: str | None = None,
+        traceback: str | None = None,
+        oversize: bool = False,
+        artifact: bytes | None = None,
+        entries: Sequence[Entry] | None = None,
+    ) -> ExecutionStatus: ...
+
+    @script
+    async def retry(
+        self, fence: Fence, /, *, delay: int, traceback: str | None = None, is_free: bool = False
+    ) -> None: ...
+
+    @script
+    async def cool_down(self, fence: Fence, /, *, duration: int) -> None: ...
+
+    @script
+    async def hand_over(self, *, fences: Sequence[Fence]) -> None: ...
+
+    @script
+    async def cancel(
+        self, fence: Fence | None, /, *, attempt_id: str, reason: str | None = None, identity: str | None = None
+    ) -> str: ...
+
+    @script
+    async def steer(
+        self, fence: Fence | None, /, *, attempt_id: str, message: str, key: str, identity: str | None = None
+    ) -> str: ...
+
+    @script
+    async def read_record(self, *, attempt_id: str) -> dict[str, Any]: ...
+
+    @script
+    async def read_content(
+        self, *, attempt_id: str, field: Literal["input", "traceback", "artifact"]
+    ) -> dict[Literal["attachment"], str]: ...
+
+    @script
+    async def list_records(
+        self,
+        *,
+        limit: int,
+        before: int | None = None,
+        full: bool = False,
+        session_id: str | None = None,
+        name: str | None = None,
+        status: str | None = None,
+    ) -> dict[str, Any]: ...

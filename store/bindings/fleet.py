@@ -1,0 +1,40 @@
+"""The fleet: its catalogue, its heartbeats and its sweeps."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from depute.store.bindings.binding import Bindings, script
+
+
+class FleetBindings(Bindings):
+    @script
+    async def register(self, *, definitions: Sequence[Mapping[str, Any]]) -> None: ...
+
+    @script
+    async def heartbeat(
+        self,
+        *,
+        host: str,
+        info: str | None,
+        queues: Mapping[str, Mapping[str, str]],
+        profiles: Sequence[str],
+        has_room: bool,
+    ) -> dict[str, Any]: ...
+
+    @script
+    async def read_catalogue(self) -> list[dict[str, Any]]: ...
+
+    @script
+    async def read_fleet(self) -> dict[str, Any]: ...
+
+    @script
+    async def pause(self, *, name: str, paused: bool) -> None: ...
+
+    @script
+    async def sweep_leases(self, *, by_beat: bool = False) -> bool: ...
+
+    @script
+    async def sweep_timers(self) -> dict[str, Any]: ...
+
+    @script
+    async def sweep_retention(self) -> bool: ...

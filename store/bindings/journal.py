@@ -1,0 +1,42 @@
+"""What a running function journals."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from depute.store.bindings.attempts import Entry
+from depute.store.bindings.binding import Bindings, Fence, script
+
+
+class JournalBindings(Bindings):
+    @script
+    async def write_entry(self, fence: Fence, /, *, identity: str, entry: bytes) -> None: ...
+
+    @script
+    async def read_journal(self, *, attempt_id: str, cursor: str) -> dict[str, Any]: ...
+
+    @script
+    async def forget(self, fence: Fence, /, *, identities: Sequence[str], children: Sequence[str]) -> None: ...
+
+    @script
+    async def consume(
+        self, fence: Fence, /, *, ids: Sequence[str], identity: str | None = None, entry: str | None = None
+    ) -> list[str]: ...
+
+    @script
+    async def append(self, fence: Fence, /, *, identity: str, entries: Sequence[Entry]) -> str: ...
+
+    @script
+    async def read_messages(self, fence: Fence, /, *, identity: str) -> str: ...
+
+    @script
+    async def spend(self, fence: Fence, /, *, identity: str, usage: Mapping[str, float]) -> str: ...
+
+    @script
+    async def ask(
+        self, fence: Fence, /, *, identity: str, question_id: str, body: str, expires_at: int | None
+    ) -> str: ...
+
+    @script
+    async def await_answer(
+        self, fence: Fence, /, *, question_id: str, host: str, expire: bool = False
+    ) -> dict[str, str]: ...

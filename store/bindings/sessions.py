@@ -1,0 +1,72 @@
+"""A session's side: waits, turns, continuations, questions and its end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from depute.records.attempts import Ending
+from depute.store.bindings.attempts import Claim
+from depute.store.bindings.binding import Bindings, script
+
+
+class SessionBindings(Bindings):
+    @script
+    async def watch(
+        self,
+        *,
+        ids: Sequence[str],
+        host: str | None = None,
+        session_id: str | None = None,
+        claim_id: str | None = None,
+        release: bool = False,
+    ) -> dict[str, Ending]: ...
+
+    @script
+    async def collect(
+        self, *, ids: Sequence[str], session_id: str | None = None, claim_id: str | None = None
+    ) -> list[dict[str, Any]]: ...
+
+    @script
+    async def open_turn(
+        self, *, session_id: str, turn_id: str, host: str, token: str, spec: Mapping[str, Any], interrupt: bool = False
+    ) -> Claim | None: ...
+
+    @script
+    async def leave_turn(self, *, session_id: str, turn_id: str) -> None: ...
+
+    @script
+    async def wakeable(self, *, sid: str, profile: str) -> dict[str, Any] | None: ...
+
+    @script
+    async def admit(
+        self,
+        *,
+        sid: str,
+        profile: str,
+        turn_id: str,
+        spec: Mapping[str, Any],
+        input: str,
+        causes: Sequence[Mapping[str, Any]],
+        timeout: int | None = None,
+    ) -> None: ...
+
+    @script
+    async def read_transcript(
+        self, *, session_id: str, start: int, stop: int | None = None, agent_id: str | None = None
+    ) -> list[str]: ...
+
+    @script
+    async def read_events(self, *, session_id: str, host: str, sid: str | None, after: int) -> dict[str, Any]: ...
+
+    @script
+    async def read_questions(
+        self, *, question_id: str | None = None, session_id: str | None = None, after: int | None = None
+    ) -> dict[str, Any]: ...
+
+    @script
+    async def answer(self, *, question_id: str, answer: str, digest: str, by: str | None = None) -> None: ...
+
+    @script
+    async def cancel_session(self, *, session_id: str, cancel_id: str, reason: str | None = None) -> None: ...
+
+    @script
+    async def delete_session(self, *, session_id: str | None = None, sid: str | None = None) -> str | None: ...

@@ -1,0 +1,16 @@
+#!lua flags=allow-oom
+-- Marks an attempt as cancelled, and starts on its descendants.
+-- Args: attempt_id, reason; from inside an attempt, fence and identity. Returns the journal entry.
+local attempts = require("attempts")
+local call = require("call")
+local chores = require("chores")
+local endings = require("endings")
+local journal = require("journal")
+
+return call.run(function(args)
+  local entry = journal.once(args, function()
+    endings.cancel(attempts.find(args.attempt_id), args.reason)
+  end)
+  chores.run()
+  return entry
+end)

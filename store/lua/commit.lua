@@ -1,0 +1,60 @@
+#!lua flags=allow-oom
+-- Stores the owner's outcome. A turn's entries and the delivery of its results commit with it.
+-- Args: fence, fingerprint, outcome, content, error, traceback, artifact, oversize, entries.
+-- Returns the execution status: `waiting` while children still run. The same fingerprint repeats harmlessly.
+local attempts = require("attempts")
+local call = require("call")
+local content = require("content")
+local endings = require("endings")
+local keys = require("keys")
+local leases = require("leases")
+local questions = require("questions")
+local transcripts = require("transcripts")
+
+local function commit_turn(turn, entries)
+  local first = transcripts.length(turn.sid)
+  transcripts.append(turn.sid, entries)
+  if turn.key then
+    redis.call("HSET", keys.keyed .. turn.sid, turn.key, turn.attempt_id)
+  end
+  attempts.emit(turn, "turn_committed", { first = first, count = #entries })
+end
+
+local function join(attempt, outcome)
+  attempt.joining, attempt.execution_status, attempt.waiting_for = outcome, "waiting", "children"
+  attempts.note(attempt, "waiting")
+  leases.drop(attempt)
+  questions.withdraw_all(attempt)
+end
+
+local function commit(attempt, args)
+  local completed = args.outcome.execution_status == "completed"
+  local joins = completed and attempt.has_children and redis.call("EXISTS", keys.open .. attempt.attempt_id) == 1
+  -- Only a success that is whole right now wins against a cancel mark.
+  if (not completed or joins or attempt.kind == "turn") and endings.if_doomed(attempt) then
+    return
+  end
+  content.put(attempt, "content", args.content)
+  content.put(attempt, "error", args.error)
+  content.put(attempt, "traceback", args.traceback)
+  if args.oversize and not content.put_artifact(attempt, args.artifact, args.outcome.size_bytes) then
+    return endings.impose(attempt, "artifact_quota")
+  elseif joins then
+    return join(attempt, args.outcome)
+  elseif completed and attempt.kind == "turn" then
+    commit_turn(attempt, args.entries or {})
+  end
+  endings.finish(attempt, args.outcome)
+end
+
+return call.run(function(args)
+  local attempt = attempts.visible(args.fence.attempt_id)
+  if not attempt or not attempt.fingerprint then
+    attempt = leases.fence(args.fence)
+    attempt.fingerprint = args.fingerprint
+    commit(attempt, args)
+  elseif attempt.fingerprint ~= args.fingerprint then
+    call.refuse("Conflict", "attempt %s has already committed another outcome", attempt.attempt_id)
+  end
+  return attempt.execution_status
+end)

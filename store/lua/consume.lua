@@ -1,0 +1,47 @@
+#!lua flags=allow-oom
+-- An attempt reads finished results. A parent consumes its children's; a turn claims its session's.
+-- Args: fence, ids; identity and entry, to journal the read with it.
+-- Returns the ids that this attempt has consumed or claimed.
+local attempts = require("attempts")
+local call = require("call")
+local delivery = require("delivery")
+local journal = require("journal")
+local keys = require("keys")
+local leases = require("leases")
+
+-- The content must outlast any reader that could replay.
+local function pin(result, reader)
+  local readers = { [reader.attempt_id] = true }
+  for id in pairs(result.readers or {}) do
+    readers[id] = attempts.is_live(id) or nil
+  end
+  result.readers = readers
+  attempts.save(result)
+end
+
+local function consume(result, reader)
+  if reader.kind == "turn" and delivery.awaits(result, attempts.session(reader)) then
+    delivery.claim(result, reader)
+  elseif result.parent_attempt_id == reader.attempt_id and result.delivery_status == "undelivered" then
+    delivery.deliver(result, reader.attempt_id)
+    redis.call("ZREM", keys.unread .. reader.attempt_id, result.attempt_id)
+  end
+  if result.parent_run_id ~= reader.attempt_id and not reader.explicit then
+    pin(result, reader)
+  end
+  return (result.delivery_claim and result.delivery_claim.claim_id or result.delivered_claim_id) == reader.attempt_id
+end
+
+return call.run(function(args)
+  local reader, taken = leases.fence(args.fence), {}
+  for _, id in ipairs(args.ids) do
+    local result = attempts.visible(id)
+    if result and result.terminal_at and consume(result, reader) then
+      taken[#taken + 1] = id
+    end
+  end
+  if args.identity then
+    journal.put(reader, args.identity, args.entry)
+  end
+  return taken
+end)

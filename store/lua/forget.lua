@@ -1,0 +1,20 @@
+#!lua flags=allow-oom
+-- Drops journal entries before a retry, and frees the keys of failed children so that they start afresh.
+-- Args: fence, identities, children.
+local attempts = require("attempts")
+local call = require("call")
+local keys = require("keys")
+local leases = require("leases")
+
+return call.run(function(args)
+  local attempt = leases.fence(args.fence)
+  for _, identity in ipairs(args.identities) do
+    redis.call("HDEL", keys.journal .. attempt.attempt_id, identity)
+  end
+  for _, id in ipairs(args.children) do
+    local child = attempts.load(id)
+    if child and child.key and redis.call("HGET", keys.keyed .. child.sid, child.key) == id then
+      redis.call("HDEL", keys.keyed .. child.sid, child.key)
+    end
+  end
+end)

@@ -1,0 +1,37 @@
+#!lua flags=allow-oom
+-- A worker says that it is alive and what it serves, and learns what it should do unasked.
+-- Args: host, info (none when it leaves), queues (queue -> route -> name), profiles, has_room.
+-- Returns {ready, sweep, unregistered}: queues whose work no wake-up has brought it, whether to stand in
+--   for beat, and whether the store lacks its definitions.
+local call = require("call")
+local keys = require("keys")
+local ready = require("ready")
+local settings = require("settings")
+
+local function sweep_is_overdue()
+  local last = redis.call("HMGET", keys.meta, "beat_at", "swept_at")
+  return call.now - (last[1] or 0) > 2 * settings.sweep and call.now - (last[2] or 0) > settings.sweep / 2
+end
+
+return call.run(function(args)
+  local lapses_at, reply = call.now + math.max(settings.lease / 2, 3 * settings.sweep), { ready = {} }
+  if args.info then
+    redis.call("HSET", keys.workers, args.host, cjson.encode({ info = args.info, seen_at = call.now }))
+  end
+  redis.call("ZADD", keys.alive, args.info and lapses_at or 0, args.host)
+  for _, profile in ipairs(args.profiles) do
+    redis.call("ZADD", keys.profiles, "GT", lapses_at, profile)
+  end
+  for queue, routes in pairs(args.queues) do
+    for route in pairs(routes) do
+      reply.unregistered = redis.call("ZADD", keys.served, "GT", lapses_at, route) == 1 or reply.unregistered
+    end
+    -- Room here beside ready work means that the wake-ups counted as on their way may be lost.
+    if args.has_room and ready.best(queue, routes, args.host) then
+      redis.call("HDEL", keys.rung, queue)
+      reply.ready[#reply.ready + 1] = queue
+    end
+  end
+  reply.sweep = sweep_is_overdue()
+  return reply
+end)

@@ -1,0 +1,114 @@
+-- Attempt records: loading, creating, the timeline and the ancestry.
+local call = require("call")
+local docs = require("docs")
+local keys = require("keys")
+local sessions = require("sessions")
+
+local TIMELINE_LENGTH = 32
+
+local attempts = {}
+
+function attempts.load(id)
+  return id and docs.load(keys.attempt .. id) or nil
+end
+
+function attempts.save(attempt)
+  attempt.updated_at = call.now
+  docs.save(keys.attempt .. attempt.attempt_id, attempt)
+end
+
+function attempts.session(attempt)
+  return sessions.load(attempt.sid)
+end
+
+-- The attempt, unless it or its session is gone.
+function attempts.visible(id)
+  local attempt = attempts.load(id)
+  return attempt and not attempts.session(attempt).deleted and attempt or nil
+end
+
+function attempts.find(id)
+  return attempts.visible(id) or call.refuse("NotFound",
+    "there is no attempt %s: it never existed, its record expired, or its session was deleted", cjson.encode(id))
+end
+
+function attempts.is_live(id)
+  return redis.call("ZSCORE", keys.by_status .. "open", id) ~= false
+end
+
+function attempts.agent(attempt)
+  return attempt.agent_id or attempt.attempt_id
+end
+
+-- The latest attempt of an agent. An agent that was given no id goes by its first attempt's.
+function attempts.of_agent(session, agent_id)
+  local attempt = attempts.load(redis.call("HGET", keys.agents .. session.sid, agent_id) or agent_id)
+  return attempt and attempt.sid == session.sid and attempts.agent(attempt) == agent_id and attempt or nil
+end
+
+function attempts.route(attempt)
+  return attempt.queue .. "/" .. attempt.subagent_name .. "@" .. attempt.version
+end
+
+-- Adds to the timeline, which keeps its first entry and the latest ones.
+function attempts.note(attempt, event)
+  local timeline, owner = attempt.timeline, attempt.owner
+  if #timeline == TIMELINE_LENGTH then
+    table.remove(timeline, 2)
+  end
+  timeline[#timeline + 1] = { call.now, event, owner and owner.host, owner and attempt.generation }
+  attempts.save(attempt)
+end
+
+function attempts.emit(attempt, kind, event)
+  event = event or {}
+  event.type, event.attempt_id, event.name = kind, attempt.attempt_id, attempt.subagent_name
+  event.kind, event.agent_id = attempt.kind, attempt.agent_id
+  sessions.emit(attempts.session(attempt), event)
+end
+
+-- `spec` holds what the caller decided: kind, subagent_name, version, queue, recoveries and so on.
+function attempts.create(session, id, spec, input)
+  local attempt = {
+    attempt_id = id, sid = session.sid, sequence = call.sequence(), generation = 0, accepted_at = call.now,
+    execution_status = "accepted", delivery_status = "undelivered", timeline = {},
+  }
+  for field, value in pairs(spec) do
+    attempt[field] = value
+  end
+  if attempt.notify == "none" then
+    attempt.delivery_status = "delivered"
+  end
+  if input then
+    redis.call("HSET", keys.content .. id, "input", input)
+  end
+  redis.call("ZADD", keys.members .. session.sid, attempt.sequence, id)
+  redis.call("ZADD", keys.open .. session.sid, attempt.sequence, id)
+  redis.call("ZADD", keys.by_status .. "open", attempt.sequence, id)
+  redis.call("ZADD", keys.by_name .. attempt.subagent_name, attempt.sequence, id)
+  session.open = session.open + 1
+  sessions.save(session)
+  attempts.note(attempt, "accepted")
+  return attempt
+end
+
+-- The cancel mark that applies to the attempt, if any: its own, an ancestor's or its session's.
+-- Propagation is done in steps, so this is what keeps work from slipping past it.
+function attempts.doom(attempt)
+  local session, node = attempts.session(attempt), attempt
+  if session.deleted then
+    return { reason = "its session was deleted" }
+  end
+  while node do
+    if node.cancel then
+      return node.cancel
+    elseif session.cancel and node.sequence < session.cancel.sequence then
+      return { reason = session.cancel.reason }
+    elseif node ~= attempt and node.terminal_at then
+      return { reason = "its parent " .. node.attempt_id .. " failed" }
+    end
+    node = attempts.load(node.parent_attempt_id)
+  end
+end
+
+return attempts

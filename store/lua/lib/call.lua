@@ -1,0 +1,70 @@
+-- The frame of every script: its arguments, its clock, and its reply.
+-- ARGV: the arguments as JSON, a shift of the clock in ms, then name and value of each large argument.
+-- The reply is {value, wakeups, alarm} or {refused, message} as JSON, then at most one attachment.
+local docs = require("docs")
+local keys = require("keys")
+local settings = require("settings")
+
+-- A wake-up that finds more work rings again, so a few on their way serve any backlog.
+local MAX_WAKEUPS = 8
+
+local time = redis.call("TIME")
+local call = { now = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2] }
+local wanted, alarm, attachment = {}, nil, nil
+
+-- Ends the script with an error for the caller. Redis rolls nothing back, so refuse before writing.
+function call.refuse(kind, message, ...)
+  error({ refused = kind, message = message:format(...) })
+end
+
+function call.sequence()
+  return redis.call("HINCRBY", keys.meta, "sequence", 1)
+end
+
+-- Owes the queue wake-ups, which the caller publishes.
+function call.ring(queue, count)
+  wanted[queue] = (wanted[queue] or 0) + (count or 1)
+end
+
+-- Asks the caller to fire the timers at `at`, when the next sweep could be too late.
+function call.alarm(at)
+  local wait = math.max(at - call.now, 0)
+  if wait < 2 * settings.sweep and (not alarm or wait < alarm) then
+    alarm = wait
+  end
+end
+
+-- Sends a large text beside the reply, where it costs no escaping.
+function call.attach(text)
+  attachment = text or nil
+end
+
+local function owed_wakeups()
+  local owed
+  for queue, count in pairs(wanted) do
+    count = math.min(count, MAX_WAKEUPS - (redis.call("HGET", keys.rung, queue) or 0))
+    if count > 0 then
+      redis.call("HINCRBY", keys.rung, queue, count)
+      owed = owed or {}
+      owed[queue] = count
+    end
+  end
+  return owed
+end
+
+function call.run(body)
+  local args = cjson.decode(ARGV[1])
+  for i = 3, #ARGV, 2 do
+    args[ARGV[i]] = ARGV[i + 1]
+  end
+  local ok, value = pcall(body, args)
+  if ok then
+    docs.flush()
+    return { cjson.encode({ value = value, wakeups = owed_wakeups(), alarm = alarm }), attachment }
+  elseif type(value) == "table" and value.refused then
+    return { cjson.encode(value) }
+  end
+  error(value)
+end
+
+return call

@@ -1,0 +1,86 @@
+-- What happens when a timer is due. A chore does a bounded share, returns how many attempts it touched,
+-- and sets its timer again if more is left.
+local attempts = require("attempts")
+local call = require("call")
+local delivery = require("delivery")
+local endings = require("endings")
+local gates = require("gates")
+local keys = require("keys")
+local ready = require("ready")
+local retention = require("retention")
+local sessions = require("sessions")
+local timers = require("timers")
+
+local BUDGET = 50
+
+local function cancel_page(chore, id, parent, before)
+  local ids = redis.call("ZRANGE", keys.open .. id, "(" .. (parent.cancelled_up_to or 0), before, "BYSCORE",
+    "LIMIT", 0, BUDGET)
+  for _, child_id in ipairs(ids) do
+    local child = attempts.load(child_id)
+    endings.cancel(child)
+    parent.cancelled_up_to = child.sequence
+  end
+  if #ids == BUDGET then
+    timers.set(chore, id, call.now)
+  end
+  return #ids
+end
+
+local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers, gate = gates.ring }
+
+function handlers.wake(id)
+  ready.wake(attempts.load(id))
+end
+
+function handlers.deadline(id)
+  local attempt = attempts.load(id)
+  if not endings.if_doomed(attempt) then
+    endings.impose(attempt, "timeout")
+  end
+end
+
+function handlers.grace(id)
+  endings.if_doomed(attempts.load(id))
+end
+
+function handlers.settle(id)
+  local attempt = attempts.load(id)
+  return attempt and delivery.settle(attempt)
+end
+
+function handlers.cancel_children(id)
+  local parent = attempts.load(id)
+  if parent then
+    attempts.save(parent)
+    return cancel_page("cancel_children", id, parent, "+inf")
+  end
+end
+
+function handlers.cancel_session(sid)
+  local session = sessions.load(sid)
+  sessions.save(session)
+  return cancel_page("cancel_session", sid, session, session.cancel.sequence)
+end
+
+local chores = {}
+
+-- Returns the ms until the next timer, which is 0 if the budget ran out first.
+function chores.run()
+  local spent = 0
+  while true do
+    local timer = redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")
+    local wait = timer[1] and math.max(timer[2] - call.now, 0)
+    if wait ~= 0 then
+      return wait
+    elseif spent >= BUDGET then
+      call.alarm(call.now)
+      return 0
+    end
+    redis.call("ZREM", keys.timers, timer[1])
+    local chore, id = timer[1]:match("^(.-):(.*)$")
+    spent = spent + 1 + (handlers[chore](id) or 0)
+  end
+end
+
+return chores

@@ -1,0 +1,35 @@
+-- What an attempt stores beside its record, and the namespace's artifact quota.
+local call = require("call")
+local keys = require("keys")
+local settings = require("settings")
+
+local content = {}
+
+function content.put(attempt, field, text)
+  if text then
+    redis.call("HSET", keys.content .. attempt.attempt_id, field, text)
+  end
+end
+
+-- Returns whether it fitted. The caller sends no text that is too large to fit in any case.
+function content.put_artifact(attempt, text, size)
+  local used = tonumber(redis.call("HGET", keys.meta, "artifact_bytes") or 0)
+  if not text or used + size > settings.artifact_quota_bytes then
+    return false
+  end
+  redis.call("SET", keys.artifact .. attempt.attempt_id, text)
+  redis.call("HINCRBY", keys.meta, "artifact_bytes", size)
+  attempt.artifact = { size_bytes = size, created_at = call.now }
+  return true
+end
+
+function content.drop_result(attempt)
+  redis.call("HDEL", keys.content .. attempt.attempt_id, "content")
+  if attempt.artifact then
+    redis.call("UNLINK", keys.artifact .. attempt.attempt_id)
+    redis.call("HINCRBY", keys.meta, "artifact_bytes", -attempt.artifact.size_bytes)
+    attempt.artifact = nil
+  end
+end
+
+return content

@@ -1,0 +1,161 @@
+-- A finished result's way to its parent: undelivered, perhaps claimed by a turn, then delivered.
+local attempts = require("attempts")
+local call = require("call")
+local keys = require("keys")
+local sessions = require("sessions")
+local settings = require("settings")
+local timers = require("timers")
+
+local PAGE = 100
+
+local delivery = {}
+
+local function profile(result)
+  return result.profile or "default"
+end
+
+function delivery.wakeable(sid, name)
+  return keys.wakeable .. sid .. "/" .. name
+end
+
+function delivery.keep_for(result, duration)
+  result.retention_expires_at = call.now + duration
+  redis.call("ZADD", keys.retention, result.retention_expires_at, result.attempt_id)
+end
+
+-- The run that keeps a continuation from taking this result, if any.
+function delivery.suppressor(result)
+  local mark = attempts.session(result).suppressed
+  return result.suppressed_by or mark and result.sequence < mark.sequence and mark.by or nil
+end
+
+-- No continuation takes anything that the session has accepted so far.
+function delivery.suppress(session, by)
+  session.suppressed = { sequence = call.sequence(), by = by }
+  for name in pairs(session.profiles) do
+    redis.call("UNLINK", delivery.wakeable(session.sid, name))
+    redis.call("ZREM", keys.due .. name, session.sid)
+  end
+  sessions.save(session)
+end
+
+function delivery.nudge(session, name, at)
+  redis.call("ZADD", keys.due .. name, "LT", at, session.sid)
+  if not session.turn and redis.call("ZSCORE", keys.profiles, name) then
+    call.alarm(at)
+  end
+end
+
+function delivery.nudge_all(session)
+  for name in pairs(session.profiles) do
+    if redis.call("EXISTS", delivery.wakeable(session.sid, name)) == 1 then
+      delivery.nudge(session, name, call.now)
+    end
+  end
+end
+
+local function offer_to_continuation(result)
+  if result.notify or delivery.suppressor(result) then
+    return
+  end
+  local session, at = attempts.session(result), call.now
+  for _, held_until in pairs(result.holds or {}) do
+    at = math.max(at, held_until)
+  end
+  redis.call("ZADD", delivery.wakeable(result.sid, profile(result)), at, result.attempt_id)
+  if not session.profiles[profile(result)] then
+    session.profiles[profile(result)] = true
+    sessions.save(session)
+  end
+  delivery.nudge(session, profile(result), at + settings.coalesce)
+end
+
+-- Takes a finished result out of whichever inbox has it.
+function delivery.withdraw(result)
+  local claim = result.delivery_claim
+  local holder = claim and claim.claim_id or result.parent_attempt_id
+  redis.call("ZREM", keys.inbox .. (holder or result.sid), result.attempt_id)
+  if not holder then
+    redis.call("ZREM", delivery.wakeable(result.sid, profile(result)), result.attempt_id)
+  end
+  result.delivery_claim, result.holds = nil, nil
+  attempts.save(result)
+end
+
+function delivery.deliver(result, claim_id)
+  result.continuation_run_id = result.delivery_claim and result.delivery_claim.continuation_run_id
+  delivery.withdraw(result)
+  result.delivery_status, result.delivered_claim_id = "delivered", claim_id
+  if result.retention_status ~= "expired" then
+    delivery.keep_for(result, settings.retention)
+  end
+end
+
+-- Hands a result that just finished, or that a turn released, to its parent.
+function delivery.offer(result)
+  local parent = attempts.load(result.parent_attempt_id)
+  if result.parent_attempt_id and (not parent or parent.terminal_at) then
+    return delivery.deliver(result, result.parent_attempt_id)
+  end
+  redis.call("ZADD", keys.inbox .. (result.parent_attempt_id or result.sid), result.order, result.attempt_id)
+  if not parent then
+    offer_to_continuation(result)
+  end
+end
+
+-- Whether the result is the session's own and nobody has taken it.
+function delivery.awaits(result, session)
+  return session and result.sid == session.sid and not result.parent_attempt_id
+    and result.delivery_status == "undelivered"
+end
+
+-- Keeps continuations off a result while its parent waits for it. Without `held_until`, lets go.
+function delivery.hold(result, claim_id, held_until)
+  local holds = { [claim_id] = held_until }
+  for other, other_until in pairs(result.holds or {}) do
+    if other ~= claim_id and other_until > call.now then
+      holds[other] = other_until
+    end
+  end
+  result.holds = next(holds) and holds or nil
+  attempts.save(result)
+  if result.terminal_at then
+    offer_to_continuation(result)
+  end
+end
+
+function delivery.claim(result, turn)
+  delivery.withdraw(result)
+  result.delivery_status = "claimed"
+  result.delivery_claim = {
+    claim_id = turn.attempt_id, continuation_run_id = not turn.explicit and turn.attempt_id or nil,
+  }
+  redis.call("ZADD", keys.inbox .. turn.attempt_id, result.order, result.attempt_id)
+end
+
+local function release(result, turn)
+  delivery.withdraw(result)
+  result.delivery_status, result.release_reason = "undelivered", turn.releases
+  if turn.releases == "consumer_terminated" then
+    result.suppressed_by = turn.attempt_id
+  end
+  delivery.offer(result)
+end
+
+-- Empties the inbox of an attempt that ended: a turn's claims, or the children that a parent never read.
+function delivery.settle(attempt)
+  local ids = redis.call("ZRANGE", keys.inbox .. attempt.attempt_id, 0, PAGE - 1)
+  for _, id in ipairs(ids) do
+    if attempt.releases then
+      release(attempts.load(id), attempt)
+    else
+      delivery.deliver(attempts.load(id), attempt.attempt_id)
+    end
+  end
+  if #ids == PAGE then
+    timers.set("settle", attempt.attempt_id, call.now)
+  end
+  return #ids
+end
+
+return delivery

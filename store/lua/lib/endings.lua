@@ -1,0 +1,148 @@
+-- How an attempt ends. Every ending, whoever decides it, goes through `endings.finish`.
+local attempts = require("attempts")
+local call = require("call")
+local content = require("content")
+local delivery = require("delivery")
+local keys = require("keys")
+local leases = require("leases")
+local questions = require("questions")
+local ready = require("ready")
+local sessions = require("sessions")
+local settings = require("settings")
+local signals = require("signals")
+local timers = require("timers")
+
+local PAGE = 100
+
+local endings = {}
+
+function endings.wake_sleepers(id)
+  local ids = redis.call("SPOP", keys.sleepers .. id, PAGE)
+  for _, sleeper in ipairs(ids) do
+    local attempt = attempts.load(sleeper)
+    if attempt and attempt.waiting_for ~= "retry" and attempt.waiting_for ~= "cooldown" then
+      ready.wake(attempt)
+    end
+  end
+  if #ids == PAGE then
+    timers.set("sleepers", id, call.now)
+  end
+  return #ids
+end
+
+local function end_turn(turn, session)
+  if turn.execution_status ~= "completed" and not turn.releases then
+    local retryable = turn.explicit and turn.execution_status == "failed"
+    turn.releases = retryable and "retryable" or "consumer_terminated"
+  end
+  session.turn = nil
+  delivery.settle(turn)
+  delivery.nudge_all(session)
+end
+
+local function leave_parent(child)
+  local id = child.parent_attempt_id
+  redis.call("ZREM", keys.open .. id, child.attempt_id)
+  local parent = attempts.load(id)
+  if parent and parent.joining and redis.call("EXISTS", keys.open .. id) == 0 then
+    endings.finish(parent, parent.joining)
+  end
+end
+
+local function close(attempt, outcome)
+  local id = attempt.attempt_id
+  attempt.execution_status, attempt.failure_category = outcome.execution_status, outcome.failure_category
+  attempt.termination = outcome.termination
+  attempt.result_ref = {
+    content_type = outcome.content_type, digest = outcome.digest, size_bytes = outcome.size_bytes,
+  }
+  attempt.terminal_at, attempt.order = call.now, call.sequence()
+  attempt.joining, attempt.waiting_for = nil, nil
+  attempts.note(attempt, attempt.execution_status)
+  if attempt.owner then
+    leases.drop(attempt)
+  end
+  ready.remove(attempt)
+  if attempt.deadline then
+    timers.clear("deadline", id)
+  end
+  if attempt.cancel then
+    timers.clear("grace", id)
+  end
+  redis.call("ZREM", keys.open .. attempt.sid, id)
+  redis.call("ZREM", keys.by_status .. "open", id)
+  redis.call("ZADD", keys.by_status .. attempt.execution_status, attempt.sequence, id)
+end
+
+-- `outcome` holds execution_status, failure_category, termination, content_type, digest and size_bytes.
+function endings.finish(attempt, outcome)
+  local id, session = attempt.attempt_id, attempts.session(attempt)
+  close(attempt, outcome)
+  session.open = session.open - 1
+  sessions.save(session)
+  if attempt.has_asked then
+    questions.withdraw_all(attempt)
+  end
+  if attempt.kind == "turn" then
+    end_turn(attempt, session)
+  elseif attempt.has_children then
+    delivery.settle(attempt)
+    if redis.call("EXISTS", keys.open .. id) == 1 then
+      timers.set("cancel_children", id, call.now)
+    end
+  end
+  if attempt.delivery_status == "delivered" then
+    delivery.keep_for(attempt, settings.retention)
+  else
+    delivery.keep_for(attempt, settings.undelivered_retention)
+    delivery.offer(attempt)
+  end
+  attempts.emit(attempt, "finished", { status = attempt.execution_status })
+  signals.notify(id)
+  endings.wake_sleepers(id)
+  if attempt.parent_attempt_id then
+    leave_parent(attempt)
+  end
+end
+
+-- Ends the attempt for a cause of the store's own, and fences any owner. Lua has no SHA-256, so
+-- these outcomes come ready-made with the settings.
+function endings.impose(attempt, cause)
+  local outcome = cjson.decode(settings.endings)[cause]
+  if attempt.joining then
+    content.drop_result(attempt)
+  end
+  if attempt.owner then
+    signals.tell_owner(attempt, "lost")
+  end
+  content.put(attempt, "error", outcome.error)
+  endings.finish(attempt, outcome)
+end
+
+-- Ends the attempt as cancelled if a cancel mark applies to it. Returns whether one did.
+function endings.if_doomed(attempt)
+  attempt.cancel = attempts.doom(attempt)
+  if attempt.cancel then
+    endings.impose(attempt, "cancelled")
+  end
+  return attempt.cancel ~= nil
+end
+
+-- An owner gets the grace period to stop by itself.
+function endings.cancel(attempt, reason)
+  if attempt.terminal_at or attempt.cancel then
+    return
+  end
+  attempt.cancel = attempts.doom(attempt) or { reason = reason }
+  if not attempt.owner then
+    return endings.impose(attempt, "cancelled")
+  end
+  attempts.note(attempt, "cancelling")
+  signals.tell_owner(attempt, "stop")
+  timers.set("grace", attempt.attempt_id, call.now + settings.cancel_grace)
+  if attempt.has_children then
+    timers.set("cancel_children", attempt.attempt_id, call.now)
+  end
+end
+
+return endings

@@ -1,0 +1,32 @@
+-- The journal: one opaque entry for each thing that a function did, written with its effect.
+local keys = require("keys")
+local leases = require("leases")
+local suspects = require("suspects")
+
+local journal = {}
+
+function journal.get(attempt, identity)
+  return redis.call("HGET", keys.journal .. attempt.attempt_id, identity) or nil
+end
+
+function journal.put(attempt, identity, entry)
+  redis.call("HSET", keys.journal .. attempt.attempt_id, identity, entry)
+  suspects.clear(attempt)
+  return entry
+end
+
+-- Runs `effect(attempt)` unless `args.identity` is journaled, and returns the entry, which holds its value.
+-- A call from outside any attempt has no fence, and just has its effect.
+function journal.once(args, effect)
+  local attempt = args.fence and leases.fence(args.fence)
+  local entry = attempt and journal.get(attempt, args.identity)
+  if not entry then
+    entry = cjson.encode({ value = effect(attempt) or cjson.null })
+    if attempt then
+      journal.put(attempt, args.identity, entry)
+    end
+  end
+  return entry
+end
+
+return journal

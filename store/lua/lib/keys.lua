@@ -1,0 +1,61 @@
+-- Every key of a namespace. KEYS[1] is the prefix, `depute:{<namespace>}:`.
+-- A name that ends in a colon takes a suffix. <sid> is a session's internal id, which is new each time
+-- the session is created, so a recreated session shares no key with its namesake.
+local p = KEYS[1]
+
+return {
+  meta = p .. "meta",                -- hash: format, sequence, artifact_bytes, swept_at, beat_at, amnesty
+
+  attempt = p .. "attempt:",         -- <attempt> JSON: the record
+  content = p .. "content:",         -- <attempt> hash: input, content, error, traceback
+  artifact = p .. "artifact:",       -- <attempt> string: a result past the inline limit
+  journal = p .. "journal:",         -- <attempt> hash: identity -> entry
+  messages = p .. "messages:",       -- <attempt> list: unread steering
+  steered = p .. "steered:",         -- <attempt> hash: steering key -> digest of its message
+  unread = p .. "unread:",           -- <attempt> zset: children that it has not read
+  sleepers = p .. "sleepers:",       -- <attempt> set: unloaded attempts that wait for it
+  asked = p .. "asked:",             -- <attempt> set: its questions
+
+  sessions = p .. "sessions",        -- hash: session id -> sid
+  session = p .. "session:",         -- <sid> JSON
+  members = p .. "members:",         -- <sid> zset: all its attempts, by sequence
+  keyed = p .. "keyed:",             -- <sid> hash: idempotency key -> attempt
+  agents = p .. "agents:",           -- <sid> hash: agent id -> its latest attempt
+  events = p .. "events:",           -- <sid> stream
+  transcript = p .. "transcript:",   -- <sid>[/<agent>] list
+  system = p .. "system:",           -- <sid>[/<agent>] list: the transcript's system entries
+  open = p .. "open:",               -- <sid or attempt> zset: its live attempts or children
+  inbox = p .. "inbox:",             -- <sid or attempt> zset: results that it has yet to consume
+  wakeable = p .. "wakeable:",       -- <sid>/<profile> zset: results, by when a continuation may take them
+  due = p .. "due:",                 -- <profile> zset: sessions, by when to try a continuation
+
+  question = p .. "question:",       -- <question> JSON
+  questions = p .. "questions:",     -- <sid> or "all", zset: open questions
+
+  lanes = p .. "lanes",              -- set: lanes with ready work
+  lane = p .. "lane:",               -- <lane> zset: sessions, by priority and whose turn it is
+  flow = p .. "flow:",               -- <lane>/<sid> zset: ready attempts, by priority and age
+  rung = p .. "rung",                -- hash: queue -> wake-ups on their way
+  gate = p .. "gate:",               -- <name> JSON: limits, cooldown, pause
+  held = p .. "held",                -- hash: <name> or <name>/<sid> -> attempts that hold that limit
+  blocked = p .. "blocked:",         -- <name> or <name>/<sid> zset: owners waiting to retake that limit
+
+  leases = p .. "leases",            -- zset: token, by expiry
+  owners = p .. "owners",            -- hash: token -> attempt
+  suspects = p .. "suspects:",       -- <host> zset: attempts lost before, by the company that they allow
+  verdict = p .. "verdict:",         -- <host> string, expiring: how many suspects it died with
+
+  timers = p .. "timers",            -- zset: <chore>:<id>, by when it is due
+  retention = p .. "retention",      -- zset: attempts and sids, by their next expiry
+  by_status = p .. "by-status:",     -- open, completed, failed or cancelled, zset: attempts by sequence
+  by_name = p .. "by-name:",         -- <name> zset: attempts by sequence
+
+  catalogue = p .. "catalogue",      -- hash: route -> definition
+  served = p .. "served",            -- zset: route, by when its last heartbeat lapses
+  profiles = p .. "profiles",        -- zset: profiles with a continuation, likewise
+  workers = p .. "workers",          -- hash: worker -> its last heartbeat
+  alive = p .. "alive",              -- zset: worker, by when its last heartbeat lapses
+
+  listeners = p .. "listeners:",     -- <topic> set, expiring: hosts to signal once
+  channel = p .. "signals:",         -- <host> pub/sub channel
+}

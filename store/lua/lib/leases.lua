@@ -1,0 +1,67 @@
+-- Ownership. A fence is {attempt_id, generation, token}: the generation orders owners, and the random
+-- token tells two apart when a promoted replica issues a generation twice.
+local attempts = require("attempts")
+local call = require("call")
+local gates = require("gates")
+local keys = require("keys")
+local ready = require("ready")
+local settings = require("settings")
+local signals = require("signals")
+local suspects = require("suspects")
+
+local leases = {}
+
+function leases.grant(attempt, host, token)
+  attempt.generation = attempt.generation + 1
+  attempt.owner = { host = host, token = token, lease = settings.lease }
+  redis.call("ZADD", keys.leases, call.now + settings.lease, token)
+  redis.call("HSET", keys.owners, token, attempt.attempt_id)
+  suspects.enter(attempt)
+end
+
+-- The owner's function is about to run.
+function leases.begin(attempt)
+  attempt.owner.began, attempt.execution_status = true, "running"
+  attempts.note(attempt, "running")
+  if not attempt.started_at then
+    attempt.started_at = call.now
+    attempts.emit(attempt, "started")
+  end
+end
+
+function leases.owned(fence)
+  local attempt = attempts.visible(fence.attempt_id)
+  local owner = attempt and attempt.owner
+  return owner and owner.token == fence.token and attempt.generation == fence.generation and attempt or nil
+end
+
+function leases.fence(fence)
+  return leases.owned(fence) or call.refuse("Fenced", "generation %d no longer owns attempt %s",
+    fence.generation, fence.attempt_id)
+end
+
+-- Gives up what only a running attempt needs.
+function leases.rest(attempt)
+  suspects.leave(attempt)
+  if gates.release(attempt) then
+    ready.reopen(attempt.subagent_name, attempt.sid)
+  elseif attempt.company then
+    call.ring(attempt.queue)
+  end
+end
+
+function leases.drop(attempt)
+  leases.rest(attempt)
+  redis.call("ZREM", keys.leases, attempt.owner.token)
+  redis.call("HDEL", keys.owners, attempt.owner.token)
+  attempt.owner = nil
+  attempts.save(attempt)
+end
+
+-- Drops the lease of an owner that did not ask for it.
+function leases.revoke(attempt)
+  signals.tell_owner(attempt, "lost")
+  leases.drop(attempt)
+end
+
+return leases

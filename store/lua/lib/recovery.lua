@@ -1,0 +1,36 @@
+-- What becomes of an attempt whose owner goes before it has ended.
+local attempts = require("attempts")
+local endings = require("endings")
+local leases = require("leases")
+local ready = require("ready")
+local suspects = require("suspects")
+
+local recovery = {}
+
+-- Leaves it `waiting` with no owner. Returns false if it was cancelled meanwhile, and so has ended.
+function recovery.disown(attempt, event)
+  if endings.if_doomed(attempt) then
+    return false
+  end
+  attempts.note(attempt, event)
+  leases.revoke(attempt)
+  attempt.execution_status = "waiting"
+  return true
+end
+
+-- `event` is "lost" for a lease that lapsed, and "handed_over" for a worker that is shutting down.
+function recovery.reclaim(attempt, event)
+  local interrupted = attempt.owner.began
+  if event == "lost" and attempt.execution_status == "running" then
+    suspects.blame(attempt)
+  end
+  if not recovery.disown(attempt, event) then
+    return
+  elseif interrupted and attempt.recoveries == 0 or (attempt.losses or 0) > attempt.recoveries then
+    endings.impose(attempt, "host_process_lost")
+  else
+    ready.add(attempt)
+  end
+end
+
+return recovery

@@ -1,0 +1,125 @@
+-- The end of every key: an attempt's content, then its record, and at last its session.
+local attempts = require("attempts")
+local call = require("call")
+local content = require("content")
+local delivery = require("delivery")
+local docs = require("docs")
+local endings = require("endings")
+local keys = require("keys")
+local questions = require("questions")
+local sessions = require("sessions")
+local settings = require("settings")
+local signals = require("signals")
+local timers = require("timers")
+local transcripts = require("transcripts")
+
+local PAGE = 50
+
+local retention = {}
+
+local function drop_content(attempt)
+  local id = attempt.attempt_id
+  content.drop_result(attempt)
+  if attempt.has_asked then
+    questions.remove_all(attempt)
+  end
+  redis.call("UNLINK", keys.content .. id, keys.journal .. id, keys.messages .. id, keys.steered .. id)
+end
+
+local function remove(attempt)
+  local id, sid = attempt.attempt_id, attempt.sid
+  drop_content(attempt)
+  delivery.withdraw(attempt)
+  if attempt.key and redis.call("HGET", keys.keyed .. sid, attempt.key) == id then
+    redis.call("HDEL", keys.keyed .. sid, attempt.key)
+  end
+  if attempt.kind ~= "turn" and attempts.of_agent(attempts.session(attempt), attempts.agent(attempt)) == attempt then
+    redis.call("HDEL", keys.agents .. sid, attempts.agent(attempt))
+    transcripts.remove(transcripts.of(attempt))
+  end
+  redis.call("UNLINK", keys.unread .. id)
+  redis.call("ZREM", keys.members .. sid, id)
+  redis.call("ZREM", keys.by_status .. attempt.execution_status, id)
+  redis.call("ZREM", keys.by_name .. attempt.subagent_name, id)
+  redis.call("ZREM", keys.retention, id)
+  docs.delete(keys.attempt .. id)
+  signals.notify(id)
+end
+
+-- Whether a turn has claimed it, or a live attempt could read it again in a replay.
+local function is_needed(attempt)
+  if attempt.delivery_status == "claimed" or redis.call("EXISTS", keys.inbox .. attempt.attempt_id) == 1 then
+    return true
+  end
+  for reader in pairs(attempt.readers or {}) do
+    if attempts.is_live(reader) then
+      return true
+    end
+  end
+  return attempt.parent_run_id and attempts.is_live(attempt.parent_run_id)
+end
+
+local function expire_attempt(attempt)
+  if is_needed(attempt) then
+    redis.call("ZADD", keys.retention, call.now + math.max(settings.retention, settings.sweep), attempt.attempt_id)
+  elseif attempt.retention_status == "expired" then
+    remove(attempt)
+  else
+    drop_content(attempt)
+    attempt.retention_status = "expired"
+    attempts.save(attempt)
+    redis.call("ZADD", keys.retention, call.now + settings.record_retention, attempt.attempt_id)
+  end
+end
+
+local function expire_session(session)
+  local idle_at = (session.open > 0 and call.now or session.active_at) + settings.session_retention
+  if idle_at > call.now then
+    redis.call("ZADD", keys.retention, idle_at, session.sid)
+  else
+    redis.call("ZREM", keys.retention, session.sid)
+    if not session.deleted then
+      sessions.delete(session)
+    end
+  end
+end
+
+function retention.expire(id)
+  local attempt = attempts.load(id)
+  if attempt then
+    expire_attempt(attempt)
+  else
+    expire_session(sessions.load(id))
+  end
+end
+
+-- One step in removing a deleted session. All its work ends before any record goes.
+function retention.purge(sid)
+  local live = redis.call("ZRANGE", keys.open .. sid, 0, PAGE - 1)
+  for _, id in ipairs(live) do
+    local attempt = attempts.load(id)
+    if not attempt.terminal_at then
+      endings.if_doomed(attempt)
+    end
+  end
+  local ended = #live == 0 and redis.call("ZRANGE", keys.members .. sid, 0, PAGE - 1) or {}
+  for _, id in ipairs(ended) do
+    remove(attempts.load(id))
+  end
+  if #live + #ended > 0 then
+    timers.set("purge", sid, call.now)
+    return #live + #ended
+  end
+  for profile in pairs(sessions.load(sid).profiles) do
+    redis.call("ZREM", keys.due .. profile, sid)
+  end
+  transcripts.remove(sid)
+  redis.call("UNLINK", keys.events .. sid)
+  redis.call("ZREM", keys.retention, sid)
+  timers.clear("purge", sid)
+  timers.clear("cancel_session", sid)
+  docs.delete(keys.session .. sid)
+  return 0
+end
+
+return retention

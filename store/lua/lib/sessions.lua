@@ -1,0 +1,59 @@
+-- Sessions and their event streams.
+local call = require("call")
+local docs = require("docs")
+local keys = require("keys")
+local settings = require("settings")
+local signals = require("signals")
+local timers = require("timers")
+
+local sessions = {}
+
+function sessions.load(sid)
+  return docs.load(keys.session .. sid)
+end
+
+function sessions.save(session)
+  session.active_at = call.now
+  docs.save(keys.session .. session.sid, session)
+end
+
+function sessions.named(id)
+  local sid = redis.call("HGET", keys.sessions, id)
+  return sid and sessions.load(sid) or nil
+end
+
+function sessions.create(id)
+  local sequence = call.sequence()
+  local session = {
+    id = id, sid = "s" .. sequence, ticket = sequence, open = 0, events = 0, continuations = 0, profiles = {},
+  }
+  redis.call("HSET", keys.sessions, id, session.sid)
+  redis.call("ZADD", keys.retention, call.now + settings.session_retention, session.sid)
+  sessions.save(session)
+  return session
+end
+
+-- Wakes whoever waits for the session's turn or follows its events.
+function sessions.notify(session)
+  signals.notify("session:" .. session.id)
+end
+
+function sessions.emit(session, event)
+  session.events = session.events + 1
+  event.at = call.now
+  redis.call("XADD", keys.events .. session.sid, "MAXLEN", "~", settings.max_events, session.events .. "-0",
+    "event", cjson.encode(event))
+  sessions.save(session)
+  sessions.notify(session)
+end
+
+-- Fences the session and frees its id. The purge chore removes the rest.
+function sessions.delete(session)
+  session.deleted = true
+  sessions.save(session)
+  redis.call("HDEL", keys.sessions, session.id)
+  timers.set("purge", session.sid, call.now)
+  sessions.notify(session)
+end
+
+return sessions

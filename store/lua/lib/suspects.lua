@@ -1,0 +1,56 @@
+-- Finds the attempt that kills its worker, and spares its neighbours.
+-- An attempt that was lost while running is a suspect until it journals something. Suspects that die
+-- together rerun in ever smaller company, and a further loss counts only against one that died alone.
+local attempts = require("attempts")
+local keys = require("keys")
+local settings = require("settings")
+
+local ANY_COMPANY = 1e9
+local SPLIT = 4
+
+local suspects = {}
+
+function suspects.fits(attempt, host)
+  local strictest = redis.call("ZRANGE", keys.suspects .. host, 0, 0, "WITHSCORES")[2] or ANY_COMPANY
+  return redis.call("ZCARD", keys.suspects .. host) < math.min(strictest, attempt.company or ANY_COMPANY)
+end
+
+function suspects.enter(attempt)
+  if attempt.losses then
+    redis.call("ZADD", keys.suspects .. attempt.owner.host, attempt.company or ANY_COMPANY, attempt.attempt_id)
+  end
+end
+
+function suspects.leave(attempt)
+  if attempt.losses then
+    redis.call("ZREM", keys.suspects .. attempt.owner.host, attempt.attempt_id)
+  end
+end
+
+function suspects.clear(attempt)
+  if attempt.losses then
+    suspects.leave(attempt)
+    attempt.losses, attempt.company = nil, nil
+    attempts.save(attempt)
+  end
+end
+
+-- A host's leases lapse over several sweeps, so the first one counts the suspects for the rest.
+local function died_with(host)
+  local count = redis.call("ZCARD", keys.suspects .. host)
+  return tonumber(redis.call("SET", keys.verdict .. host, count, "NX", "GET", "PX", settings.lease) or count)
+end
+
+function suspects.blame(attempt)
+  local together = died_with(attempt.owner.host)
+  if not attempt.losses then
+    attempt.losses = 1
+    return
+  end
+  if together <= 1 then
+    attempt.losses = attempt.losses + 1
+  end
+  attempt.company = math.max(math.ceil(together / SPLIT), 1)
+end
+
+return suspects

@@ -1,0 +1,95 @@
+-- What scripts tell their callers about an attempt.
+local attempts = require("attempts")
+local call = require("call")
+local delivery = require("delivery")
+local gates = require("gates")
+local keys = require("keys")
+
+local views = {}
+
+local function lease_of(attempt)
+  local owner = attempt and attempt.owner
+  if owner then
+    local expires_at = tonumber(redis.call("ZSCORE", keys.leases, owner.token))
+    return {
+      host_instance_id = owner.host, fencing_generation = attempt.generation,
+      heartbeat_at = expires_at - owner.lease, lease_expires_at = expires_at,
+    }
+  end
+end
+
+local function waiting_reason(attempt)
+  local name = attempt.subagent_name
+  if attempt.blocked_on then
+    return attempt.blocked_on == name and "concurrency" or "session_concurrency"
+  elseif not attempt.lane then
+    return attempt.waiting_for
+  elseif tonumber(redis.call("ZSCORE", keys.served, attempts.route(attempt)) or 0) < call.now then
+    return "unserved"
+  end
+  return gates.closed(name) or gates.session_is_full(name, attempt.sid) and "session_concurrency" or "queued"
+end
+
+local function add_content(view, attempt)
+  local id = attempt.attempt_id
+  local stored = redis.call("HMGET", keys.content .. id, "content", "error")
+  view.content, view.error = stored[1] or nil, stored[2] or nil
+  view.unread_children = attempt.has_children and redis.call("ZRANGE", keys.unread .. id, 0, -1) or nil
+  view.unread_messages = attempt.was_steered and redis.call("LRANGE", keys.messages .. id, 0, -1) or nil
+  return view
+end
+
+-- All that a parent needs of a finished attempt.
+function views.result(attempt)
+  local result = attempt.result_ref
+  return add_content({
+    attempt_id = attempt.attempt_id, agent_id = attempts.agent(attempt), kind = attempt.kind,
+    name = attempt.subagent_name, version = attempt.version, order = attempt.order,
+    parent_run_id = attempt.parent_run_id, traits = attempt.traits,
+    child_run_id = attempt.started_at and attempt.attempt_id,
+    status = attempt.execution_status, failure_category = attempt.failure_category,
+    cancellation_reason = attempt.execution_status == "cancelled" and attempt.cancel.reason or nil,
+    content_type = result.content_type, digest = result.digest, size_bytes = result.size_bytes,
+    has_artifact = attempt.artifact ~= nil, expired = attempt.retention_status == "expired",
+    delivered_claim_id = attempt.delivered_claim_id,
+  }, attempt)
+end
+
+function views.results(ids)
+  local results = {}
+  for i, id in ipairs(ids) do
+    results[i] = views.result(attempts.load(id))
+  end
+  return results
+end
+
+-- The stored record with what is derived from other keys. A brief one leaves out the content.
+function views.record(attempt, brief)
+  local view = {}
+  for field, value in pairs(attempt) do
+    view[field] = value
+  end
+  view.owner, view.owner_lease = nil, lease_of(attempt)
+  view.parent_session_id = attempts.session(attempt).id
+  view.waiting_reason = waiting_reason(attempt)
+  if attempt.delivery_claim then
+    local lease = lease_of(attempts.load(attempt.delivery_claim.claim_id))
+    view.claim_deadline = lease and lease.lease_expires_at
+  elseif attempt.terminal_at and attempt.delivery_status == "undelivered" and not attempt.parent_attempt_id then
+    view.suppressed_by = delivery.suppressor(attempt)
+  end
+  return attempt.terminal_at and not brief and add_content(view, attempt) or view
+end
+
+-- What a new owner needs to run the attempt.
+function views.claim(attempt)
+  local id = attempt.attempt_id
+  return {
+    attempt_id = id, agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,
+    kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
+    generation = attempt.generation, began = attempt.owner.began, now = call.now,
+    recoveries = attempt.recoveries, retries_used = attempt.retries_used,
+  }
+end
+
+return views

@@ -1,0 +1,61 @@
+#!lua
+-- Gives the caller the session's turn, or a place in line for it and a signal when that may have changed.
+-- Args: session_id, turn_id, host, token, spec, interrupt.
+-- Returns the claim with `pending`, the oldest undelivered results, or nothing while it must wait.
+local attempts = require("attempts")
+local call = require("call")
+local endings = require("endings")
+local keys = require("keys")
+local leases = require("leases")
+local sessions = require("sessions")
+local settings = require("settings")
+local signals = require("signals")
+local turns = require("turns")
+local views = require("views")
+
+local function stand_in_line(session, id)
+  local line, place = turns.line(session), nil
+  for i, waiter in ipairs(line) do
+    place = waiter.id == id and i or place
+  end
+  place = place or #line + 1
+  line[place] = { id = id, expires_at = call.now + settings.lease }
+  session.line = line
+  sessions.save(session)
+  return place
+end
+
+local function open(session, args)
+  local place, active = stand_in_line(session, args.turn_id), attempts.load(session.turn)
+  if not args.interrupt and (place > 1 or active and active.generation > 0) then
+    return signals.listen("session:" .. session.id, args.host)
+  elseif active then
+    active.releases = not attempts.doom(active) and "retryable" or nil
+    active.cancel = active.cancel or { reason = "displaced by turn " .. args.turn_id }
+    endings.impose(active, "cancelled")
+  end
+  local turn = attempts.create(session, args.turn_id, args.spec)
+  session.turn, session.line, session.continuations = args.turn_id, turns.line(session, args.turn_id), 0
+  leases.grant(turn, args.host, args.token)
+  leases.begin(turn)
+  return turn
+end
+
+return call.run(function(args)
+  local turn = attempts.load(args.turn_id)
+  if turn then
+    leases.fence({ attempt_id = args.turn_id, generation = 1, token = args.token })
+  else
+    local session, key = sessions.named(args.session_id), args.spec.key
+    local committed = session and key and redis.call("HGET", keys.keyed .. session.sid, key)
+    if committed then
+      call.refuse("Conflict", "turn %s has already committed under this key, so there is nothing to redo", committed)
+    end
+    turn = open(session or sessions.create(args.session_id), args)
+  end
+  if turn then
+    local claim = views.claim(turn)
+    claim.pending = views.results(turns.pending(attempts.session(turn)))
+    return claim
+  end
+end)

@@ -1,0 +1,25 @@
+#!lua flags=no-writes
+-- Returns the live workers, the last sweeps, counts by status, and the routes with ready work nobody serves.
+local call = require("call")
+local keys = require("keys")
+
+return call.run(function()
+  local meta = redis.call("HMGET", keys.meta, "beat_at", "swept_at", "artifact_bytes")
+  local fleet = {
+    now = call.now, beat_at = tonumber(meta[1]), swept_at = tonumber(meta[2]), artifact_bytes = tonumber(meta[3]),
+    workers = {}, counts = {}, unserved = {},
+  }
+  for i, host in ipairs(redis.call("ZRANGE", keys.alive, call.now, "+inf", "BYSCORE")) do
+    fleet.workers[i] = cjson.decode(redis.call("HGET", keys.workers, host))
+  end
+  for _, status in ipairs({ "open", "completed", "failed", "cancelled" }) do
+    fleet.counts[status] = redis.call("ZCARD", keys.by_status .. status)
+  end
+  for _, lane in ipairs(redis.call("SMEMBERS", keys.lanes)) do
+    local route = lane:match("[^!]+")
+    if tonumber(redis.call("ZSCORE", keys.served, route) or 0) < call.now then
+      fleet.unserved[#fleet.unserved + 1] = route
+    end
+  end
+  return fleet
+end)

@@ -1,0 +1,15 @@
+#!lua flags=allow-oom
+-- Moves an attempt's unread steering into its journal.
+-- Args: fence, identity. Returns the journal entry, whose value is the messages.
+local call = require("call")
+local journal = require("journal")
+local keys = require("keys")
+
+return call.run(function(args)
+  return journal.once(args, function(attempt)
+    local key = keys.messages .. attempt.attempt_id
+    local messages = redis.call("LRANGE", key, 0, -1)
+    redis.call("DEL", key)
+    return messages
+  end)
+end)

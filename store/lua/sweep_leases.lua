@@ -1,0 +1,35 @@
+#!lua flags=allow-oom
+-- Reclaims a share of the leases that have lapsed.
+-- Args: by_beat. Returns whether more may be left.
+local attempts = require("attempts")
+local call = require("call")
+local keys = require("keys")
+local recovery = require("recovery")
+local settings = require("settings")
+
+local PAGE = 50
+
+-- A gap between sweeps may mean that the store was down, and then no owner could renew.
+local function in_amnesty()
+  local meta = redis.call("HMGET", keys.meta, "swept_at", "amnesty")
+  redis.call("HSET", keys.meta, "swept_at", call.now)
+  if meta[1] and call.now - meta[1] > math.max(settings.lease / 2, 4 * settings.sweep) then
+    redis.call("HSET", keys.meta, "amnesty", call.now + settings.lease)
+    return true
+  end
+  return call.now < tonumber(meta[2] or 0)
+end
+
+return call.run(function(args)
+  if args.by_beat then
+    redis.call("HSET", keys.meta, "beat_at", call.now)
+  end
+  if in_amnesty() then
+    return false
+  end
+  local tokens = redis.call("ZRANGE", keys.leases, "-inf", call.now, "BYSCORE", "LIMIT", 0, PAGE)
+  for _, token in ipairs(tokens) do
+    recovery.reclaim(attempts.load(redis.call("HGET", keys.owners, token)), "lost")
+  end
+  return #tokens == PAGE
+end)

@@ -1,0 +1,44 @@
+#!lua flags=allow-oom
+-- Expires a share of what is due, and forgets workers and definitions that are long gone.
+-- Returns whether more may be left.
+local call = require("call")
+local docs = require("docs")
+local gates = require("gates")
+local keys = require("keys")
+local retention = require("retention")
+local settings = require("settings")
+
+local PAGE = 100
+
+local function due(index, at)
+  return redis.call("ZRANGE", index, "-inf", at, "BYSCORE", "LIMIT", 0, PAGE)
+end
+
+local function forget_route(route)
+  local name = route:match("/(.*)@")
+  local gate = gates.load(name)
+  gate.routes[route] = nil
+  if next(gate.routes) or gate.paused then
+    gates.save(name, gate)
+  else
+    docs.delete(keys.gate .. name)
+  end
+  redis.call("HDEL", keys.catalogue, route)
+  redis.call("ZREM", keys.served, route)
+end
+
+return call.run(function()
+  for _, host in ipairs(due(keys.alive, call.now)) do
+    redis.call("HDEL", keys.workers, host)
+    redis.call("ZREM", keys.alive, host)
+  end
+  for _, route in ipairs(due(keys.served, call.now - settings.record_retention - settings.lease)) do
+    forget_route(route)
+  end
+  redis.call("ZREMRANGEBYSCORE", keys.profiles, "-inf", call.now)
+  local ids = due(keys.retention, call.now)
+  for _, id in ipairs(ids) do
+    retention.expire(id)
+  end
+  return #ids == PAGE
+end)

@@ -1,0 +1,31 @@
+#!lua flags=allow-oom
+-- Drops a waiting attempt's lease until something that it waits for happens.
+-- Args: fence, reason, attempts, questions, wake_at. Returns false if one of them has already happened.
+local attempts = require("attempts")
+local call = require("call")
+local keys = require("keys")
+local leases = require("leases")
+local questions = require("questions")
+local ready = require("ready")
+local recovery = require("recovery")
+
+return call.run(function(args)
+  local attempt = leases.fence(args.fence)
+  for _, id in ipairs(args.attempts) do
+    if not attempts.is_live(id) then
+      return false
+    end
+  end
+  for _, id in ipairs(args.questions) do
+    if questions.load(id).state ~= "open" then
+      return false
+    end
+  end
+  if recovery.disown(attempt, "unloaded") then
+    for _, id in ipairs(args.attempts) do
+      redis.call("SADD", keys.sleepers .. id, attempt.attempt_id)
+    end
+    ready.defer(attempt, args.reason, args.wake_at)
+  end
+  return true
+end)

@@ -1,0 +1,30 @@
+#!lua flags=allow-oom
+-- Says which attempts have ended, and has the others signal `host` when they do.
+-- Args: ids, host; from a session that waits, session_id and claim_id, which hold its results for a lease
+--   (or let them go, with release).
+-- Returns id -> status for those that have ended.
+local attempts = require("attempts")
+local call = require("call")
+local delivery = require("delivery")
+local sessions = require("sessions")
+local settings = require("settings")
+local signals = require("signals")
+
+return call.run(function(args)
+  local found, ended = {}, {}
+  for _, id in ipairs(args.ids) do
+    found[#found + 1] = args.host and attempts.find(id) or attempts.visible(id)
+  end
+  local session = args.session_id and sessions.named(args.session_id)
+  for _, attempt in ipairs(found) do
+    if attempt.terminal_at then
+      ended[attempt.attempt_id] = attempt.execution_status
+    elseif args.host then
+      signals.listen(attempt.attempt_id, args.host)
+    end
+    if delivery.awaits(attempt, session) then
+      delivery.hold(attempt, args.claim_id, not args.release and call.now + settings.lease or nil)
+    end
+  end
+  return ended
+end)

@@ -1,0 +1,140 @@
+"""One connection for all of a process's script calls, from any thread or event loop.
+
+A thread sends whatever has queued up in one write, so concurrent calls share a round trip, and Redis runs
+them in the order in which they were submitted.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import redis.exceptions as errors
+from hiredis import pack_command
+
+from depute.records.errors import DeputeError, StoreUnavailable
+from depute.records.settings import redact
+from depute.store.connections import connect, disconnect
+from depute.store.scripts import Script
+
+_BATCH = 128
+_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
+
+
+class Interrupted(StoreUnavailable):
+    """The call may or may not have run. Every script is safe to repeat."""
+
+
+class _Call(NamedTuple):
+    script: Script
+    argv: tuple[str | bytes | int, ...]
+    future: asyncio.Future[Any]
+
+
+def settle(outcomes: Iterable[tuple[asyncio.Future[Any], Any]]) -> None:
+    """Resolves futures from another thread, waking each event loop once."""
+
+    def resolve(pairs: list[tuple[asyncio.Future[Any], Any]]) -> None:
+        for future, outcome in pairs:
+            if not future.done():
+                (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)
+
+    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any]]] = {}
+    for pair in outcomes:
+        by_loop.setdefault(pair[0].get_loop(), []).append(pair)
+    for loop, pairs in by_loop.items():
+        with suppress(RuntimeError):  # the loop has closed, so nobody waits
+            loop.call_soon_threadsafe(resolve, pairs)
+
+
+class Pipeline:
+    def __init__(self, url: str, greet: Callable[[Any], None], read: Callable[[Any], Any]) -> None:
+        """`greet` checks each new connection. `read` turns a reply into a value or an exception."""
+        self.has_connected = False
+        self._url, self._greet, self._read = url, greet, read
+        self._calls: SimpleQueue[_Call | None] = SimpleQueue()
+        self._connection: Any = None
+        self._loaded: set[str] = set()
+        self._closed = False
+        self._closing = threading.Lock()
+        threading.Thread(target=self._serve, name="depute-store", daemon=True).start()
+
+    def submit(self, script: Script, argv: tuple[str | bytes | int, ...]) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
+        with self._closing:
+            if self._closed:
+                raise StoreUnavailable("the connection to Redis was closed")
+            self._calls.put(_Call(script, argv, future))
+        return future
+
+    def close(self) -> None:
+        with self._closing:
+            self._closed = True
+            self._calls.put(None)
+
+    def _serve(self) -> None:
+        closed = False
+        while not closed:
+            taken = [self._calls.get()]
+            taken += [self._calls.get() for _ in range(min(self._calls.qsize(), _BATCH))]
+            batch = [call for call in taken if call]
+            closed = len(batch) < len(taken)
+            if batch:
+                settle(zip((call.future for call in batch), self._run(batch), strict=True))
+            del taken, batch  # or the last arguments, however large, stay until the next call
+        self._drop()
+
+    def _run(self, batch: list[_Call]) -> list[Any]:
+        try:
+            replies = self._exchange(batch)
+        except Exception as error:
+            self._drop()
+            return [self._explain(error) for _ in batch]
+        if any(isinstance(reply, errors.NoScriptError | errors.ReadOnlyError) for reply in replies):
+            self._drop()
+        return [self._explain(reply) if isinstance(reply, Exception) else self._read(reply) for reply in replies]
+
+    def _exchange(self, batch: list[_Call]) -> list[Any]:
+        if self._connection is None:
+            self._connection = connect(self._url)
+            self._greet(self._connection)
+            self.has_connected = True
+        new = {call.script for call in batch if call.script.sha not in self._loaded}
+        commands: list[Any] = [("SCRIPT", "LOAD", script.source) for script in new]
+        commands += [("EVALSHA", call.script.sha, 1, *call.argv) for call in batch]
+        self._connection.send_packed_command([b"".join(map(pack_command, commands))], check_health=False)
+        replies = [self._reply() for _ in commands]
+        for reply in replies[: len(new)]:
+            if isinstance(reply, Exception):
+                raise reply
+        self._loaded.update(script.sha for script in new)
+        return replies[len(new) :]
+
+    def _reply(self) -> Any:
+        try:
+            return self._connection.read_response()
+        except errors.ResponseError as error:
+            return error
+
+    def _drop(self) -> None:
+        if self._connection is not None:
+            disconnect(self._connection)
+        self._connection = None
+        self._loaded.clear()
+
+    def _explain(self, error: Exception) -> Exception:
+        redis = f"Redis at {redact(self._url)}"
+        if isinstance(error, DeputeError):
+            return type(error)(*error.args)
+        if isinstance(error, errors.OutOfMemoryError):
+            return StoreUnavailable(
+                f"{redis} is out of memory (maxmemory), so nothing was written; raise the limit or shorten retention"
+            )
+        if isinstance(error, errors.AuthenticationError | errors.NoPermissionError):
+            return StoreUnavailable(f"{redis} refused the user or password in the URL: {error}")
+        passing = isinstance(error, errors.NoScriptError | errors.ReadOnlyError) or str(error).startswith(_PASSING)
+        if isinstance(error, errors.ResponseError) and not passing:
+            return DeputeError(f"{redis} answered with an error: {error}")
+        return Interrupted(f"cannot use {redis} ({error}); check that it runs and that DEPUTE_REDIS_URL is right")

@@ -1,0 +1,122 @@
+"""The process's one subscription, over which scripts wake whoever waits."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+from types import TracebackType
+from typing import Any, Self
+
+from depute.store.connections import connect, disconnect
+from depute.store.pipeline import settle
+
+_RECONNECT_SECONDS = 0.2
+_QUIET_SECONDS = 15
+
+
+class Listener:
+    """Collects signals for some topics. Enter it before reading the store, so that none falls in between."""
+
+    def __init__(self, signals: "Signals", topics: Iterable[str]) -> None:
+        self._signals, self._topics = signals, set(topics)
+        self._heard: set[str] = set()
+        self._missed = False
+        self._future: asyncio.Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        self._signals.start()
+        with self._signals.lock:
+            for topic in self._topics:
+                self._signals.listeners.setdefault(topic, []).append(self)
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        with self._signals.lock:
+            for topic in self._topics:
+                listeners = self._signals.listeners[topic]
+                listeners.remove(self)
+                if not listeners:
+                    del self._signals.listeners[topic]
+
+    async def next(self, seconds: float) -> set[str]:
+        """The topics signalled since the last call. None of them means that the store must be read again."""
+        loop = asyncio.get_running_loop()
+        with self._signals.lock:
+            self._future = future = None if self._heard or self._missed else loop.create_future()
+        if future:
+            timer = loop.call_later(seconds, lambda: None if future.done() else future.set_result(None))
+            try:
+                await future
+            finally:
+                timer.cancel()
+        with self._signals.lock:
+            heard = set() if self._missed else self._heard
+            self._heard, self._missed, self._future = set(), False, None
+        return heard
+
+    def hear(self, topic: str | None) -> asyncio.Future[None] | None:
+        """Under the lock. Returns the future to resolve. No topic means that signals may have been missed."""
+        if topic is None:
+            self._missed = True
+        else:
+            self._heard.add(topic)
+        future, self._future = self._future, None
+        return future
+
+
+class Signals:
+    def __init__(self, url: str, channel: str) -> None:
+        self.lock = threading.RLock()
+        self.listeners: dict[str, list[Listener]] = {}
+        self.on_news: Callable[[str, str], None] = lambda news, token: None
+        """Hears "stop" and "lost" for a lease's token."""
+        self._url, self._channel = url, channel
+        self._started = False
+        self._closed = threading.Event()
+        self._connection: Any = None
+
+    def listen(self, topics: Iterable[str]) -> Listener:
+        return Listener(self, topics)
+
+    def start(self) -> None:
+        with self.lock:
+            if not self._started:
+                self._started = True
+                threading.Thread(target=self._serve, name="depute-signals", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._connection is not None:
+            disconnect(self._connection)
+
+    def _serve(self) -> None:
+        while not self._closed.is_set():
+            try:
+                self._connection = connect(self._url)
+                self._follow(self._connection)
+            except Exception:  # callers learn of an outage from their own calls
+                self._closed.wait(_RECONNECT_SECONDS)
+            if self._connection is not None:
+                disconnect(self._connection)
+
+    def _follow(self, connection: Any) -> None:
+        connection.send_command("SUBSCRIBE", self._channel)
+        connection.read_response()
+        with self.lock:
+            everyone = {listener for listeners in self.listeners.values() for listener in listeners}
+            futures = [listener.hear(None) for listener in everyone]
+        settle((future, None) for future in futures if future)
+        while not self._closed.is_set():
+            if not connection.can_read(_QUIET_SECONDS):
+                connection.send_command("PING")  # a connection that died silently then times out
+            reply = connection.read_response()
+            if reply[0] == b"message":
+                self._dispatch(reply[2].decode())
+
+    def _dispatch(self, topic: str) -> None:
+        news, _, token = topic.partition(":")
+        if news in ("stop", "lost"):
+            self.on_news(news, token)
+            return
+        with self.lock:
+            futures = [listener.hear(topic) for listener in self.listeners.get(topic, ())]
+        settle((future, None) for future in futures if future)

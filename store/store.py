@@ -1,0 +1,105 @@
+"""One process's way to a namespace in Redis."""
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from depute.records.attempts import SCHEMA_VERSION
+from depute.records.errors import REFUSALS, StoreUnavailable
+from depute.records.settings import Settings
+from depute.store.bindings.attempts import AttemptBindings
+from depute.store.bindings.fleet import FleetBindings
+from depute.store.bindings.journal import JournalBindings
+from depute.store.bindings.sessions import SessionBindings
+from depute.store.connections import check_server
+from depute.store.pipeline import Interrupted, Pipeline
+from depute.store.scripts import Script, build
+from depute.store.signals import Signals
+
+# Long enough for a dropped connection or a quick restart, and short enough to count as a quick error.
+_PATIENCE_SECONDS = 2
+
+
+def key_prefix(namespace: str) -> str:
+    """lua/lib/keys.lua names everything under it."""
+    return f"depute:{{{namespace}}}:"
+
+
+def present(**fields: Any) -> dict[str, Any]:
+    """The fields that are not None. In Lua a JSON null is true, so none may be sent."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class Store(AttemptBindings, JournalBindings, SessionBindings, FleetBindings):
+    def __init__(self, settings: Settings, url: str) -> None:
+        self.settings, self.url = settings, url
+        self.host = f"{socket.gethostname()[:32]}:{os.getpid()}:{os.urandom(3).hex()}"
+        """This process's `host_instance_id`."""
+        self.clock_shift = 0
+        """Milliseconds added to Redis's clock, so that tests need not wait for it."""
+        self.on_wakeups: Callable[[Mapping[str, int]], None] = lambda wakeups: None
+        self.on_alarm: Callable[[float], None] = lambda seconds: None
+        self._prefix = key_prefix(settings.namespace)
+        self._scripts: dict[str, Script] = {}
+        self.signals = Signals(url, f"{self._prefix}signals:{self.host}")
+        self._pipeline = Pipeline(url, self._greet, self._read)
+
+    @property
+    def has_connected(self) -> bool:
+        return self._pipeline.has_connected
+
+    def close(self) -> None:
+        self._pipeline.close()
+        self.signals.close()
+
+    async def call(self, name: str, args: dict[str, Any]) -> Any:
+        script = self._scripts.get(name) or self._scripts.setdefault(name, build(name, self.settings))
+        small: dict[str, Any] = {}
+        large: list[str | bytes] = []
+        for argument, value in args.items():
+            if isinstance(value, bytes):
+                large += (argument, value)
+            elif value is not None:
+                small[argument] = value
+        argv = (self._prefix, to_json(small), self.clock_shift, *large)
+        give_up_at, pause = time.monotonic() + _PATIENCE_SECONDS, 0.0
+        while True:
+            try:
+                return await self._pipeline.submit(script, argv)
+            except Interrupted as error:
+                if not self.has_connected or (pause and time.monotonic() > give_up_at):
+                    raise StoreUnavailable(str(error)) from None
+            await asyncio.sleep(pause)
+            pause = min(2 * pause + 0.02, 0.2)
+
+    def _greet(self, connection: Any) -> None:
+        check_server(connection, self.url)
+        hello = build("hello", self.settings).source
+        connection.send_command("EVAL", hello, 1, self._prefix, to_json({"format": SCHEMA_VERSION}), 0)
+        stored = self._read(connection.read_response())
+        if stored != SCHEMA_VERSION:
+            raise StoreUnavailable(
+                f"namespace {self.settings.namespace!r} is stored in format {stored}, and this release of Depute "
+                f"reads format {SCHEMA_VERSION}; upgrade Depute"
+            )
+
+    def _read(self, reply: list[bytes]) -> Any:
+        """Runs on the pipeline's thread, so what a script owes is passed on even if its caller is gone."""
+        try:
+            envelope = from_json(reply[0])
+            if "refused" in envelope:
+                return REFUSALS[envelope["refused"]](envelope["message"])
+            if "wakeups" in envelope:
+                self.on_wakeups(envelope["wakeups"])
+            if "alarm" in envelope:
+                self.on_alarm(envelope["alarm"] / 1000)
+            if len(reply) > 1:
+                envelope["value"]["attachment"] = reply[1].decode()
+            return envelope.get("value")
+        except Exception as error:  # one bad reply must not end the thread
+            return error

@@ -1,0 +1,61 @@
+"""From what the scripts return to the public records."""
+
+from typing import Any
+
+from pydantic_core import from_json
+
+from depute.records.attempts import AttemptRecord
+from depute.records.fleet import CatalogueEntry, Fleet
+from depute.records.outcomes import commit_fingerprint
+from depute.records.traits import Traits
+from depute.records.watching import Question
+
+_TRANSITION = ("at", "event", "host_instance_id", "fencing_generation")
+
+
+def _ending(view: dict[str, Any], namespace: str) -> dict[str, Any]:
+    attempt_id, result, artifact = view["attempt_id"], view["result_ref"], view.get("artifact")
+    if artifact:
+        place = {"namespace_id": namespace, "attempt_id": attempt_id, "expires_at": view["retention_expires_at"]}
+        artifact = artifact | result | place
+    return {
+        "result_ref": result | {"content": view.get("content"), "error": view.get("error"), "artifact_ref": artifact},
+        "retention_status": view.get("retention_status", "artifact" if artifact else "inline"),
+        # An ending that the store imposed had no owner to compute one.
+        "fingerprint": view.get("fingerprint") or commit_fingerprint(namespace, attempt_id, 0, "", result),
+        "cancellation_reason": view["cancel"].get("reason") if view["execution_status"] == "cancelled" else None,
+        "unread_children": list(view.get("unread_children", ())),
+        "unread_messages": list(view.get("unread_messages", ())),
+    }
+
+
+def to_record(view: dict[str, Any], namespace: str) -> AttemptRecord:
+    claim = view.get("delivery_claim")
+    derived = {
+        "namespace_id": namespace,
+        "agent_id": view.get("agent_id", view["attempt_id"]),
+        "child_run_id": view["attempt_id"] if "started_at" in view else None,
+        "timeline": [dict(zip(_TRANSITION, row, strict=False)) for row in view["timeline"]],
+        "delivery_claim": claim and claim | {"deadline": view.get("claim_deadline")},
+        "continuation_run_id": (claim or view).get("continuation_run_id"),
+        "automatic_continuation_suppressed_by_run_id": view.get("suppressed_by"),
+    }
+    ending = _ending(view, namespace) if "terminal_at" in view else {}
+    return AttemptRecord.model_validate(view | vars(Traits.load(view.get("traits"))) | derived | ending)
+
+
+def to_question(view: dict[str, Any]) -> Question:
+    return Question.model_validate(view | from_json(view["body"]))
+
+
+def to_catalogue(rows: list[dict[str, Any]]) -> list[CatalogueEntry]:
+    """Best first: what a live worker serves, and of that the latest to be published."""
+    return [
+        CatalogueEntry.model_validate(from_json(row["entry"]) | {"served": row["served"], "paused": "paused" in row})
+        for row in sorted(rows, key=lambda row: (row["served"], row["sequence"]), reverse=True)
+    ]
+
+
+def to_fleet(view: dict[str, Any]) -> Fleet:
+    workers = [from_json(worker["info"]) | {"seen_at": worker["seen_at"]} for worker in view["workers"]]
+    return Fleet.model_validate(view | {"workers": workers, "unserved": sorted(set(view["unserved"]))})
