@@ -1,0 +1,1 @@
+"""What runs inside the Celery tasks, and the sessions and handles that start and await it."""

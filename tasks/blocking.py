@@ -1,0 +1,252 @@
+"""The blocking twins. Each member runs its async namesake on an event loop, and holds no logic of its own."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, TypeVarTuple, Unpack, overload
+
+from depute.records.options import DelegateOptions, Errors
+from depute.records.results import Result
+from depute.records.watching import Event
+from depute.tasks.context import Context, ContextFacts
+from depute.tasks.definitions import Subagent
+from depute.tasks.delegator import Delegator
+from depute.tasks.handles import Attempt
+from depute.tasks.session import Session
+from depute.tasks.threads import background_loop, block_on
+from depute.tasks.turns import Turn, TurnFacts
+from depute.tasks.waits import Until
+
+P = ParamSpec("P")
+T = TypeVar("T")
+In = TypeVar("In")
+Out_co = TypeVar("Out_co", covariant=True)
+Args = TypeVarTuple("Args")
+
+
+class Twin:
+    _async: Any
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return background_loop("calls")
+
+    def _block(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return block_on(self._loop, coroutine)
+
+    def _iterate(self, items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+        async def following() -> list[T]:
+            async for item in items:
+                return [item]
+            return []
+
+        async def close() -> None:
+            await items.aclose()
+
+        try:
+            while found := self._block(following()):
+                yield found[0]
+        finally:
+            asyncio.run_coroutine_threadsafe(close(), self._loop)
+
+    @contextmanager
+    def _within(self, manager: AbstractAsyncContextManager[T, Any]) -> Iterator[T]:
+        value = self._block(manager.__aenter__())
+        try:
+            yield value
+        except BaseException as error:
+            self._block(manager.__aexit__(type(error), error, error.__traceback__))
+            raise
+        self._block(manager.__aexit__(None, None, None))
+
+
+def twin(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Twin, P], T]:
+    """The blocking twin of a method that neither takes nor returns a handle."""
+
+    @wraps(method)
+    def blocking(self: Twin, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        value: T = self._block(getattr(self._async, method.__name__)(*args, **kwargs))
+        return value
+
+    return blocking
+
+
+class SyncAttempt(Twin, Generic[Out_co]):
+    """`Attempt`, blocking."""
+
+    _async: Attempt[Out_co]
+
+    def __init__(self, attempt: Attempt[Out_co]) -> None:
+        self._async, self.id = attempt, attempt.id
+
+    def __repr__(self) -> str:
+        return f"<SyncAttempt {self.id}>"
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._holder.loop
+
+    @property
+    def receipt(self) -> str:
+        return self._async.receipt
+
+    def result(self, timeout: float | None = None) -> Out_co:
+        return self._block(self._async.result(timeout))
+
+    record = twin(Attempt.record)
+    cancel = twin(Attempt.cancel)
+    steer = twin(Attempt.steer)
+
+
+class SyncDelegator(Twin):
+    """`Delegator`, blocking."""
+
+    _async: Delegator
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._parent.loop
+
+    @overload
+    def delegate(self, subagent: Subagent[In, T], input: In, **options: Unpack[DelegateOptions]) -> SyncAttempt[T]: ...
+    @overload
+    def delegate(self, subagent: Subagent[None, T], **options: Unpack[DelegateOptions]) -> SyncAttempt[T]: ...
+    @overload
+    def delegate(self, subagent: str, input: object = None, **options: Unpack[DelegateOptions]) -> SyncAttempt[Any]: ...
+    def delegate(self, subagent: Any, input: object = None, **options: Any) -> SyncAttempt[Any]:
+        return SyncAttempt(self._block(self._async.delegate(subagent, input, **options)))
+
+    @overload
+    def delegate_many(
+        self, subagent: Subagent[In, T], inputs: Iterable[In], **options: Unpack[DelegateOptions]
+    ) -> list[SyncAttempt[T]]: ...
+    @overload
+    def delegate_many(
+        self, subagent: str, inputs: Iterable[object], **options: Unpack[DelegateOptions]
+    ) -> list[SyncAttempt[Any]]: ...
+    def delegate_many(self, subagent: Any, inputs: Iterable[object], **options: Any) -> list[SyncAttempt[Any]]:
+        attempts = self._block(self._async.delegate_many(subagent, _here(inputs), **options))
+        return [SyncAttempt(attempt) for attempt in attempts]
+
+    def wait(
+        self,
+        attempts: Iterable[SyncAttempt[Any] | str] | None = None,
+        *,
+        until: Until = "all",
+        timeout: float | None = None,
+    ) -> list[Result]:
+        return self._block(self._async.wait(_here(attempts), until=until, timeout=timeout))
+
+    transcript = twin(Delegator.transcript)
+
+
+def _here(items: Any) -> Any:
+    """A lazy iterable may block or need this thread, so it is not left to the event loop."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes | dict) else items
+
+
+class SyncContext(ContextFacts, SyncDelegator):
+    """`Context`, for a plain `def`. A cancel reaches it as `CancelledError` at its next call."""
+
+    _async: Context
+
+    def __init__(self, context: Context) -> None:
+        self._async, self._run = context, context._run
+
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[[*Args], Awaitable[T]],
+        *args: *Args,
+        returns: Any = None,
+        retries: int = 0,
+        retry_on: Errors = Exception,
+        timeout: float | None = None,
+    ) -> T: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[[*Args], T],
+        *args: *Args,
+        returns: Any = None,
+        retries: int = 0,
+        retry_on: Errors = Exception,
+        timeout: float | None = None,
+    ) -> T: ...
+    def step(self, name: str, fn: Callable[[*Args], Any], *args: *Args, **options: Any) -> Any:
+        """A blocking `fn` runs on the calling thread, unless the step has a timeout."""
+        return self._block(self._async.step(name, fn, *args, **options))
+
+    @overload
+    def ask(self, text: str, *, data: object = None, timeout: float | None = None, key: str | None = None) -> bool: ...
+    @overload
+    def ask(
+        self,
+        text: str,
+        answer_type: type[T],
+        *,
+        data: object = None,
+        timeout: float | None = None,
+        key: str | None = None,
+    ) -> T: ...
+    @overload
+    def ask(
+        self,
+        text: str,
+        answer_type: object,
+        *,
+        data: object = None,
+        timeout: float | None = None,
+        key: str | None = None,
+    ) -> Any: ...
+    def ask(self, text: str, answer_type: object = bool, **options: Any) -> Any:
+        return self._block(self._async.ask(text, answer_type, **options))
+
+    sleep = twin(Context.sleep)
+    messages = twin(Context.messages)
+    append = twin(Context.append)
+    spend = twin(Context.spend)
+    milestone = twin(Context.milestone)
+
+
+class SyncTurn(TurnFacts, SyncContext):
+    """`Turn`, blocking."""
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._inbox = turn._inbox
+
+
+class SyncSession(SyncDelegator):
+    """`Session`, blocking."""
+
+    _async: Session
+
+    def __init__(self, session: Session) -> None:
+        self._async, self.id = session, session.id
+
+    def __repr__(self) -> str:
+        return f"<SyncSession {self.id!r}>"
+
+    def turn(
+        self, *, key: str | None = None, timeout: float | None = None, interrupt: bool = False
+    ) -> AbstractContextManager[SyncTurn]:
+        return self._turn(self._async.turn(key=key, timeout=timeout, interrupt=interrupt))
+
+    @contextmanager
+    def _turn(self, manager: AbstractAsyncContextManager[Turn, None]) -> Iterator[SyncTurn]:
+        with self._within(manager) as turn:
+            yield SyncTurn(turn)
+
+    def events(self, cursor: str | None = None) -> Generator[Event, None, None]:
+        return self._iterate(self._async.events(cursor))
+
+    processes = twin(Session.processes)
+    rail = twin(Session.rail)
+    questions = twin(Session.questions)
+    answer = twin(Session.answer)
+    cancel = twin(Session.cancel)
+    delete = twin(Session.delete)

@@ -1,0 +1,95 @@
+"""What sessions, contexts and turns share: starting children and waiting for them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, Unpack, overload
+
+from pydantic import JsonValue
+
+from depute.records.errors import InvalidInput
+from depute.records.names import check_seconds
+from depute.records.options import DelegateOptions
+from depute.records.results import Result
+from depute.tasks.definitions import Definition, Subagent
+from depute.tasks.handles import Attempt
+from depute.tasks.parents import Parent
+from depute.tasks.requests import Request
+from depute.tasks.waits import Until, result_of
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class Delegator:
+    def __init__(self, parent: Parent) -> None:
+        self._parent = parent
+
+    @overload
+    async def delegate(
+        self, subagent: Subagent[In, Out], input: In, **options: Unpack[DelegateOptions]
+    ) -> Attempt[Out]: ...
+    @overload
+    async def delegate(self, subagent: Subagent[None, Out], **options: Unpack[DelegateOptions]) -> Attempt[Out]: ...
+    @overload
+    async def delegate(
+        self, subagent: str, input: object = None, **options: Unpack[DelegateOptions]
+    ) -> Attempt[Any]: ...
+    async def delegate(self, subagent: Definition | str, input: object = None, **options: Any) -> Attempt[Any]:
+        """Starts an attempt. Once this returns the attempt will end, whatever becomes of the caller."""
+        return (await self._delegate(subagent, [input], options, many=False))[0]
+
+    @overload
+    async def delegate_many(
+        self, subagent: Subagent[In, Out], inputs: Iterable[In], **options: Unpack[DelegateOptions]
+    ) -> list[Attempt[Out]]: ...
+    @overload
+    async def delegate_many(
+        self, subagent: str, inputs: Iterable[object], **options: Unpack[DelegateOptions]
+    ) -> list[Attempt[Any]]: ...
+    async def delegate_many(
+        self, subagent: Definition | str, inputs: Iterable[object], **options: Any
+    ) -> list[Attempt[Any]]:
+        """Starts an attempt for each input. All are checked before any is written, and a `key` covers them all."""
+        if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
+            raise InvalidInput(f"delegate_many takes a list of inputs, not {type(inputs).__name__}")
+        return await self._delegate(subagent, inputs, options, many=True)
+
+    async def wait(
+        self,
+        attempts: Iterable[Attempt[Any] | str] | None = None,
+        *,
+        until: Until = "all",
+        timeout: float | None = None,
+    ) -> list[Result]:
+        """Waits for all or any of the attempts, by default the children whose results are still to come.
+
+        Returns those that have ended, well or not, which at the timeout may be none.
+        """
+        if until not in ("all", "any"):
+            raise InvalidInput(f"until is 'all' or 'any', not {until!r:.80}")
+        check_seconds("timeout", timeout)
+        runtime = self._parent.runtime
+        if attempts is None:
+            ended = await self._parent.unread_results(until, timeout)
+        elif isinstance(attempts, str) or not isinstance(attempts, Iterable):
+            raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
+        else:
+            ids = dict.fromkeys(runtime.check_id("an attempt id", getattr(one, "id", one)) for one in attempts)
+            ended = await self._parent.results(list(ids), until, timeout)
+        return [await result_of(runtime, stored) for stored in ended]
+
+    async def transcript(self) -> list[JsonValue]:
+        """The entries that were appended: a session's by its turns, an agent's by its attempts."""
+        return await self._parent.transcript()
+
+    async def _delegate(
+        self, target: Definition | str, inputs: Iterable[object], options: Mapping[str, Any], many: bool
+    ) -> list[Attempt[Any]]:
+        parent = self._parent
+        definition = await parent.runtime.resolve(target)
+        request = Request(
+            parent.runtime, definition, inputs, options, parent=parent.traits, profile=parent.profile, many=many
+        )
+        return [
+            Attempt(parent, attempt_id, definition, request.options.notify)
+            for attempt_id in await parent.accept(request)
+        ]

@@ -1,0 +1,71 @@
+"""The handle of an attempt."""
+
+from typing import Any, Generic, TypeVar
+
+from depute.records.attempts import AttemptRecord
+from depute.records.errors import AttemptCancelled, AttemptFailed
+from depute.records.names import check_seconds, check_text
+from depute.records.prompt import receipt
+from depute.records.results import StoredResult
+from depute.records.values import Codec
+from depute.tasks.definitions import Definition
+from depute.tasks.parents import Observer
+from depute.tasks.runtime import Runtime
+from depute.tasks.waits import output_of
+
+Out_co = TypeVar("Out_co", covariant=True)
+
+
+def check_reason(runtime: Runtime, reason: str | None) -> None:
+    if reason is not None:
+        check_text("the reason", reason, runtime.settings.max_reason_bytes, "max_reason_bytes")
+
+
+class Attempt(Generic[Out_co]):
+    """A piece of delegated work. The handle can be dropped, and had again from `app.attempt`."""
+
+    __slots__ = ("_definition", "_holder", "_notify", "id")
+
+    def __init__(self, holder: Observer, id: str, definition: Definition | None = None, notify: str = "wake") -> None:
+        self.id = id
+        self._holder, self._definition, self._notify = holder, definition, notify
+
+    def __repr__(self) -> str:
+        return f"<Attempt {self.id}>"
+
+    @property
+    def receipt(self) -> str:
+        """What to tell a model that has just delegated."""
+        return receipt(self._definition.name if self._definition else "the work", self.id, self._notify)
+
+    async def record(self) -> AttemptRecord:
+        """Its record as it stands. This consumes nothing."""
+        return await self._holder.record(self.id)
+
+    async def result(self, timeout: float | None = None) -> Out_co:
+        """Waits for its output. On the parent's own handle this also counts as the result's delivery.
+
+        Raises `AttemptFailed` if it ended otherwise, and `TimeoutError`, which cancels nothing.
+        """
+        check_seconds("timeout", timeout)
+        for stored in await self._holder.results([self.id], "all", timeout):
+            if stored.status == "completed":
+                output: Out_co = await output_of(self._holder.runtime, stored, self._codec(stored))
+                return output
+            raise (AttemptCancelled if stored.status == "cancelled" else AttemptFailed)(await self.record())
+        raise TimeoutError(f"attempt {self.id} has not ended within {timeout} s; it goes on")
+
+    async def cancel(self, reason: str | None = None) -> None:
+        """Cancels it and its descendants. It is safe to repeat, and the first reason is kept."""
+        check_reason(self._holder.runtime, reason)
+        await self._holder.cancel(self.id, reason)
+
+    async def steer(self, message: str, *, key: str | None = None) -> None:
+        """Queues a message for its `ctx.messages()`. The same `key` queues it only once."""
+        runtime = self._holder.runtime
+        check_text("the message", message, runtime.settings.max_message_bytes, "max_message_bytes")
+        await self._holder.steer(self.id, message, None if key is None else runtime.check_id("key", key))
+
+    def _codec(self, stored: StoredResult) -> Codec[Any] | None:
+        definition = self._definition
+        return definition._output if definition and definition._policy.version == stored.version else None

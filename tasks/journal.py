@@ -1,0 +1,169 @@
+"""A running function's journal: what identifies each thing that it does, and what a replay reads back.
+
+An entry is a JSON object, whose first key says what it is:
+
+- `value`: what a step or a call returned
+- `error`: what a step raised
+- `refused`: what any other call raised
+- `child`: an attempt that was accepted, its `place` among them, and whether a `wait()` for all children covers it
+- `staged`: what a turn appended from inside a step, and its `place` among all that the turn appended
+- `read`: the attempts whose results a wait returned, and whether any `failed` or time ran out
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from depute.records.errors import REFUSALS, Conflict, Denied, InvalidInput, LimitExceeded, NotFound
+from depute.records.values import fingerprint
+from depute.tasks.leases import Lease, pages, persist
+
+DEADLINE = "/#deadline"
+_VALUE = '{"value":'
+_ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
+_RAISES: dict[str, type[Exception]] = {**REFUSALS, "TimeoutError": TimeoutError}
+
+
+def value_entry(text: str) -> str:
+    return f"{_VALUE}{text}}}"
+
+
+def value_text(entry: str) -> str | None:
+    """The JSON of a `value` entry, left unparsed for a typed decoder."""
+    return entry[len(_VALUE) : -1] if entry.startswith(_VALUE) else None
+
+
+class Scope:
+    """An attempt, a workflow activation or a step: names and counts are unique within it."""
+
+    __slots__ = ("_counts", "_limit", "_size", "blocked", "is_open", "path")
+
+    def __init__(self, path: str, limit: int) -> None:
+        self.path, self._limit = path, limit
+        self._counts: dict[str, int] = {}
+        self._size = 0
+        self.blocked = 0
+        """How many of its own waits and steps are under way."""
+        self.is_open = True
+
+    def _count(self, name: str, repeats: bool) -> int:
+        before = self._counts.get(name, 0)
+        if repeats or not before:
+            if self._size >= self._limit:
+                raise LimitExceeded(
+                    f"one scope may journal {self._limit:,} steps and calls (max_journal_entries); "
+                    "group them inside steps, or split the work among children"
+                )
+            self._size += 1
+        self._counts[name] = before + 1
+        return before
+
+    def step(self, name: str) -> str:
+        identity = f"{self.path}/{name.translate(_ESCAPES)}"
+        if self._count(identity, repeats=False):
+            raise InvalidInput(
+                f"the step name {name!r} was already used here; a name must be unique in its scope, "
+                "so add what tells the calls apart, such as a loop's index"
+            )
+        return identity
+
+    def call(self, call: str, arguments: object = None, key: str | None = None) -> str:
+        """The same call with the same arguments is told apart by how often it came before."""
+        if key is not None:
+            identity = f"{self.path}/#{call}={key.translate(_ESCAPES)}"
+            self._count(identity, repeats=False)
+            return identity
+        stem = f"{self.path}/#{call}:{fingerprint(arguments)}"
+        return f"{stem}:{self._count(stem, repeats=True)}"
+
+
+class Journal:
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self._store = lease, lease.store
+        self._entries: dict[str, str] = {}
+        self._children: dict[str, dict[str, Any]] = {}
+        self._reads: dict[str, dict[str, Any]] = {}
+        self._staged: dict[str, dict[str, Any]] = {}
+
+    async def load(self) -> None:
+        read, cursor = partial(self._store.read_journal, attempt_id=self._lease.fence["attempt_id"]), "0"
+        while True:
+            page = await persist(self._store, partial(read, cursor=cursor))
+            for identity, entry in page["entries"].items():
+                self.remember(identity, entry)
+            if (cursor := page["cursor"]) == "0":
+                return
+
+    def get(self, identity: str) -> str | None:
+        return self._entries.get(identity)
+
+    def remember(self, identity: str, entry: str) -> None:
+        """Notes an entry that the store has."""
+        self._entries[identity] = entry
+        if not entry.startswith(_VALUE):
+            parsed = from_json(entry)
+            if "child" in parsed:
+                self._children[identity] = parsed
+            elif "read" in parsed:
+                self._reads[identity] = parsed
+            elif "staged" in parsed:
+                self._staged[identity] = parsed
+
+    async def write(self, identity: str, entry: str) -> str:
+        await self._lease.write(self._store.write_entry, identity=identity, entry=entry.encode())
+        self.remember(identity, entry)
+        return entry
+
+    async def refuse(self, identity: str, error: Exception) -> str:
+        """A refusal is journaled too: code that caught it must take the same path in a replay."""
+        return await self.write(identity, to_json({"refused": type(error).__name__, "message": str(error)}).decode())
+
+    def read(self, identity: str) -> dict[str, Any]:
+        entry: dict[str, Any] = from_json(self._entries[identity])
+        if "refused" in entry:
+            raise _RAISES[entry["refused"]](entry["message"])
+        return entry
+
+    async def once(self, identity: str, effect: Callable[[], Awaitable[str]]) -> dict[str, Any]:
+        """The entry of `identity`. If there is none, `effect` has its effect, stores the entry and returns it."""
+        if identity not in self._entries:
+            try:
+                self.remember(identity, await effect())
+            except (Conflict, Denied, LimitExceeded, NotFound) as error:
+                await self.refuse(identity, error)
+        return self.read(identity)
+
+    def unread_children(self, scope: Scope) -> list[str]:
+        read = {attempt_id for entry in self._reads.values() for attempt_id in entry["read"]}
+        own = [entry for identity, entry in self._children.items() if identity.startswith(f"{scope.path}/")]
+        own.sort(key=lambda entry: entry["place"])
+        return list(dict.fromkeys(entry["child"] for entry in own if entry["awaited"] and entry["child"] not in read))
+
+    def staged_under(self, path: str) -> dict[str, Any]:
+        in_order = sorted(self._staged.items(), key=lambda pair: pair[1]["place"])
+        return {identity: entry["staged"] for identity, entry in in_order if identity.startswith(f"{path}/")}
+
+    async def forget_failures(self, path: str = "") -> None:
+        """Before a retry: drops what failed under `path`, so that it runs afresh."""
+        under = {identity: entry for identity, entry in self._entries.items() if identity.startswith(f"{path}/")}
+        children = {identity: self._children[identity]["child"] for identity in under if identity in self._children}
+        failed: set[str] = set()
+        for page in pages(list(children.values())):
+            ended = await persist(self._store, partial(self._store.watch, ids=page))
+            failed.update(attempt_id for attempt_id, status in ended.items() if status != "completed")
+        dropped = [
+            identity
+            for identity, entry in under.items()
+            if entry.startswith(('{"error"', '{"refused"'))
+            or identity.endswith(DEADLINE)
+            or children.get(identity) in failed
+            or self._reads.get(identity, {}).get("failed")
+        ]
+        for page in pages(dropped):
+            freed = [children[identity] for identity in page if identity in children]
+            await self._lease.write(self._store.forget, identities=page, children=freed)
+            for identity in page:
+                for entries in (self._entries, self._children, self._reads):
+                    entries.pop(identity, None)

@@ -1,0 +1,117 @@
+"""Who holds a handle decides what its calls do. An observer only looks; a session consumes its own results."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from depute.records.attempts import AttemptRecord
+from depute.records.errors import DeputeError
+from depute.records.names import mint
+from depute.records.results import StoredResult
+from depute.records.traits import ROOT, Traits
+from depute.records.values import ANY
+from depute.store.store import Store
+from depute.tasks.inspection import Inspector
+from depute.tasks.requests import Request
+from depute.tasks.runtime import Runtime
+from depute.tasks.threads import background_loop, spawn
+from depute.tasks.waits import Until, collect, deadline_in, until_ended, watch
+
+
+class Observer:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """Where the blocking twins run its calls."""
+        return background_loop("calls")
+
+    async def record(self, attempt_id: str) -> AttemptRecord:
+        return await Inspector(self.runtime).record(attempt_id)
+
+    async def cancel(self, attempt_id: str, reason: str | None) -> None:
+        await self.runtime.store.cancel(None, attempt_id=attempt_id, reason=reason)
+
+    async def steer(self, attempt_id: str, message: str, key: str | None) -> None:
+        await self.runtime.store.steer(None, attempt_id=attempt_id, message=message, key=key or mint("msg"))
+
+    async def results(self, ids: Sequence[str], until: Until, timeout: float | None) -> list[StoredResult]:
+        """Waits, and returns those that have ended."""
+        return await self._results(ids, until, deadline_in(timeout))
+
+    async def _results(self, ids: Sequence[str], until: Until, deadline: float, **holder: str) -> list[StoredResult]:
+        store, results = self.runtime.store, []
+        if len(ids) == 1 and (results := await collect(store, ids, deadline, **holder)):
+            return results
+        try:
+            await until_ended(store, ids, until, deadline, holder)
+            results = await collect(store, ids, deadline, **holder)
+        finally:
+            if holder and len(results) < len(ids):
+                spawn(_let_go(store, list(set(ids) - {result.attempt_id for result in results}), holder))
+        return results
+
+
+async def _let_go(store: Store, ids: list[str], holder: dict[str, str]) -> None:
+    with suppress(DeputeError):  # the holds then lapse by themselves
+        await watch(store, ids, 0, release=True, **holder)
+
+
+class Parent(Observer, ABC):
+    session_id: str
+    profile: str
+    traits: Traits
+
+    @abstractmethod
+    async def accept(self, request: Request) -> list[str]: ...
+
+    @abstractmethod
+    async def unread_results(self, until: Until, timeout: float | None) -> list[StoredResult]:
+        """Waits for the children whose results it has not had."""
+
+    @abstractmethod
+    async def transcript(self) -> list[Any]: ...
+
+    async def owed_to_session(self) -> list[str]:
+        outstanding = await Inspector(self.runtime).outstanding(self.session_id)
+        own = (record for record, _ in outstanding if not record.parent_attempt_id)
+        return [record.attempt_id for record in own if record.delivery_status == "undelivered"]
+
+
+class SessionParent(Parent):
+    def __init__(self, runtime: Runtime, session_id: str, profile: str) -> None:
+        super().__init__(runtime)
+        self.session_id, self.profile, self.traits = session_id, profile, ROOT
+
+    async def accept(self, request: Request) -> list[str]:
+        request.key_within("")
+        return await request.send(partial(self.runtime.store.accept, None, session_id=self.session_id), request.items)
+
+    async def results(self, ids: Sequence[str], until: Until, timeout: float | None) -> list[StoredResult]:
+        return await self._results(ids, until, deadline_in(timeout), session_id=self.session_id, claim_id=mint("wait"))
+
+    async def unread_results(self, until: Until, timeout: float | None) -> list[StoredResult]:
+        deadline, claim_id = deadline_in(timeout), mint("wait")
+        while ids := await self.owed_to_session():
+            ended = await self._results(ids, until, deadline, session_id=self.session_id, claim_id=claim_id)
+            # Another wait or a turn may have been quicker, and a result goes to only one of them.
+            if (own := [result for result in ended if result.delivered_claim_id == claim_id]) or not ended:
+                return own
+        return []
+
+    async def transcript(self) -> list[Any]:
+        return await read_transcript(self.runtime.store, self.session_id)
+
+
+async def read_transcript(
+    store: Store, session_id: str, start: int = 0, stop: int | None = None, agent_id: str | None = None
+) -> list[Any]:
+    entries: list[Any] = []
+    read = partial(store.read_transcript, session_id=session_id, agent_id=agent_id, stop=stop)
+    while start + len(entries) != stop and (page := await read(start=start + len(entries))):
+        entries += (ANY.decode("a transcript entry", text) for text in page)
+    return entries

@@ -1,0 +1,52 @@
+"""Asking a person, and answering."""
+
+import math
+import time
+from typing import Any
+
+from depute.records.names import check_seconds, check_text, mint
+from depute.records.values import ANY, check_schema, codec_for, fingerprint
+from depute.records.watching import Question
+from depute.tasks.run import Run
+from depute.tasks.runtime import Runtime
+from depute.tasks.waits import slow_timer
+
+
+async def ask(run: Run, text: str, answer_type: Any, data: object, timeout: float | None, key: str | None) -> Any:
+    settings, store, lease, codec = run.runtime.settings, run.store, run.lease, codec_for(answer_type)
+    check_text("the question", text, settings.max_message_bytes, "max_message_bytes")
+    check_seconds("timeout", timeout)
+    body = ANY.encode("the question's data", {"text": text, "data": data, "schema": codec.schema()}, settings)
+    identity = run.identify("ask", [text, data], key)
+    expires_at = None if timeout is None else lease.store_time(time.monotonic() + timeout)
+    entry = await run.journal.once(
+        identity,
+        lambda: lease.write(store.ask, identity=identity, question_id=mint("ask"), body=body, expires_at=expires_at),
+    )
+    question_id, expires_at = entry["value"]["id"], entry["value"].get("expires_at")
+    deadline = math.inf if expires_at is None else lease.monotonic(expires_at)
+
+    async with run.activity.wait(run.scope, "question", deadline) as wait:
+        with store.signals.listen([question_id]) as listener:
+            while True:
+                left = deadline - time.monotonic()
+                question = await lease.write(
+                    store.await_answer, question_id=question_id, host=store.host, expire=left <= 0
+                )
+                if question["state"] != "open":
+                    break
+                wait.block(question=question_id)
+                await listener.next(min(left, slow_timer(store)))
+    if question["state"] == "answered":
+        return codec.decode(f"the answer to question {question_id}", question["answer"])
+    error = TimeoutError(f"question {question_id} got no answer within {timeout} s")
+    await run.journal.refuse(identity, error)
+    raise error
+
+
+async def answer(runtime: Runtime, question: Question, value: object, by: str | None) -> None:
+    text = ANY.encode("the answer", value, runtime.settings)
+    check_schema("the answer", text, question.schema)
+    by = None if by is None else runtime.check_id("by", by)
+    digest = fingerprint(ANY.decode("the answer", text))
+    await runtime.store.answer(question_id=question.id, answer=text, digest=digest, by=by)

@@ -1,0 +1,89 @@
+"""One owner's run of an attempt's function: all that its context calls work on."""
+
+import math
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+
+from depute.records.attempts import ExecutionStatus
+from depute.records.names import clip
+from depute.records.outcomes import Outcome, commit_fingerprint
+from depute.records.prompt import MAX_PROMPT_BYTES
+from depute.records.traits import Traits
+from depute.store.bindings.attempts import Claim, Entry
+from depute.tasks.activity import Activity, Slot
+from depute.tasks.journal import Journal, Scope, value_entry
+from depute.tasks.leases import Lease
+from depute.tasks.runtime import Runtime
+
+_current: ContextVar[tuple["Run", Scope] | None] = ContextVar("depute_scope", default=None)
+
+
+class Run:
+    def __init__(self, runtime: Runtime, lease: Lease, claim: Claim, slot: Slot | None) -> None:
+        lease.bind(claim)
+        self.runtime, self.store, self.lease, self.claim = runtime, lease.store, lease, claim
+        self.attempt_id = claim["attempt_id"]
+        self.traits = Traits.load(claim.get("traits"))
+        self.journal = Journal(lease)
+        self.root = Scope("", runtime.settings.max_journal_entries)
+        self.activity = Activity(lease, self.root, slot, can_unload=claim["recoveries"] > 0)
+        self.appends: dict[str, list[Entry]] = {}
+        """What a turn has appended, by the identity of the call, so that a step's retry adds nothing twice."""
+
+    @property
+    def staged(self) -> list[Entry]:
+        return [entry for entries in self.appends.values() for entry in entries]
+
+    @property
+    def is_turn(self) -> bool:
+        return self.claim["kind"] == "turn"
+
+    @property
+    def scope(self) -> Scope:
+        """The innermost step or activation of this run that the caller is in."""
+        current = _current.get()
+        return current[1] if current and current[0] is self else self.root
+
+    @asynccontextmanager
+    async def enter(self, path: str) -> AsyncIterator[Scope]:
+        """Opens a step or an activation. While its own code runs, the attempt is working."""
+        scope = Scope(path, self.runtime.settings.max_journal_entries)
+        async with self.activity.step(self.scope, scope):
+            token = _current.set((self, scope))
+            try:
+                yield scope
+            finally:
+                _current.reset(token)
+
+    def identify(self, call: str, arguments: object = None, key: str | None = None) -> str:
+        return self.scope.call(call, arguments, None if key is None else self.runtime.check_id("key", key))
+
+    async def deadline(self, identity: str, seconds: float | None) -> float:
+        """When `seconds` are over on the monotonic clock, counted from the first run and not from a replay."""
+        if seconds is None:
+            return math.inf
+        at = self.lease.store_time(time.monotonic() + seconds)
+        entry = await self.journal.once(identity, lambda: self.journal.write(identity, value_entry(str(at))))
+        return self.lease.monotonic(entry["value"])
+
+    async def commit(self, outcome: Outcome) -> ExecutionStatus:
+        """One try. It is safe to repeat, even when the lease is gone because it succeeded."""
+        settings, header, content = self.runtime.settings, outcome.header(), outcome.content
+        artifact = None
+        oversize = content is not None and header["size_bytes"] > settings.inline_result_bytes
+        if content is not None and oversize:
+            artifact = content.encode() if header["size_bytes"] <= settings.max_artifact_bytes else None
+            content = clip(content, min(settings.inline_result_bytes, MAX_PROMPT_BYTES))
+        return await self.store.commit(
+            self.lease.fence,
+            fingerprint=commit_fingerprint(settings.namespace, header=header, **self.lease.fence),
+            outcome=header,
+            content=content,
+            error=outcome.error,
+            traceback=outcome.traceback,
+            oversize=oversize,
+            artifact=artifact,
+            entries=self.staged if self.appends and not outcome.error else None,
+        )

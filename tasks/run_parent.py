@@ -1,0 +1,133 @@
+"""A running attempt as a parent: every call is fenced, and journaled with its effect."""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_json
+
+from depute.records.attempts import AttemptRecord
+from depute.records.errors import Conflict, LimitExceeded
+from depute.records.names import mint
+from depute.records.results import StoredResult
+from depute.records.values import ANY
+from depute.tasks.journal import DEADLINE, value_entry
+from depute.tasks.leases import pages, persist
+from depute.tasks.parents import Parent, read_transcript
+from depute.tasks.requests import Request
+from depute.tasks.run import Run
+from depute.tasks.waits import Until, collect, until_ended, watch
+
+_CONSUMED_WITH_ENTRY = 100
+
+
+class RunParent(Parent):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.runtime)
+        self.run, self._store, self._journal, self._write = run, run.store, run.journal, run.lease.write
+        self.session_id, self.profile = run.claim["session_id"], run.claim.get("profile", "default")
+        self.traits = run.traits
+        self._places = itertools.count()
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return self.run.lease.loop
+
+    async def accept(self, request: Request) -> list[str]:
+        run, options = self.run, request.options
+        request.key_within("" if run.is_turn else run.attempt_id + run.scope.path)
+        for item, digest in zip(request.items, request.digests(), strict=True):
+            # With the digest in its identity, a key that comes with another input reaches the store and conflicts.
+            key = f"{item['key']}\0{digest}" if "key" in item else None
+            item["identity"] = run.scope.call("delegate", [digest, options.agent_id, options.detach], key)
+            item["awaited"] = options.notify != "none" and not options.detach
+            item["place"] = next(self._places)
+        known = [item for item in request.items if self._journal.get(item["identity"])]
+        for item in known:
+            self._journal.read(item["identity"])
+        new = [item for item in request.items if not self._journal.get(item["identity"])]
+
+        async def accept_page(items: list[Any], **arguments: Any) -> list[str]:
+            staged = run.staged if request.inherits else None
+            try:
+                ids = await self._write(
+                    self._store.accept, session_id=self.session_id, staged=staged, items=items, **arguments
+                )
+            except (Conflict, LimitExceeded) as error:
+                if options.key is None:  # the same key may fairly be tried again
+                    await self._journal.refuse(items[0]["identity"], error)
+                raise
+            for item, child in zip(items, ids, strict=True):
+                entry = {"child": child, "awaited": item["awaited"], "place": item["place"]}
+                self._journal.remember(item["identity"], to_json(entry).decode())
+            return ids
+
+        await request.send(accept_page, new)
+        return [self._journal.read(item["identity"])["child"] for item in request.items]
+
+    async def results(self, ids: Sequence[str], until: Until, timeout: float | None) -> list[StoredResult]:
+        return await self._read(self.run.identify("wait", [ids, until, timeout]), ids, until, timeout)
+
+    async def unread_results(self, until: Until, timeout: float | None) -> list[StoredResult]:
+        return await self._read(self.run.identify("wait", [None, until, timeout]), None, until, timeout)
+
+    async def _read(
+        self, identity: str, ids: Sequence[str] | None, until: Until, timeout: float | None
+    ) -> list[StoredResult]:
+        read = (await self._journal.once(identity, lambda: self._wait(identity, ids, until, timeout)))["read"]
+        # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
+        for page in pages(read[_CONSUMED_WITH_ENTRY:]):
+            await self._write(self._store.consume, ids=page)
+        return await collect(self._store, read)
+
+    async def _wait(self, identity: str, ids: Sequence[str] | None, until: Until, timeout: float | None) -> str:
+        run = self.run
+        if ids is None:
+            ids = (
+                await persist(self._store, self.owed_to_session)
+                if run.is_turn
+                else run.journal.unread_children(run.scope)
+            )
+        deadline = await run.deadline(identity + DEADLINE, timeout)
+        async with run.activity.wait(run.scope, "children", deadline) as wait:
+            read = await until_ended(self._store, ids, until, deadline, on_block=wait.block, patient=True)
+        statuses = await watch(self._store, read)
+        timed_out = len(read) < (len(ids) if until == "all" else min(len(ids), 1))
+        failed = timed_out or any(status != "completed" for status in statuses.values())
+        entry = to_json({"read": read, "failed": failed}).decode()
+        await self._write(self._store.consume, ids=read[:_CONSUMED_WITH_ENTRY], identity=identity, entry=entry)
+        return entry
+
+    async def record(self, attempt_id: str) -> AttemptRecord:
+        identity = self.run.identify("record", attempt_id)
+
+        async def read() -> str:
+            record = await persist(self._store, partial(Parent.record, self, attempt_id))
+            return await self._journal.write(identity, value_entry(record.model_dump_json()))
+
+        return AttemptRecord.model_validate((await self._journal.once(identity, read))["value"])
+
+    async def cancel(self, attempt_id: str, reason: str | None) -> None:
+        identity = self.run.identify("cancel", attempt_id)
+        await self._journal.once(
+            identity, lambda: self._write(self._store.cancel, identity=identity, attempt_id=attempt_id, reason=reason)
+        )
+
+    async def steer(self, attempt_id: str, message: str, key: str | None) -> None:
+        identity = self.run.identify("steer", [attempt_id, message, key])
+        steer = partial(
+            self._store.steer, identity=identity, attempt_id=attempt_id, message=message, key=key or mint("msg")
+        )
+        await self._journal.once(identity, lambda: self._write(steer))
+
+    async def transcript(self) -> list[Any]:
+        run, identity = self.run, self.run.identify("transcript")
+        staged = [ANY.decode("a transcript entry", entry["text"]) for entry in run.staged]
+        entry = await self._journal.once(
+            identity, lambda: self._write(self._store.append, identity=identity, entries=[])
+        )
+        agent_id = None if run.is_turn else run.claim["agent_id"]
+        read = partial(read_transcript, self._store, self.session_id, stop=entry["value"], agent_id=agent_id)
+        return await persist(self._store, read) + staged

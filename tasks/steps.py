@@ -1,0 +1,69 @@
+"""Steps: a function's result or failure, journaled so that it runs once."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from depute.records.errors import RetryAfter, StepFailed, lineage, matches
+from depute.records.options import StepPolicy, backoff
+from depute.records.outcomes import describe
+from depute.records.values import Codec
+from depute.tasks.journal import value_entry, value_text
+from depute.tasks.run import Run
+from depute.tasks.threads import call
+
+
+async def _try(run: Run, identity: str, function: Callable[[], Any], timeout: float | None) -> Any:
+    async with run.enter(identity):
+        try:
+            async with asyncio.timeout(timeout) as limit:
+                # A thread that may have to be left behind cannot be the caller's own.
+                return await call(function, borrow=timeout is None)
+        except TimeoutError:
+            if limit.expired():
+                raise TimeoutError(f"no result within {timeout} s") from None
+            raise
+
+
+async def _first_run(
+    run: Run, what: str, identity: str, function: Callable[[], Any], codec: Codec[Any], policy: StepPolicy
+) -> BaseException | None:
+    """Journals the outcome, and returns the error if it is one."""
+    retries_used = 0
+    while True:
+        try:
+            value = await _try(run, identity, function, policy.timeout)
+            text = codec.encode(f"the result of {what}", value, run.runtime.settings)
+            codec.decode(f"the stored result of {what}", text)
+        except (asyncio.CancelledError, GeneratorExit, RetryAfter):
+            raise
+        except BaseException as error:
+            if retries_used < policy.retries and matches(error, policy.retry_on):
+                await run.journal.forget_failures(identity)
+                await asyncio.sleep(backoff(retries_used))
+                retries_used += 1
+                continue
+            kind = error.error_type if isinstance(error, StepFailed) else type(error).__name__
+            failure = {"type": kind, "message": describe(error), "lineage": lineage(error)}
+            await run.journal.write(identity, to_json({"error": failure}).decode())
+            return error
+        await run.journal.write(identity, value_entry(text))
+        return None
+
+
+async def run_step(
+    run: Run, what: str, identity: str, function: Callable[[], Any], codec: Codec[Any], policy: StepPolicy
+) -> Any:
+    """A first run, too, returns what it journaled, so that a replay cannot differ from it."""
+    cause = None
+    if run.journal.get(identity) is None:
+        cause = await _first_run(run, what, identity, function, codec, policy)
+    else:
+        run.appends |= run.journal.staged_under(identity)
+    entry = run.journal.get(identity) or ""
+    if (text := value_text(entry)) is not None:
+        return codec.decode(f"the journaled result of {what}", text)
+    failure = from_json(entry)["error"]
+    raise StepFailed(f"{what} failed: {failure['message']}", failure["type"], failure["lineage"]) from cause

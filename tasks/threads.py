@@ -1,0 +1,143 @@
+"""Crossing between blocking code and event loops, in both directions."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from depute.records.errors import DeputeError
+
+T = TypeVar("T")
+Mailbox = SimpleQueue[Callable[[], None] | asyncio.Future[Any]]
+
+_loops: dict[str, asyncio.AbstractEventLoop] = {}
+_spawned: set[asyncio.Task[Any]] = set()
+os.register_at_fork(after_in_child=_loops.clear)
+
+
+def background_loop(name: str) -> asyncio.AbstractEventLoop:
+    """The process's event loop of that name, on a thread of its own.
+
+    "work" runs attempts, "calls" runs the blocking API, and "house" runs no user code, so nothing stalls it.
+    """
+    if name not in _loops:
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(name, loop) is loop:
+            threading.Thread(target=_run_forever, args=(loop,), name=f"depute-{name}", daemon=True).start()
+        else:
+            loop.close()
+    return _loops[name]
+
+
+def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio gives these to whoever awaits the task, and then also lets them end the loop.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task that nobody need hold on to."""
+    task = asyncio.create_task(coroutine)
+    _spawned.add(task)
+    task.add_done_callback(_spawned.discard)
+    return task
+
+
+class _Blocking:
+    """A blocking function that an event loop has called. A cancel reaches it through its calls back to that loop."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.calls: set[asyncio.Task[Any]] = set()
+        self.cancel_is_due = self.is_abandoned = False
+
+    def cancel(self, abandon: bool) -> None:
+        self.is_abandoned = abandon
+        self.cancel_is_due = not any([call.cancel() for call in self.calls])  # noqa: C419 (every one is cancelled)
+
+    def admit(self, call: asyncio.Task[Any]) -> None:
+        if self.cancel_is_due or self.is_abandoned:
+            self.cancel_is_due = False
+            call.cancel()
+        self.calls.add(call)
+        call.add_done_callback(self.calls.discard)
+
+
+_blocking: contextvars.ContextVar[_Blocking | None] = contextvars.ContextVar("depute_blocking", default=None)
+_caller: contextvars.ContextVar[tuple[asyncio.Task[Any], Mailbox] | None] = contextvars.ContextVar(
+    "depute_caller", default=None
+)
+
+
+def block_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs the coroutine on `loop`. Meanwhile this thread runs any blocking function that it calls directly."""
+    if asyncio._get_running_loop() is loop:
+        coroutine.close()
+        raise DeputeError("a blocking call from async code would wait for itself; await its async twin instead")
+    mailbox: Mailbox = SimpleQueue()
+    context, blocking = contextvars.copy_context(), _blocking.get()
+    tasks: list[asyncio.Task[T]] = []
+
+    def start() -> None:
+        task = loop.create_task(coroutine, context=context)
+        context.run(_caller.set, (task, mailbox))
+        task.add_done_callback(mailbox.put)
+        tasks.append(task)
+        if blocking and blocking.loop is loop:
+            blocking.admit(task)
+
+    loop.call_soon_threadsafe(start)
+    try:
+        while not isinstance(mail := mailbox.get(), asyncio.Future):
+            mail()
+    except BaseException:  # Ctrl-C, or a signal handler that raised
+        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+        raise
+    return tasks[0].result()
+
+
+async def _in_thread(function: Callable[[], Any], borrow: bool, see_out: bool) -> Any:
+    blocking, context, caller = _Blocking(), contextvars.copy_context(), _caller.get()
+    context.run(_blocking.set, blocking)
+    done: asyncio.Future[tuple[Any, BaseException | None]] = blocking.loop.create_future()
+
+    def run() -> None:
+        try:
+            outcome = context.run(function), None
+        except BaseException as error:
+            outcome = None, error  # type: ignore[assignment]
+        with suppress(RuntimeError):  # the loop has closed
+            blocking.loop.call_soon_threadsafe(done.set_result, outcome)
+
+    if borrow and caller and caller[0] is asyncio.current_task():
+        caller[1].put(run)
+    else:
+        # A fresh thread, so that thread-local connections end with the function, and a hung one blocks no exit.
+        threading.Thread(target=run, name="depute-blocking", daemon=True).start()
+    while not done.done():
+        try:
+            await asyncio.shield(done)
+        except asyncio.CancelledError:
+            blocking.cancel(abandon=not see_out)
+            if not see_out:
+                raise
+    value, error = done.result()
+    if error:
+        raise error
+    return value
+
+
+async def call(function: Callable[[], Any], *, borrow: bool = False, see_out: bool = False) -> Any:
+    """Calls an async or a blocking function, the latter in a thread.
+
+    With `borrow` that is the thread that is blocked on this task, if there is one. With `see_out` a cancel is
+    passed on and the function's own end is awaited; without, the thread is left behind.
+    """
+    result = function() if inspect.iscoroutinefunction(function) else await _in_thread(function, borrow, see_out)
+    return await result if isinstance(result, Awaitable) else result
