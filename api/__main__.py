@@ -1,0 +1,3 @@
+from depute.cli import main
+
+main()

@@ -1,0 +1,186 @@
+"""The app: where definitions are declared, and sessions begin."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from typing import TYPE_CHECKING, Any, Never, Protocol, TypeVar, Unpack, overload
+
+from depute.records.errors import InvalidInput
+from depute.records.names import check_name
+from depute.records.options import DEFAULT_QUEUE, Policy, SubagentOptions
+from depute.records.settings import load_settings
+from depute.records.watching import Question
+from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, Twin
+from depute.tasks.context import Context
+from depute.tasks.definitions import Continuation, Subagent
+from depute.tasks.handles import Attempt
+from depute.tasks.inspection import Inspector
+from depute.tasks.parents import Observer
+from depute.tasks.runtime import Link, Runtime
+from depute.tasks.session import Session
+from depute.tasks.turns import Turn
+from depute.workers.dotted import support_dotted_target
+from depute.workers.embedded import project_url
+from depute.workers.local import local_stack
+from depute.workers.publisher import KombuPublisher
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+Handler = TypeVar("Handler", bound=Callable[[Turn], Awaitable[object]] | Callable[[SyncTurn], object])
+Lifespan = TypeVar("Lifespan", bound=Callable[[], AsyncIterator[object]])
+
+
+class SubagentDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[Context, In], Awaitable[Out]], /) -> Subagent[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[SyncContext, In], Out], /) -> Subagent[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[Context], Awaitable[Out]], /) -> Subagent[None, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[SyncContext], Out], /) -> Subagent[None, Out]: ...
+
+
+def _policy(name: str, options: Mapping[str, Any]) -> Policy:
+    given = {option: value for option, value in options.items() if (option, value) != ("queue", None)}
+    if given.get("isolation") == "remote" and given.setdefault("queue", f"{DEFAULT_QUEUE}.{name}") == DEFAULT_QUEUE:
+        raise InvalidInput(f"{name} is remote, so it needs a queue of its own, not {DEFAULT_QUEUE!r}")
+    return Policy.parse(name, given)
+
+
+def _refuse_bare(decorator: str, arguments: tuple[object, ...]) -> None:
+    if arguments:
+        raise InvalidInput(f"write @app.{decorator}() with its parentheses, and its options as keywords")
+
+
+class Depute:
+    """Declares subagents and continuations, and opens sessions. It connects on first use.
+
+    Every setting is also `DEPUTE_<NAME>` in the environment. With `celery`, Depute joins that app and changes
+    none of its settings.
+    """
+
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        namespace: str | None = None,
+        celery: Celery | None = None,
+        **settings: Any,
+    ) -> None:
+        self._runtime = Runtime(load_settings(redis_url=redis_url, namespace=namespace, **settings), self._connect)
+        self._celery, self._owns_celery = celery, celery is None
+        self._making_celery = threading.Lock()
+        self.sync = SyncDepute(self)
+        """The same members for blocking code."""
+        if celery is not None:
+            from depute.workers.celery_app import install
+
+            install(celery, self._runtime)
+        support_dotted_target()
+
+    @property
+    def celery(self) -> Celery:
+        """An ordinary Celery app, for `celery worker`, `celery beat` and tasks of your own."""
+        with self._making_celery:
+            if self._celery is None:
+                # Imported here: Celery is slow to load, and a client needs it only on another thread.
+                from depute.workers.celery_app import broker_url_for, install, own_celery, own_configuration
+
+                settings = self._runtime.settings
+                self._celery = own_celery(
+                    lambda: own_configuration(
+                        settings.broker_url or broker_url_for(self._redis_url()), settings.namespace
+                    )
+                )
+                install(self._celery, self._runtime)
+        return self._celery
+
+    def subagent(self, *_bare: Never, name: str | None = None, **options: Unpack[SubagentOptions]) -> SubagentDecorator:
+        """Decorates `(ctx, input) -> output`, async or blocking. Its docstring is the description that a model sees."""
+        _refuse_bare("subagent", _bare)
+
+        def declare(function: Callable[..., Any]) -> Subagent[Any, Any]:
+            named = check_name(getattr(function, "__name__", "") if name is None else name)
+            subagent: Subagent[Any, Any] = Subagent(named, _policy(named, options), function)
+            self._runtime.declare(subagent)
+            return subagent
+
+        return declare
+
+    def continuation(
+        self,
+        *_bare: Never,
+        profile: str = "default",
+        version: str = "1",
+        queue: str | None = None,
+        timeout: float | None = None,
+        retries: int = 3,
+    ) -> Callable[[Handler], Handler]:
+        """Decorates `(turn) -> None`, which the fleet runs when results have arrived and no turn is active."""
+        _refuse_bare("continuation", _bare)
+        policy = _policy(
+            "the continuation", {"version": version, "queue": queue, "timeout": timeout, "retries": retries}
+        )
+
+        def declare(function: Handler) -> Handler:
+            self._runtime.declare(Continuation(check_name(profile), policy, function))
+            return function
+
+        return declare
+
+    def lifespan(self, fn: Lifespan) -> Lifespan:
+        """Decorates an async generator that each worker process enters once, on the loop that runs its attempts."""
+        if not bool(inspect.isasyncgenfunction(fn)):
+            raise InvalidInput("a lifespan is an `async def` that takes nothing and yields once")
+        self._runtime.lifespans.append(asynccontextmanager(fn))
+        return fn
+
+    def session(self, id: str, *, profile: str = "default") -> Session:
+        """The session of that id. Results of what it delegates wake the continuation of its `profile`."""
+        return Session(self._runtime, id, profile)
+
+    def attempt(self, id: str) -> Attempt[Any]:
+        """An observer's handle, which consumes nothing."""
+        return Attempt(Observer(self._runtime), self._runtime.check_id("an attempt id", id))
+
+    async def questions(self) -> list[Question]:
+        """The open questions of every session, oldest first."""
+        return await Inspector(self._runtime).questions()
+
+    def local(self) -> AbstractAsyncContextManager[None]:
+        """Points the app at a throwaway Redis, with a worker and the sweeps in this process."""
+        return local_stack(self._runtime)
+
+    def _redis_url(self) -> str:
+        return self._runtime.settings.redis_url or project_url()
+
+    def _connect(self) -> Link:
+        return Link(self._runtime.settings, self._redis_url(), KombuPublisher(lambda: self.celery))
+
+
+class SyncDepute(Twin):
+    """`Depute`, blocking."""
+
+    _async: Depute
+
+    def __init__(self, app: Depute) -> None:
+        self._async = app
+
+    def session(self, id: str, *, profile: str = "default") -> SyncSession:
+        return SyncSession(self._async.session(id, profile=profile))
+
+    def attempt(self, id: str) -> SyncAttempt[Any]:
+        return SyncAttempt(self._async.attempt(id))
+
+    def questions(self) -> list[Question]:
+        return self._block(self._async.questions())
+
+    def local(self) -> AbstractContextManager[None]:
+        return self._within(self._async.local())

@@ -1,0 +1,1 @@
+"""Processes: Celery workers and beat, the embedded Redis, and the local stack."""

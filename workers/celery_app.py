@@ -1,0 +1,92 @@
+"""Makes Depute's own Celery app, or adds Depute to a user's."""
+
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from celery import Celery, Task, signals
+
+from depute.records.errors import InvalidInput
+from depute.records.options import DEFAULT_QUEUE
+from depute.store.store import key_prefix
+from depute.tasks.runtime import Runtime
+from depute.workers.bootstep import DeputeStep
+from depute.workers.node import Node
+from depute.workers.publisher import RUN_TASK
+
+SWEEP_TASK = "depute.sweep"
+
+# With these a worker takes only what it has slots for, and comes back from any restart of its broker.
+WORKER_SETTINGS = {
+    "worker_prefetch_multiplier": 1,
+    "worker_enable_prefetch_count_reduction": False,
+    "broker_connection_max_retries": None,
+    "broker_connection_retry_on_startup": True,
+    "broker_channel_error_retry": True,
+}
+REDIS_TRANSPORT_OPTIONS = {"ack_emulation": False, "socket_timeout": 10, "socket_connect_timeout": 5}
+
+
+def broker_url_for(redis_url: str) -> str:
+    """kombu spells a Unix socket, and a TLS connection's checks, in its own way."""
+    url = urlsplit(redis_url)
+    if url.scheme == "unix":
+        database = parse_qs(url.query).get("db", ["0"])[0]
+        return f"redis+socket://{url.netloc}{url.path}?virtual_host={database}"
+    if url.scheme == "rediss" and "ssl_cert_reqs" not in url.query:
+        return f"{redis_url}{'&' if url.query else '?'}ssl_cert_reqs=required"
+    return redis_url
+
+
+def own_configuration(broker_url: str, namespace: str) -> dict[str, Any]:
+    # The read and write URLs outrank a CELERY_BROKER_URL that is meant for another app.
+    configuration = WORKER_SETTINGS | {
+        "broker_url": broker_url,
+        "broker_read_url": broker_url,
+        "broker_write_url": broker_url,
+        "task_default_queue": DEFAULT_QUEUE,
+        "beat_scheduler": "celery.beat:Scheduler",
+        "worker_cancel_long_running_tasks_on_connection_loss": False,
+    }
+    if broker_url.startswith(("redis", "sentinel")):
+        prefix = {} if namespace == "default" else {"global_keyprefix": f"{key_prefix(namespace)}broker:"}
+        configuration |= {"worker_disable_prefetch": True, "broker_transport_options": REDIS_TRANSPORT_OPTIONS | prefix}
+    return configuration
+
+
+def own_celery(configuration: Any) -> Any:
+    """`configuration` is called when Celery first needs a setting, so no URL has to be known at import."""
+    celery = Celery("depute", set_as_current=False)
+    celery.add_defaults(configuration)
+    return celery
+
+
+def install(celery: Any, runtime: Runtime) -> None:
+    """Adds the tasks, the worker step and the beat entry. It changes no setting."""
+    if DeputeStep in celery.steps["worker"]:
+        raise InvalidInput("this Celery app already has a Depute app; give each its own")
+    node = Node(runtime)
+
+    class SweepTask(Task):
+        def apply_async(self, *args: Any, **options: Any) -> None:
+            """Beat sweeps in its own process. So a sweep needs no free slot, and no ticks pile up in the broker."""
+            runtime.link.sweeper.sweep_soon(by_beat=True)
+
+    def run(queue: str, woken: bool) -> int:
+        return node.run(queue, woken)
+
+    def sweep() -> None:
+        runtime.link.sweeper.sweep_soon()
+
+    # The store, not the broker, keeps an attempt safe, so the app's own acks and time limits must not apply.
+    options = {"shared": False, "ignore_result": True, "acks_late": False, "time_limit": 0, "soft_time_limit": 0}
+    celery.task(name=RUN_TASK, base=Task, node=node, rate_limit=0, **options)(run)
+    celery.task(name=SWEEP_TASK, base=SweepTask, **options)(sweep)
+    celery.steps["worker"].add(DeputeStep)
+
+    def schedule(sender: Any, **_: Any) -> None:
+        if sender.app is celery:
+            entry = {"task": SWEEP_TASK, "schedule": runtime.settings.sweep_seconds}
+            sender.scheduler.update_from_dict({SWEEP_TASK: entry})
+
+    # At beat's start, since the app may assign its `beat_schedule` anew after this call.
+    signals.beat_init.connect(schedule, weak=False)

@@ -1,0 +1,133 @@
+"""The embedded Redis: a real server on a Unix socket, for development, demos and tests."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from depute.records.errors import StoreUnavailable
+from depute.workers.processes import Tethered
+
+FOLDER = ".depute"
+_START_SECONDS = 120
+_INSTALL = "install Redis 7 or later (`apt install redis-server`, `brew install redis`)"
+
+
+def _is_recent(binary: str) -> bool:
+    with suppress(OSError):
+        version = re.search(r"v=(\d+)", subprocess.run([binary, "--version"], capture_output=True, text=True).stdout)
+        return bool(version and int(version[1]) >= 7)
+    return False
+
+
+async def _install(prefix: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(["conda-forge"], ["redis-server>=7"], virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+
+
+def _fetch(prefix: Path) -> None:
+    try:
+        import rattler  # noqa: F401
+    except ImportError:
+        raise StoreUnavailable(
+            f"there is no redis-server on PATH; {_INSTALL}, or `pip install py-rattler` (the `embedded` extra)"
+        ) from None
+    print(f"depute: fetching conda-forge's redis-server into {prefix}, once", file=sys.stderr)
+    try:
+        with ThreadPoolExecutor(1) as thread:  # the caller's thread may have a running loop
+            thread.submit(asyncio.run, _install(prefix)).result()
+    except Exception as error:
+        raise StoreUnavailable(f"redis-server could not be fetched ({error}); {_INSTALL}") from None
+
+
+def find_binary() -> str:
+    """`redis-server` or `valkey-server` from PATH, or else conda-forge's build in the user's cache."""
+    for name in ("redis-server", "valkey-server"):
+        if (binary := shutil.which(name)) and _is_recent(binary):
+            return binary
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "depute"
+    cache.mkdir(parents=True, exist_ok=True)
+    prefix = cache / "redis"
+    with (cache / "redis.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            _fetch(prefix)
+            (prefix / "complete").touch()
+    return str(prefix / "bin" / "redis-server")
+
+
+def _socket_of(data: Path) -> Path:
+    """The same for each start, so that clients find a restarted server, and short, as a socket's path must be."""
+    folder = Path("/tmp") / f"depute-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    info = folder.lstat()
+    if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o077:
+        raise StoreUnavailable(f"{folder} must be a folder that only you can use; remove it")
+    return folder / f"{hashlib.sha256(os.fsencode(data.resolve())).hexdigest()[:20]}.sock"
+
+
+def _answers(path: Path) -> bool:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(2)
+        connection.connect(str(path))
+        connection.sendall(b"PING\r\n")
+        return connection.recv(16).startswith(b"+PONG")
+    return False
+
+
+def _url(path: Path) -> str:
+    return f"unix://{quote(str(path))}"
+
+
+def project_url() -> str:
+    """The embedded server of the project that the working directory is in."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / FOLDER).is_dir() and _answers(path := _socket_of(folder / FOLDER)):
+            return _url(path)
+    raise StoreUnavailable(
+        "no Redis is set, and this project has none running; start one with `depute dev`, or set DEPUTE_REDIS_URL"
+    )
+
+
+@contextmanager
+def embedded_redis(data: Path | None = None) -> Iterator[str]:
+    """Runs a server, and yields its URL. Its append-only file is kept in `data`; without that, nothing is."""
+    binary = find_binary()
+    with ExitStack() as stack:
+        data = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="depute-")))
+        data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (data / ".gitignore").write_text("*\n")
+        lock = stack.enter_context((data / "lock").open("w"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StoreUnavailable(f"an embedded Redis already runs on {data}; use it, or stop it first") from None
+        path, output = _socket_of(data), stack.enter_context((data / "redis.log").open("wb"))
+        options = {"port": 0, "unixsocket": path, "unixsocketperm": 700, "appendonly": "yes", "save": ""}
+        argv = [binary, *(word for name, value in options.items() for word in (f"--{name}", str(value)))]
+        # The server inherits the lock, so it holds until the data is written, even if this process is killed.
+        server = Tethered(argv, cwd=data, stdout=output, stderr=output, pass_fds=[lock.fileno()])
+        stack.callback(server.stop)
+        give_up_at = time.monotonic() + _START_SECONDS
+        while not _answers(path):
+            if server.process.poll() is not None or time.monotonic() > give_up_at:
+                last = (data / "redis.log").read_text(errors="replace").strip().rpartition("\n")[2]
+                raise StoreUnavailable(f"the embedded Redis did not start: {last}")
+            time.sleep(0.005)
+        yield _url(path)

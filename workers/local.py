@@ -1,0 +1,44 @@
+"""A throwaway Redis, a worker and the sweeps, all in this process and with no broker."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from depute.records.attempts import Kind
+from depute.tasks.heartbeat import Heartbeat, Load
+from depute.tasks.runner import BODIES, Body
+from depute.tasks.runtime import Link, Runtime
+from depute.tasks.threads import background_loop, spawn
+from depute.tasks.worker import Worker
+from depute.workers.embedded import embedded_redis
+
+
+@asynccontextmanager
+async def local_stack(runtime: Runtime, bodies: Mapping[Kind, Body] = BODIES) -> AsyncIterator[None]:
+    """Attempts run on the caller's event loop. The worker serves every queue, remote ones too."""
+    loop = asyncio.get_running_loop()
+
+    def serve(queue: str, woken: bool = False) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(lambda: worker.is_draining or spawn(worker.serve(queue, woken)))
+
+    def ring(wakeups: Mapping[str, int]) -> None:
+        for queue, count in wakeups.items():
+            for _ in range(count):
+                serve(queue, woken=True)
+
+    def load() -> Load:
+        return Load(list(runtime.routes), worker.slots, worker.busy, worker.is_draining)
+
+    async with AsyncExitStack() as stack:
+        redis = embedded_redis()
+        url = await asyncio.to_thread(redis.__enter__)
+        stack.push_async_callback(asyncio.to_thread, redis.__exit__, None, None, None)
+        stack.enter_context(runtime.linked_to(Link(runtime.settings, url, ring)))
+        worker = Worker(runtime, runtime.settings.slots, loop, bodies)
+        await worker.start()
+        stack.push_async_callback(worker.stop, 0)
+        heartbeat = Heartbeat(runtime, "local", "local", load, serve)
+        await heartbeat.beat()
+        stack.callback(asyncio.run_coroutine_threadsafe(heartbeat.run(), background_loop("house")).cancel)
+        yield
