@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -50,14 +50,15 @@ async def until_ended(
 
     A store that is down at the deadline is an error, unless the waiter is `patient`.
     """
-    read: Callable[..., Awaitable[dict[str, Ending]]] = partial(watch, store, host=store.host, **holder or {})
+    args: dict[str, Any] = {"host": store.host, **(holder or {})}
+    give_up_at = math.inf if patient else deadline
     interval = min(store.settings.lease_seconds / 3, slow_timer(store)) if holder else slow_timer(store)
     pending, heard, read_at = dict.fromkeys(ids), set[str](), 0.0
     with store.signals.listen(ids) as listener:
         while True:
             if not heard or time.monotonic() >= read_at:
                 read_at = time.monotonic() + interval
-                heard |= set(await read(ids if holder else list(pending), math.inf if patient else deadline))
+                heard |= set(await watch(store, ids if holder else list(pending), give_up_at, **args))
             for attempt_id in heard:
                 pending.pop(attempt_id, None)
             if not pending or (until == "any" and len(pending) < len(ids)) or time.monotonic() >= deadline:
