@@ -1,0 +1,78 @@
+"""`worker` and `beat`."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from depute.cli.commands import RUN
+from depute.cli.loading import get_app, require_app
+from depute.cli.printing import note
+from depute.records.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from depute.app import Depute
+
+commands = typer.Typer()
+Level = StrEnum("Level", ["debug", "info", "warning", "error", "critical"])
+LogLevel = Annotated[
+    Level,
+    typer.Option("--loglevel", "-l", case_sensitive=False, metavar="LEVEL", help="debug, info, warning or error."),
+]
+Slots = Annotated[
+    int | None,
+    typer.Option(
+        "--concurrency", "-c", min=1, metavar="N", help="Attempts to run at once. Default: DEPUTE_SLOTS, 1000."
+    ),
+]
+
+
+def _reach_store(app: Depute) -> str:
+    """Celery would retry for ever in silence. Returns where the store is."""
+    import asyncio
+
+    from depute.records.settings import redact
+
+    store = app._runtime.store
+    asyncio.run(store.read_fleet())
+    return f"{redact(store.url)}, namespace {store.settings.namespace}"
+
+
+@commands.command(rich_help_panel=RUN)
+def worker(
+    context: typer.Context,
+    slots: Slots = None,
+    queues: Annotated[
+        list[str] | None,
+        typer.Option("--queues", "-Q", metavar="Q,...", help="Queues to serve. Default: all but those of remote work."),
+    ] = None,
+    events: Annotated[bool, typer.Option("--task-events", "-E", help="Send Celery's events, as for Flower.")] = False,
+    level: LogLevel = Level.warning,
+) -> None:
+    """Run attempts until stopped."""
+    from depute.workers.processes import run_worker
+
+    app = require_app(context)
+    runtime = app._runtime
+    chosen = [name.strip() for group in queues or () for name in group.split(",") if name.strip()]
+    if queues and not chosen:
+        raise InvalidInput("-Q names no queue; leave it out to serve the default ones")
+    for definition in runtime.definitions.values():
+        definition._entry()
+    place, slots, served = _reach_store(app), slots or runtime.settings.slots, chosen or runtime.default_queues()
+    names = sorted({name for queue in served for name in runtime.routes.get(queue, {}).values()})
+    note(f"depute: worker with {slots} slots on {place}; queues: {', '.join(served)}")
+    note(f"depute: serving {', '.join(names)}" if names else "depute: this app declares nothing on those queues")
+    raise typer.Exit(run_worker(app.celery, slots=slots, queues=chosen, loglevel=level.upper(), events=events))
+
+
+@commands.command(rich_help_panel=RUN)
+def beat(context: typer.Context, level: LogLevel = Level.warning) -> None:
+    """Run the sweeps that recover lost work and fire timers."""
+    from depute.workers.processes import run_beat
+
+    app = get_app(context)
+    note(f"depute: beat on {_reach_store(app)}")
+    run_beat(app.celery, loglevel=level.upper())

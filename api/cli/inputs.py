@@ -1,0 +1,63 @@
+"""Reading an argument that is text, JSON, `@file` or `-`."""
+
+import io
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from depute.records.errors import InvalidInput
+
+FORMS = "Text, JSON, @file, or - for standard input."
+# Well past any value that Depute stores by default. It keeps an endless stream from filling memory.
+_MOST_BYTES = 2**28
+
+
+def read_text(argument: str) -> str:
+    """The argument, or what it points to, less the final line ends. `@@` stands for a leading `@`."""
+    if argument != "-" and (argument.startswith("@@") or not argument.startswith("@")):
+        return argument.removeprefix("@")
+    source = "standard input" if argument == "-" else repr(argument[1:])
+    try:
+        with open(sys.stdin.fileno() if argument == "-" else argument[1:], "rb", closefd=argument != "-") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise InvalidInput(f"{source} holds more than {_MOST_BYTES:,} bytes; pass its path instead")
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().rstrip("\n")
+    except OSError as error:
+        raise InvalidInput(
+            f"{source} cannot be read ({error.strerror}); write @@ for text that starts with @"
+        ) from None
+    except UnicodeError as error:
+        raise InvalidInput(f"{source} is not UTF-8 or UTF-16 text ({error}); save it as UTF-8") from None
+
+
+def read_value(argument: str, schema: Mapping[str, Any], what: str = "the input") -> Any:
+    """JSON if it parses, and otherwise text. Where the schema asks for a string, `123` is text too."""
+    from pydantic_core import from_json
+
+    from depute.records.values import check_schema
+
+    text, types = read_text(argument), _types(schema, schema)
+    try:
+        value = from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
+    except ValueError as error:
+        if "string" not in types and text.lstrip().startswith(("{", "[")):
+            cure = "check its quotes" if types else "check its quotes, or write text as a JSON string"
+            raise InvalidInput(f"{what} is not valid JSON: {error}; {cure}") from None
+        return text
+    if "string" in types and not isinstance(value, str):
+        try:
+            check_schema(what, text, schema)
+        except InvalidInput:
+            return text
+    return value
+
+
+def _types(schema: Mapping[str, Any], root: Mapping[str, Any]) -> set[str]:
+    """The JSON types that a schema of pydantic's names at its top level."""
+    if "$ref" in schema:
+        schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
+    named = schema.get("type", [])
+    choices = (_types(choice, root) for choice in (*schema.get("anyOf", ()), *schema.get("oneOf", ())))
+    return set([named] if isinstance(named, str) else named).union(*choices)

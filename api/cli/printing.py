@@ -1,0 +1,98 @@
+"""Tables, text and JSON. Stored text never drives the terminal, and is never read as markup."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+# Control characters but tab and newline, and those that reorder or break a line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_PIPE_WIDTH = 10_000
+
+
+def harmless(text: str) -> str:
+    """The text with its control characters spelt out."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    line = re.sub(r"\s*[\n\t]\s*", " ", harmless(text))
+    return line if limit is None or len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def styled(text: str, style: str = "") -> Text:
+    from rich.text import Text
+
+    return Text(one_line(text), style)
+
+
+def console() -> Console:
+    """In a pipe nothing is wrapped or cut, so that each row stays one line."""
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A cell is any value, or `styled` text. The first column, which holds the id, is the last to be squeezed."""
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(columns))
+    for index, column in enumerate(columns):
+        grid.add_column(column.upper(), no_wrap=index == 0, overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else styled("" if cell is None else str(cell)) for cell in row))
+    return grid
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(table(columns, rows))
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def print_text(text: str) -> None:
+    print(harmless(text), flush=True)
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    """Takes records too. The output is ASCII, so it is both exact and harmless."""
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value), indent=indent), flush=True)
+
+
+def as_text(value: Any) -> str:
+    """A user's value for people: text as it is, and anything else as JSON."""
+    from pydantic_core import to_json
+
+    return value if isinstance(value, str) else to_json(value, indent=2).decode()
+
+
+def note(text: str) -> None:
+    """A remark that is no part of the output."""
+    print(one_line(text), file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{max(seconds, 0):.1f}s" if seconds < 10 else f"{int(seconds)}s"
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m{rest:02}s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours < 24 else f"{hours // 24}d{hours % 24:02}h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
