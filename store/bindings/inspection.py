@@ -1,0 +1,19 @@
+"""What operators read about the whole namespace."""
+
+from typing import Any
+
+from depute.store.bindings.binding import Bindings, script
+
+
+class InspectionBindings(Bindings):
+    @script
+    async def read_load(self) -> dict[str, Any]: ...
+
+    @script
+    async def read_throughput(self, *, step: int, points: int) -> dict[str, Any]: ...
+
+    @script
+    async def read_suppressed(self) -> dict[str, Any]: ...
+
+    @script
+    async def read_steps(self, *, attempt_id: str, cursor: str) -> dict[str, Any]: ...

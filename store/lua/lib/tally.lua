@@ -1,0 +1,34 @@
+-- Counts of what happened to attempts, for metrics and the dashboard. An event costs one command:
+-- the sweep folds the new ones into the totals, and into the history of throughput.
+local call = require("call")
+local keys = require("keys")
+
+local HOUR, TOTALS_KEPT = 3600000, 7 * 86400000
+
+local tally = { TICK = 10000, HOURS_KEPT = 6 }
+
+-- `event` is an ending, or why an owner left: lost, handed_over, retry or unloaded.
+function tally.count(attempt, event)
+  if redis.call("HINCRBY", keys.tally, attempt.subagent_name .. "/" .. event, 1) == 1 then
+    redis.call("PEXPIRE", keys.tally, TOTALS_KEPT)
+  end
+end
+
+function tally.hour(at)
+  return math.floor(at / HOUR)
+end
+
+function tally.fold()
+  local new, history = redis.call("HGETALL", keys.tally), keys.throughput .. tally.hour(call.now)
+  for i = 1, #new, 2 do
+    redis.call("HINCRBY", keys.totals, new[i], new[i + 1])
+    redis.call("HINCRBY", history, math.floor(call.now / tally.TICK) .. new[i]:match("/.*"), new[i + 1])
+  end
+  if #new > 0 then
+    redis.call("DEL", keys.tally)
+    redis.call("PEXPIRE", keys.totals, TOTALS_KEPT)
+    redis.call("PEXPIRE", history, (tally.HOURS_KEPT + 1) * HOUR)
+  end
+end
+
+return tally

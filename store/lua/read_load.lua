@@ -1,0 +1,44 @@
+#!lua flags=no-writes
+-- Returns {backlogs, totals, questions, leases, overdue}: the ready work of each route, the counts of tally.lua,
+-- and how late the most overdue timer is.
+local call = require("call")
+local gates = require("gates")
+local keys = require("keys")
+
+local function backlogs()
+  -- A route whose sessions are all at their limit has no lane, but is served.
+  local routes, found = {}, {}
+  for _, route in ipairs(redis.call("ZRANGE", keys.served, 0, -1)) do
+    routes[route] = true
+  end
+  for _, lane in ipairs(redis.call("SMEMBERS", keys.lanes)) do
+    routes[lane:match("[^!]+")] = true
+  end
+  for route in pairs(routes) do
+    local oldest = redis.call("ZRANGE", keys.queued .. route, 0, 0, "WITHSCORES")
+    local queue, name, version = route:match("^(.-)/(.*)@(.*)$")
+    local served = tonumber(redis.call("ZSCORE", keys.served, route) or 0) >= call.now
+    if served or oldest[1] then
+      found[#found + 1] = {
+        queue = queue, name = name, version = version, depth = redis.call("ZCARD", keys.queued .. route),
+        oldest_wait_seconds = oldest[1] and math.max(call.now - oldest[2], 0) / 1000,
+        held_by = not served and "unserved" or gates.closed(name),
+      }
+    end
+  end
+  return found
+end
+
+return call.run(function()
+  local totals, timer = {}, redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")
+  for _, key in ipairs({ keys.totals, keys.tally }) do
+    local rows = redis.call("HGETALL", key)
+    for i = 1, #rows, 2 do
+      totals[rows[i]] = (totals[rows[i]] or 0) + rows[i + 1]
+    end
+  end
+  return {
+    backlogs = backlogs(), totals = totals, questions = redis.call("ZCARD", keys.questions .. "all"),
+    leases = redis.call("ZCARD", keys.leases), overdue = timer[1] and math.max(call.now - timer[2], 0) or 0,
+  }
+end)

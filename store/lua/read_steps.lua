@@ -1,0 +1,30 @@
+#!lua flags=no-writes
+-- A page of an attempt's journal for people to read, with only the beginning of each entry.
+-- Args: attempt_id, cursor. Returns {entries, total, cursor}; each is {identity, head, size_bytes}.
+local attempts = require("attempts")
+local call = require("call")
+local keys = require("keys")
+
+local PAGE, PAGE_BYTES, HEAD_BYTES = 200, 4 * 1024 * 1024, 600
+
+local function head(text)
+  local stop = HEAD_BYTES
+  -- The cut must not fall before a continuation byte of UTF-8.
+  while stop < #text and text:byte(stop + 1) >= 128 and text:byte(stop + 1) < 192 do
+    stop = stop - 1
+  end
+  return text:sub(1, stop)
+end
+
+return call.run(function(args)
+  local key, entries, cursor, bytes = keys.journal .. attempts.find(args.attempt_id).attempt_id, {}, args.cursor, 0
+  repeat
+    local page = redis.call("HSCAN", key, cursor, "COUNT", 8)
+    for i = 1, #page[2], 2 do
+      local entry = page[2][i + 1]
+      entries[#entries + 1], bytes = { identity = page[2][i], head = head(entry), size_bytes = #entry }, bytes + #entry
+    end
+    cursor = page[1]
+  until cursor == "0" or #entries >= PAGE or bytes > PAGE_BYTES
+  return { entries = entries, total = redis.call("HLEN", key), cursor = cursor }
+end)

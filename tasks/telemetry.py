@@ -1,0 +1,82 @@
+"""Spans and the log context of an attempt. OpenTelemetry is used only if the process has imported it."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from depute.store.bindings.attempts import Claim
+
+running: ContextVar[Claim | None] = ContextVar("depute_running", default=None)
+"""The attempt whose code this is, for log records."""
+
+_NO_SPAN = nullcontext()
+
+
+def _in_use() -> bool:
+    return "opentelemetry.trace" in sys.modules
+
+
+class _Tracing:
+    def __init__(self) -> None:
+        from opentelemetry import context, trace
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        self.context, self.trace, self.tracer = context, trace, trace.get_tracer("depute")
+        # Not the global propagator, whose baggage would put unbounded text in every record.
+        self.w3c = TraceContextTextMapPropagator()
+
+    @contextmanager
+    def under(self, carrier: Mapping[str, str]) -> Iterator[None]:
+        token = self.context.attach(self.w3c.extract(carrier, self.context.Context()))
+        try:
+            yield
+        finally:
+            self.context.detach(token)
+
+    @contextmanager
+    def attempt(self, claim: Claim, name: str, carrier: Mapping[str, str]) -> Iterator[None]:
+        attributes: dict[str, str | int] = {
+            "depute.attempt_id": claim["attempt_id"],
+            "depute.session_id": claim["session_id"],
+            "depute.agent_id": claim["agent_id"],
+            "depute.generation": claim["generation"],
+            "depute.route": claim["route"],
+        }
+        title = name if claim["kind"] == "turn" else f"{claim['kind']} {name}"
+        with (
+            self.under(carrier),
+            self.tracer.start_as_current_span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes),
+        ):
+            yield
+
+
+_tracing = cache(_Tracing)
+
+
+def trace_context() -> dict[str, str]:
+    """The caller's span as W3C headers, or nothing."""
+    carrier: dict[str, str] = {}
+    if _in_use():
+        _tracing().w3c.inject(carrier)
+    return carrier
+
+
+def attempt_span(claim: Claim, name: str, carrier: Mapping[str, str]) -> AbstractContextManager[Any]:
+    """One owner's run, as a child of the span that delegated. It also marks the rest of this task's log records."""
+    running.set(claim)
+    return _tracing().attempt(claim, name, carrier) if _in_use() else _NO_SPAN
+
+
+def span(title: str) -> AbstractContextManager[Any]:
+    return _tracing().tracer.start_as_current_span(title) if _in_use() else _NO_SPAN
+
+
+def link(carriers: Iterable[Mapping[str, str]]) -> None:
+    """Ties the current span to others: a continuation has one parent, and may have many causes."""
+    if _in_use():
+        trace, w3c = _tracing().trace, _tracing().w3c
+        for carrier in filter(None, carriers):
+            trace.get_current_span().add_link(trace.get_current_span(w3c.extract(carrier)).get_span_context())
