@@ -21,6 +21,8 @@ class Fleet:
         self.modules = []
         monkeypatch.setenv("MARKS", str(folder / "marks"))
         monkeypatch.setenv("PYTHONPATH", str(ROOT))
+        # Without cached bytecode, each process spends seconds compiling its dependencies.
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
     def load(self, name, **settings):
         """Imports tests/apps/<name>.py afresh. The settings reach it, and its processes, through the environment."""
