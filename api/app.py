@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Never, Protocol, TypeVar, Unpack, overload
 
@@ -12,8 +12,9 @@ from depute.records.errors import InvalidInput
 from depute.records.names import check_name
 from depute.records.options import DEFAULT_QUEUE, Policy, SubagentOptions
 from depute.records.settings import load_settings
+from depute.records.states import State
 from depute.records.watching import Question
-from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, Twin
+from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, SyncWorkflowRun, Twin
 from depute.tasks.context import Context
 from depute.tasks.definitions import Continuation, Subagent
 from depute.tasks.handles import Attempt
@@ -22,6 +23,8 @@ from depute.tasks.parents import Observer
 from depute.tasks.runtime import Link, Runtime
 from depute.tasks.session import Session
 from depute.tasks.turns import Turn
+from depute.tasks.workflows.graph import Workflow
+from depute.tasks.workflows.handles import WorkflowRun
 from depute.workers.dotted import support_dotted_target
 from depute.workers.embedded import project_url
 from depute.workers.local import local_stack
@@ -135,6 +138,22 @@ class Depute:
 
         return declare
 
+    def workflow(
+        self,
+        name: str,
+        state: type[State],
+        *,
+        version: str = "1",
+        exports: Iterable[str] = (),
+        queue: str | None = None,
+        timeout: float | None = None,
+    ) -> Workflow[State]:
+        """Declares a graph of nodes over `state`. `exports` are the fields that its parent's prompt shows."""
+        policy = _policy(check_name(name), {"version": version, "queue": queue, "timeout": timeout})
+        workflow = Workflow(name, state, exports, policy, self._runtime.settings.max_nodes)
+        self._runtime.declare(workflow)
+        return workflow
+
     def lifespan(self, fn: Lifespan) -> Lifespan:
         """Decorates an async generator that each worker process enters once, on the loop that runs its attempts."""
         if not bool(inspect.isasyncgenfunction(fn)):
@@ -149,6 +168,10 @@ class Depute:
     def attempt(self, id: str) -> Attempt[Any]:
         """An observer's handle, which consumes nothing."""
         return Attempt(Observer(self._runtime), self._runtime.check_id("an attempt id", id))
+
+    def workflow_run(self, id: str) -> WorkflowRun[Any]:
+        """An observer's handle, which consumes nothing."""
+        return WorkflowRun(Observer(self._runtime), self._runtime.check_id("a run id", id))
 
     async def questions(self) -> list[Question]:
         """The open questions of every session, oldest first."""
@@ -178,6 +201,9 @@ class SyncDepute(Twin):
 
     def attempt(self, id: str) -> SyncAttempt[Any]:
         return SyncAttempt(self._async.attempt(id))
+
+    def workflow_run(self, id: str) -> SyncWorkflowRun[Any]:
+        return SyncWorkflowRun(self._async.workflow_run(id))
 
     def questions(self) -> list[Question]:
         return self._block(self._async.questions())

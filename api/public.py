@@ -18,22 +18,30 @@ from depute.records.errors import (
 )
 from depute.records.options import Budget
 from depute.records.results import ContinuationCause, Result
+from depute.records.states import Append, Collect, Merge, Sum
 from depute.records.watching import AgentProcess, Event, Question, RailRow
-from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn
+from depute.records.workflows import Action, Checkpoint, HistoryPage, RunStatus, Sequence
+from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, SyncWorkflowRun
 from depute.tasks.context import Context
 from depute.tasks.definitions import Subagent
 from depute.tasks.delegator import Delegator
 from depute.tasks.handles import Attempt
 from depute.tasks.session import Session
 from depute.tasks.turns import Turn
+from depute.tasks.workflows.graph import Goto, Workflow
+from depute.tasks.workflows.handles import WorkflowRun
 
 __all__ = [
+    "Action",
     "AgentProcess",
+    "Append",
     "Attempt",
     "AttemptCancelled",
     "AttemptFailed",
     "AttemptRecord",
     "Budget",
+    "Checkpoint",
+    "Collect",
     "Conflict",
     "Context",
     "ContinuationCause",
@@ -42,22 +50,31 @@ __all__ = [
     "Depute",
     "DeputeError",
     "Event",
+    "Goto",
+    "HistoryPage",
     "InvalidInput",
     "LimitExceeded",
+    "Merge",
     "NotFound",
     "Question",
     "RailRow",
     "Result",
     "ResultExpired",
     "RetryAfter",
+    "RunStatus",
+    "Sequence",
     "Session",
     "StepFailed",
     "StoreUnavailable",
     "Subagent",
+    "Sum",
     "SyncAttempt",
     "SyncContext",
     "SyncDepute",
     "SyncSession",
     "SyncTurn",
+    "SyncWorkflowRun",
     "Turn",
+    "Workflow",
+    "WorkflowRun",
 ]

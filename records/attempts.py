@@ -16,6 +16,8 @@ FailureCategory = Literal[
     "execution_error", "invalid_result", "timeout", "budget", "denied", "artifact_quota", "host_process_lost"
 ]
 Termination = Literal["completed", "max_turns", "token_budget", "timeout", "user_abort", "error", "milestone_exceeded"]
+Lifecycle = Literal["planned", "running", "cancelling", "needs_recovery", "completed"]
+RunOutcome = Literal["cancellation", "denial", "failure", "blocked", "success"]
 WaitingReason = Literal[
     "queued",
     "unserved",
@@ -29,6 +31,7 @@ WaitingReason = Literal[
     "sleep",
     "children",
     "question",
+    "revision",
 ]
 
 
@@ -86,6 +89,14 @@ class Usage(Record):
     milestone_failures: int = 0
 
 
+class Progress(Record):
+    """How many of a workflow's nodes have ended, and one that runs."""
+
+    completed: int
+    total: int
+    active: str | None = None
+
+
 class Transition(Record):
     at: datetime
     event: str
@@ -122,6 +133,8 @@ class AttemptRecord(Record):
 
     execution_status: ExecutionStatus
     waiting_reason: WaitingReason | None = None
+    waiting_detail: str | None = None
+    progress: Progress | None = None
     owner_lease: OwnerLease | None = None
     generation: int = 0
     """How many owners it has had."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from depute.records.attempts import Kind, Record
 from depute.records.options import Policy
+from depute.records.workflows import Graph
 
 # No user's name can hold a colon.
 CONTINUATION = "continuation:"
@@ -19,6 +20,7 @@ class CatalogueEntry(Record):
     input_schema: dict[str, Any] = {}
     output_schema: dict[str, Any] = {}
     policy: Policy
+    graph: Graph | None = None
     served: bool = False
     """Whether a live worker has it."""
     paused: bool = False

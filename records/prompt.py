@@ -4,11 +4,14 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, islice
 
 from depute.records.names import clip
-from depute.records.results import StoredResult
+from depute.records.results import RunReport, StoredResult
 
 MAX_PROMPT_BYTES = 16 * 1024
+MAX_EXPORT_BYTES = 4 * 1024
+_MAX_EXPORTS = 24
 _DETAIL_BYTES = 300
 # Room that each output is sure of: its note of what was cut, and a line or so.
 _NOTE_BYTES = 130
@@ -43,6 +46,19 @@ def _quote(text: str, limit: int = _DETAIL_BYTES) -> str:
     return as_data(json.dumps(short + "…" * (short != text), ensure_ascii=False))
 
 
+def _run_status(report: RunReport) -> list[str]:
+    lines = [f"outcome: {report.outcome}" + " (needs_recovery)" * (report.lifecycle == "needs_recovery")]
+    lines.append(f"program digest: {report.revision}")
+    for state in sorted(set(report.nodes.values())):
+        names = sorted(name for name in report.nodes if report.nodes[name] == state)
+        shown = [
+            name for name, used in zip(names, accumulate(_size(name) + 2 for name in names), strict=True) if used <= 600
+        ]
+        more = f" and {len(names) - len(shown)} more" if len(shown) < len(names) else ""
+        lines.append(f"nodes in {state}: {', '.join(shown)}{more}")
+    return lines
+
+
 def _status(result: StoredResult) -> str:
     lines = [
         f'<depute-status attempt="{result.attempt_id}">',
@@ -53,6 +69,8 @@ def _status(result: StoredResult) -> str:
     ]
     if detail := result.cancellation_reason or result.error:
         lines.append(f"error: {_quote(detail)}")
+    if result.report:
+        lines += _run_status(result.report)
     if result.expired:
         lines.append(f"expired: its {result.size_bytes} bytes are no longer kept; their digest is {result.digest}")
     if result.unread_messages:
@@ -68,6 +86,7 @@ class _Output:
     text: str
     size: int
     """Of the whole, of which `text` may be only the beginning."""
+    export: str | None = None
 
     @property
     def need(self) -> int:
@@ -77,9 +96,11 @@ class _Output:
         return _size(as_data(self.text))
 
     def frame(self, body: str) -> str:
-        return f'<depute-output attempt="{self.attempt_id}">\n{body}\n</depute-output>\n'
+        export = f" export={_quote(self.export, 64)}" if self.export else ""
+        return f'<depute-output attempt="{self.attempt_id}"{export}>\n{body}\n</depute-output>\n'
 
     def render(self, room: int) -> str:
+        room = min(room, MAX_EXPORT_BYTES) if self.export else room
         if self.need <= room:
             return self.frame(as_data(self.text))
         shown = clip(as_data(self.text[:room]), max(room - _NOTE_BYTES, 0))
@@ -89,7 +110,10 @@ class _Output:
 
 
 def _outputs(result: StoredResult) -> list[_Output]:
-    if result.status != "completed" or not result.content:
+    if result.exports:
+        exports = islice(result.exports.items(), _MAX_EXPORTS)
+        return [_Output(result.attempt_id, export.text, export.size, name) for name, export in exports]
+    if result.kind == "workflow" or result.status != "completed" or not result.content:
         return []
     return [_Output(result.attempt_id, result.content, result.size_bytes)]
 

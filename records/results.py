@@ -3,11 +3,12 @@
 import hashlib
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, computed_field
+from pydantic import BeforeValidator, Json, computed_field
 
-from depute.records.attempts import Ending, FailureCategory, Kind, Record
+from depute.records.attempts import Ending, FailureCategory, Kind, Lifecycle, Record, RunOutcome
 from depute.records.names import clip
 from depute.records.traits import Traits
+from depute.records.workflows import NodeState
 
 # Lua cannot tell an empty list from an empty object.
 Texts = Annotated[list[str], BeforeValidator(list)]
@@ -31,6 +32,21 @@ class _Ended(Record):
     unread_messages: Texts = []
 
 
+class RunReport(Record):
+    """How an occurrence left its run."""
+
+    lifecycle: Lifecycle
+    outcome: RunOutcome
+    revision: str
+    nodes: dict[str, NodeState]
+
+
+class Export(Record):
+    text: str
+    """The beginning of the field, for a prompt."""
+    size: int
+
+
 class StoredResult(_Ended):
     """As the store holds it: text, or the beginning of an artifact."""
 
@@ -41,6 +57,8 @@ class StoredResult(_Ended):
     has_artifact: bool = False
     parent_run_id: str | None = None
     traits: str | None = None
+    report: Json[RunReport] | None = None
+    exports: Json[dict[str, Export]] | None = None
     delivered_claim_id: str | None = None
 
 

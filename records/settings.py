@@ -72,6 +72,14 @@ class Settings(BaseSettings):
     """Continuations in a row with no explicit turn."""
     max_journal_entries: PositiveInt = 50_000
     """Steps and other context calls in one scope."""
+    max_nodes: PositiveInt = 1024
+    """Nodes of one workflow."""
+    max_fan_out: PositiveInt = 4096
+    """Items of one node's `each`."""
+    max_waves: PositiveInt = 100_000
+    """Waves of one run."""
+    max_history_page: PositiveInt = 1000
+    """Checkpoints in one page of history."""
     max_events: PositiveInt = 1000
     """Events that a session keeps, at least."""
 

@@ -6,11 +6,18 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from depute.records.attempts import AttemptRecord, Ending, Kind, Record, ResultRef, Termination
+from depute.records.attempts import (
+    AttemptRecord,
+    Ending,
+    Kind,
+    Lifecycle,
+    Progress,
+    Record,
+    ResultRef,
+    RunOutcome,
+    Termination,
+)
 from depute.records.options import Inheritance, Isolation, Role
-
-Lifecycle = Literal["planned", "running", "cancelling", "needs_recovery", "completed"]
-RunOutcome = Literal["cancellation", "denial", "failure", "blocked", "success"]
 
 
 class AgentProcess(Record):
@@ -46,7 +53,8 @@ def outcome_of(record: AttemptRecord) -> RunOutcome | None:
 
 def lifecycle_of(record: AttemptRecord) -> Lifecycle:
     if record.is_terminal:
-        return "completed"
+        is_lost_run = record.kind == "workflow" and record.failure_category == "host_process_lost"
+        return "needs_recovery" if is_lost_run else "completed"
     if any(transition.event == "cancelling" for transition in record.timeline):
         return "cancelling"
     return "running" if record.started_at else "planned"
@@ -73,6 +81,8 @@ class RailRow(Record):
     @classmethod
     def of(cls, record: AttemptRecord, now: datetime) -> Self:
         outcome, started_at = outcome_of(record), record.started_at or record.accepted_at
+        active = record.subagent_name if record.execution_status == "running" else None
+        progress = record.progress or Progress(completed=record.is_terminal, total=1, active=active)
         return cls(
             attempt_id=record.attempt_id,
             agent_id=record.agent_id,
@@ -81,9 +91,9 @@ class RailRow(Record):
             name=record.subagent_name,
             lifecycle=lifecycle_of(record),
             outcome=outcome,
-            completed_tasks=int(record.is_terminal),
-            total_tasks=1,
-            active_task=record.subagent_name if record.execution_status == "running" else None,
+            completed_tasks=progress.completed,
+            total_tasks=progress.total,
+            active_task=progress.active,
             started_at=started_at,
             elapsed_seconds=max(((record.terminal_at or now) - started_at).total_seconds(), 0),
             is_live=not record.is_terminal,

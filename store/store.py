@@ -15,6 +15,7 @@ from depute.records.settings import Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings
 from depute.store.bindings.journal import JournalBindings
+from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.sessions import SessionBindings
 from depute.store.connections import check_server
 from depute.store.pipeline import Interrupted, Pipeline
@@ -35,7 +36,7 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-class Store(AttemptBindings, JournalBindings, SessionBindings, FleetBindings):
+class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, FleetBindings):
     def __init__(self, settings: Settings, url: str) -> None:
         self.settings, self.url = settings, url
         self.host = f"{socket.gethostname()[:32]}:{os.getpid()}:{os.urandom(3).hex()}"

@@ -34,7 +34,7 @@ def to_record(view: dict[str, Any], namespace: str) -> AttemptRecord:
     derived = {
         "namespace_id": namespace,
         "agent_id": view.get("agent_id", view["attempt_id"]),
-        "child_run_id": view["attempt_id"] if "started_at" in view else None,
+        "child_run_id": view.get("run_id", view["attempt_id"] if "started_at" in view else None),
         "timeline": [dict(zip(_TRANSITION, row, strict=False)) for row in view["timeline"]],
         "delivery_claim": claim and claim | {"deadline": view.get("claim_deadline")},
         "continuation_run_id": (claim or view).get("continuation_run_id"),

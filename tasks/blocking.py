@@ -1,14 +1,17 @@
 """The blocking twins. Each member runs its async namesake on an event loop, and holds no logic of its own."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, TypeVarTuple, Unpack, overload
 
 from depute.records.options import DelegateOptions, Errors
 from depute.records.results import Result
+from depute.records.states import State
 from depute.records.watching import Event
+from depute.records.workflows import Position, Selector
 from depute.tasks.context import Context, ContextFacts
 from depute.tasks.definitions import Subagent
 from depute.tasks.delegator import Delegator
@@ -17,6 +20,8 @@ from depute.tasks.session import Session
 from depute.tasks.threads import background_loop, block_on
 from depute.tasks.turns import Turn, TurnFacts
 from depute.tasks.waits import Until
+from depute.tasks.workflows.graph import Workflow
+from depute.tasks.workflows.handles import WorkflowRun
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -99,6 +104,34 @@ class SyncAttempt(Twin, Generic[Out_co]):
     steer = twin(Attempt.steer)
 
 
+class SyncWorkflowRun(Twin, Generic[Out_co]):
+    """`WorkflowRun`, blocking."""
+
+    _async: WorkflowRun[Out_co]
+
+    def __init__(self, run: WorkflowRun[Out_co]) -> None:
+        self._async, self.id = run, run.id
+
+    def __repr__(self) -> str:
+        return f"<SyncWorkflowRun {self.id}>"
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._holder.loop
+
+    def result(self, timeout: float | None = None) -> Out_co:
+        return self._block(self._async.result(timeout))
+
+    def resume(self, *, recover_uncertain: bool = False) -> SyncAttempt[Out_co]:
+        return SyncAttempt(self._block(self._async.resume(recover_uncertain=recover_uncertain)))
+
+    status = twin(WorkflowRun.status)
+    cancel = twin(WorkflowRun.cancel)
+    checkpoint = twin(WorkflowRun.checkpoint)
+    history = twin(WorkflowRun.history)
+    delete = twin(WorkflowRun.delete)
+
+
 class SyncDelegator(Twin):
     """`Delegator`, blocking."""
 
@@ -129,14 +162,54 @@ class SyncDelegator(Twin):
         attempts = self._block(self._async.delegate_many(subagent, _here(inputs), **options))
         return [SyncAttempt(attempt) for attempt in attempts]
 
+    @overload
+    def start(
+        self,
+        workflow: Workflow[State],
+        state: State | Mapping[str, Any] | None = None,
+        **options: Unpack[DelegateOptions],
+    ) -> SyncWorkflowRun[State]: ...
+    @overload
+    def start(
+        self, workflow: str, state: object = None, **options: Unpack[DelegateOptions]
+    ) -> SyncWorkflowRun[Any]: ...
+    def start(self, workflow: Workflow[Any] | str, state: object = None, **options: Any) -> SyncWorkflowRun[Any]:
+        return SyncWorkflowRun(self._block(self._async.start(workflow, state, **options)))
+
+    def restore(
+        self,
+        workflow: Workflow[State] | str,
+        source: SyncWorkflowRun[Any] | str,
+        *,
+        checkpoint: Selector = "latest",
+        position: Position = "after_completed",
+        overrides: Mapping[str, Any] | None = None,
+        fallback: State | Mapping[str, Any] | None = None,
+        key: str | None = None,
+    ) -> SyncWorkflowRun[State]:
+        source_id = source.id if isinstance(source, SyncWorkflowRun) else source
+        restoring = self._async.restore(
+            workflow,
+            source_id,
+            checkpoint=checkpoint,
+            position=position,
+            overrides=overrides,
+            fallback=fallback,
+            key=key,
+        )
+        return SyncWorkflowRun(self._block(restoring))
+
     def wait(
         self,
-        attempts: Iterable[SyncAttempt[Any] | str] | None = None,
+        attempts: Iterable[SyncAttempt[Any] | SyncWorkflowRun[Any] | str] | None = None,
         *,
         until: Until = "all",
         timeout: float | None = None,
     ) -> list[Result]:
-        return self._block(self._async.wait(_here(attempts), until=until, timeout=timeout))
+        handles = _here(attempts)
+        if isinstance(handles, list):
+            handles = [one._async if isinstance(one, Twin) else one for one in handles]
+        return self._block(self._async.wait(handles, until=until, timeout=timeout))
 
     transcript = twin(Delegator.transcript)
 
@@ -250,3 +323,11 @@ class SyncSession(SyncDelegator):
     answer = twin(Session.answer)
     cancel = twin(Session.cancel)
     delete = twin(Session.delete)
+
+
+def with_context(function: Callable[..., Any], context: Context, *args: Any) -> Callable[[], Any]:
+    """The call of a user's function, which gets the blocking twin if it is a plain `def`."""
+    # A decorator may hide an async function behind a plain wrapper.
+    if any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function), type(function).__call__))):
+        return partial(function, context, *args)
+    return partial(function, SyncTurn(context) if isinstance(context, Turn) else SyncContext(context), *args)

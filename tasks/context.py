@@ -1,7 +1,5 @@
 """What a subagent's function is given."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -57,9 +55,9 @@ class ContextFacts:
 
     @property
     def idempotency_key(self) -> str:
-        """Of the enclosing step, else of the attempt. It is the same in every replay and retry."""
-        path = self._run.scope.path
-        return f"{self.attempt_id}-{fingerprint(path)}" if path else self.attempt_id
+        """Of the enclosing step, else of the attempt. It is the same in every replay, retry and resume."""
+        origin, path = self._run.origin_id, self._run.scope.path
+        return f"{origin}-{fingerprint(path)}" if path else origin
 
     def require(self, capability: str) -> None:
         """Raises `Denied` unless the attempt has the capability."""
@@ -123,11 +121,7 @@ class Context(ContextFacts, Delegator):
         """Sleeps without a slot. A replay sleeps only what is left."""
         run = self._run
         check_seconds("a sleep", seconds)
-        deadline = await run.deadline(run.identify("sleep", seconds, key), seconds)
-        async with run.activity.wait(run.scope, "sleep", deadline) as wait:
-            if deadline > time.monotonic():
-                wait.block()
-                await asyncio.sleep(deadline - time.monotonic())
+        await run.sleep_until(await run.deadline(run.identify("sleep", seconds, key), seconds))
 
     @overload
     async def ask(

@@ -9,11 +9,17 @@ from depute.records.errors import InvalidInput
 from depute.records.names import check_seconds
 from depute.records.options import DelegateOptions
 from depute.records.results import Result
+from depute.records.states import State
+from depute.records.workflows import Position, Selector
 from depute.tasks.definitions import Definition, Subagent
 from depute.tasks.handles import Attempt
 from depute.tasks.parents import Parent
 from depute.tasks.requests import Request
 from depute.tasks.waits import Until, result_of
+from depute.tasks.workflows.graph import Workflow
+from depute.tasks.workflows.handles import WorkflowRun
+from depute.tasks.workflows.restore import restore
+from depute.tasks.workflows.starting import Start, run_id_of
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -53,9 +59,49 @@ class Delegator:
             raise InvalidInput(f"delegate_many takes a list of inputs, not {type(inputs).__name__}")
         return await self._delegate(subagent, inputs, options, many=True)
 
+    @overload
+    async def start(
+        self,
+        workflow: Workflow[State],
+        state: State | Mapping[str, Any] | None = None,
+        **options: Unpack[DelegateOptions],
+    ) -> WorkflowRun[State]: ...
+    @overload
+    async def start(
+        self, workflow: str, state: object = None, **options: Unpack[DelegateOptions]
+    ) -> WorkflowRun[Any]: ...
+    async def start(self, workflow: Workflow[Any] | str, state: object = None, **options: Any) -> WorkflowRun[Any]:
+        """Starts a run of the workflow. It takes the options of `delegate`, and is delivered like any attempt."""
+        definition = await self._parent.runtime.resolve(workflow)
+        (attempt_id,) = await self._parent.accept(Start(self._parent, definition, state, options))
+        return WorkflowRun(self._parent, run_id_of(attempt_id), definition, attempt_id)
+
+    async def restore(
+        self,
+        workflow: Workflow[State] | str,
+        source: WorkflowRun[Any] | str,
+        *,
+        checkpoint: Selector = "latest",
+        position: Position = "after_completed",
+        overrides: Mapping[str, Any] | None = None,
+        fallback: State | Mapping[str, Any] | None = None,
+        key: str | None = None,
+    ) -> WorkflowRun[State]:
+        """Copies a checkpoint of `source` into a new run, which stays planned until its `resume()`.
+
+        `fallback` is the state to plan from if the source or the checkpoint is absent.
+        """
+        parent, runtime = self._parent, self._parent.runtime
+        definition, source_id = (
+            await runtime.resolve(workflow),
+            runtime.check_id("a run id", getattr(source, "id", source)),
+        )
+        run_id = await restore(parent, definition, source_id, checkpoint, position, overrides, fallback, key)
+        return WorkflowRun(parent, run_id, definition)
+
     async def wait(
         self,
-        attempts: Iterable[Attempt[Any] | str] | None = None,
+        attempts: Iterable[Attempt[Any] | WorkflowRun[Any] | str] | None = None,
         *,
         until: Until = "all",
         timeout: float | None = None,
@@ -73,7 +119,10 @@ class Delegator:
         elif isinstance(attempts, str) or not isinstance(attempts, Iterable):
             raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
         else:
-            ids = dict.fromkeys(runtime.check_id("an attempt id", getattr(one, "id", one)) for one in attempts)
+            named = [
+                await one._attempt_id() if isinstance(one, WorkflowRun) else getattr(one, "id", one) for one in attempts
+            ]
+            ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
             ended = await self._parent.results(list(ids), until, timeout)
         return [await result_of(runtime, stored) for stored in ended]
 
@@ -86,6 +135,8 @@ class Delegator:
     ) -> list[Attempt[Any]]:
         parent = self._parent
         definition = await parent.runtime.resolve(target)
+        if definition.kind == "workflow":
+            raise InvalidInput(f"{definition.name} is a workflow; use start for it")
         request = Request(
             parent.runtime, definition, inputs, options, parent=parent.traits, profile=parent.profile, many=many
         )

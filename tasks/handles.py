@@ -1,14 +1,16 @@
 """The handle of an attempt."""
 
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import AttemptCancelled, AttemptFailed
-from depute.records.names import check_seconds, check_text
+from depute.records.names import check_seconds, check_text, mint
 from depute.records.prompt import receipt
 from depute.records.results import StoredResult
 from depute.records.values import Codec
 from depute.tasks.definitions import Definition
+from depute.tasks.inspection import Inspector
 from depute.tasks.parents import Observer
 from depute.tasks.runtime import Runtime
 from depute.tasks.waits import output_of
@@ -40,7 +42,9 @@ class Attempt(Generic[Out_co]):
 
     async def record(self) -> AttemptRecord:
         """Its record as it stands. This consumes nothing."""
-        return await self._holder.record(self.id)
+        return await self._holder.observe(
+            "record", self.id, AttemptRecord, partial(Inspector(self._holder.runtime).record, self.id)
+        )
 
     async def result(self, timeout: float | None = None) -> Out_co:
         """Waits for its output. On the parent's own handle this also counts as the result's delivery.
@@ -58,13 +62,21 @@ class Attempt(Generic[Out_co]):
     async def cancel(self, reason: str | None = None) -> None:
         """Cancels it and its descendants. It is safe to repeat, and the first reason is kept."""
         check_reason(self._holder.runtime, reason)
-        await self._holder.cancel(self.id, reason)
+        await self._holder.act(
+            "cancel", self.id, partial(self._holder.runtime.store.cancel, attempt_id=self.id, reason=reason)
+        )
 
     async def steer(self, message: str, *, key: str | None = None) -> None:
         """Queues a message for its `ctx.messages()`. The same `key` queues it only once."""
         runtime = self._holder.runtime
         check_text("the message", message, runtime.settings.max_message_bytes, "max_message_bytes")
-        await self._holder.steer(self.id, message, None if key is None else runtime.check_id("key", key))
+        steer = partial(
+            runtime.store.steer,
+            attempt_id=self.id,
+            message=message,
+            key=mint("msg") if key is None else runtime.check_id("key", key),
+        )
+        await self._holder.act("steer", [self.id, message, key], steer)
 
     def _codec(self, stored: StoredResult) -> Codec[Any] | None:
         definition = self._definition

@@ -80,21 +80,26 @@ class Scope:
 
 
 class Journal:
-    def __init__(self, lease: Lease) -> None:
-        self._lease, self._store = lease, lease.store
+    def __init__(self, lease: Lease, origin_id: str) -> None:
+        self._lease, self._store, self._origin_id = lease, lease.store, origin_id
         self._entries: dict[str, str] = {}
         self._children: dict[str, dict[str, Any]] = {}
         self._reads: dict[str, dict[str, Any]] = {}
         self._staged: dict[str, dict[str, Any]] = {}
 
     async def load(self) -> None:
-        read, cursor = partial(self._store.read_journal, attempt_id=self._lease.fence["attempt_id"]), "0"
+        read, cursor = partial(self._store.read_journal, origin_id=self._origin_id), "0"
         while True:
             page = await persist(self._store, partial(read, cursor=cursor))
             for identity, entry in page["entries"].items():
                 self.remember(identity, entry)
             if (cursor := page["cursor"]) == "0":
                 return
+
+    def clear(self) -> None:
+        """Notes that the store has dropped every entry."""
+        for entries in (self._entries, self._children, self._reads):
+            entries.clear()
 
     def get(self, identity: str) -> str | None:
         return self._entries.get(identity)
@@ -161,8 +166,11 @@ class Journal:
             or children.get(identity) in failed
             or self._reads.get(identity, {}).get("failed")
         ]
-        for page in pages(dropped):
-            freed = [children[identity] for identity in page if identity in children]
+        await self.forget(dropped)
+
+    async def forget(self, identities: list[str]) -> None:
+        for page in pages(identities):
+            freed = [self._children[identity]["child"] for identity in page if identity in self._children]
             await self._lease.write(self._store.forget, identities=page, children=freed)
             for identity in page:
                 for entries in (self._entries, self._children, self._reads):

@@ -2,23 +2,31 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
-from depute.records.attempts import AttemptRecord
+from pydantic_core import from_json
+
 from depute.records.errors import DeputeError
 from depute.records.names import mint
 from depute.records.results import StoredResult
 from depute.records.traits import ROOT, Traits
 from depute.records.values import ANY
+from depute.store.bindings.binding import Fence
 from depute.store.store import Store
 from depute.tasks.inspection import Inspector
 from depute.tasks.requests import Request
 from depute.tasks.runtime import Runtime
 from depute.tasks.threads import background_loop, spawn
 from depute.tasks.waits import Until, collect, deadline_in, until_ended, watch
+
+T = TypeVar("T")
+
+
+class Effect(Protocol):
+    def __call__(self, fence: Fence | None, /, *, identity: str | None) -> Awaitable[str]: ...
 
 
 class Observer:
@@ -30,14 +38,13 @@ class Observer:
         """Where the blocking twins run its calls."""
         return background_loop("calls")
 
-    async def record(self, attempt_id: str) -> AttemptRecord:
-        return await Inspector(self.runtime).record(attempt_id)
+    async def observe(self, call: str, arguments: object, kind: type[T], read: Callable[[], Awaitable[T]]) -> T:
+        """Reads something that changes. The other arguments are for the journal of a running attempt."""
+        return await read()
 
-    async def cancel(self, attempt_id: str, reason: str | None) -> None:
-        await self.runtime.store.cancel(None, attempt_id=attempt_id, reason=reason)
-
-    async def steer(self, attempt_id: str, message: str, key: str | None) -> None:
-        await self.runtime.store.steer(None, attempt_id=attempt_id, message=message, key=key or mint("msg"))
+    async def act(self, call: str, arguments: object, script: Effect) -> Any:
+        """Runs a script that has an effect, and returns the value of its entry."""
+        return from_json(await script(None, identity=None))["value"]
 
     async def results(self, ids: Sequence[str], until: Until, timeout: float | None) -> list[StoredResult]:
         """Waits, and returns those that have ended."""
@@ -66,6 +73,11 @@ class Parent(Observer, ABC):
     profile: str
     traits: Traits
 
+    @property
+    def key_scope(self) -> str:
+        """Within which its keys are unique."""
+        return ""
+
     @abstractmethod
     async def accept(self, request: Request) -> list[str]: ...
 
@@ -88,7 +100,7 @@ class SessionParent(Parent):
         self.session_id, self.profile, self.traits = session_id, profile, ROOT
 
     async def accept(self, request: Request) -> list[str]:
-        request.key_within("")
+        request.key_within(self.key_scope)
         return await request.send(partial(self.runtime.store.accept, None, session_id=self.session_id), request.items)
 
     async def results(self, ids: Sequence[str], until: Until, timeout: float | None) -> list[StoredResult]:

@@ -2,11 +2,15 @@
 
 import math
 import time
+from functools import partial
 from typing import Any
+
+from pydantic_core import to_json
 
 from depute.records.names import check_seconds, check_text, mint
 from depute.records.values import ANY, check_schema, codec_for, fingerprint
 from depute.records.watching import Question
+from depute.tasks.journal import value_entry
 from depute.tasks.run import Run
 from depute.tasks.runtime import Runtime
 from depute.tasks.waits import slow_timer
@@ -18,14 +22,25 @@ async def ask(run: Run, text: str, answer_type: Any, data: object, timeout: floa
     check_seconds("timeout", timeout)
     body = ANY.encode("the question's data", {"text": text, "data": data, "schema": codec.schema()}, settings)
     identity = run.identify("ask", [text, data], key)
-    expires_at = None if timeout is None else lease.store_time(time.monotonic() + timeout)
-    entry = await run.journal.once(
-        identity,
-        lambda: lease.write(store.ask, identity=identity, question_id=mint("ask"), body=body, expires_at=expires_at),
-    )
-    question_id, expires_at = entry["value"]["id"], entry["value"].get("expires_at")
-    deadline = math.inf if expires_at is None else lease.monotonic(expires_at)
+    while True:
+        expires_at = None if timeout is None else lease.store_time(time.monotonic() + timeout)
+        opening = partial(store.ask, identity=identity, question_id=mint("ask"), body=body, expires_at=expires_at)
+        asked = (await run.journal.once(identity, partial(lease.write, opening)))["value"]
+        question = asked if "answer" in asked else await _await_answer(run, asked["id"], asked.get("expires_at"))
+        if "answer" in question:
+            if question is not asked:
+                await run.journal.write(identity, value_entry(to_json(asked | {"answer": question["answer"]}).decode()))
+            return codec.decode(f"the answer to question {asked['id']}", question["answer"])
+        if question["state"] == "expired":
+            error = TimeoutError(f"question {asked['id']} got no answer within {timeout} s")
+            await run.journal.refuse(identity, error)
+            raise error
+        await run.journal.forget([identity])  # it was withdrawn with an earlier occurrence of this run
 
+
+async def _await_answer(run: Run, question_id: str, expires_at: int | None) -> dict[str, str]:
+    store, lease = run.store, run.lease
+    deadline = math.inf if expires_at is None else lease.monotonic(expires_at)
     async with run.activity.wait(run.scope, "question", deadline) as wait:
         with store.signals.listen([question_id]) as listener:
             while True:
@@ -34,14 +49,9 @@ async def ask(run: Run, text: str, answer_type: Any, data: object, timeout: floa
                     store.await_answer, question_id=question_id, host=store.host, expire=left <= 0
                 )
                 if question["state"] != "open":
-                    break
+                    return question
                 wait.block(question=question_id)
                 await listener.next(min(left, slow_timer(store)))
-    if question["state"] == "answered":
-        return codec.decode(f"the answer to question {question_id}", question["answer"])
-    error = TimeoutError(f"question {question_id} got no answer within {timeout} s")
-    await run.journal.refuse(identity, error)
-    raise error
 
 
 async def answer(runtime: Runtime, question: Question, value: object, by: str | None) -> None:

@@ -1,5 +1,6 @@
 """One owner's run of an attempt's function: all that its context calls work on."""
 
+import asyncio
 import math
 import time
 from collections.abc import AsyncIterator
@@ -26,7 +27,9 @@ class Run:
         self.runtime, self.store, self.lease, self.claim = runtime, lease.store, lease, claim
         self.attempt_id = claim["attempt_id"]
         self.traits = Traits.load(claim.get("traits"))
-        self.journal = Journal(lease)
+        self.origin_id = claim.get("run_id", self.attempt_id)
+        """What stays the same when it runs again: the attempt, or a workflow's run."""
+        self.journal = Journal(lease, self.origin_id)
         self.root = Scope("", runtime.settings.max_journal_entries)
         self.activity = Activity(lease, self.root, slot, can_unload=claim["recoveries"] > 0)
         self.appends: dict[str, list[Entry]] = {}
@@ -67,6 +70,12 @@ class Run:
         at = self.lease.store_time(time.monotonic() + seconds)
         entry = await self.journal.once(identity, lambda: self.journal.write(identity, value_entry(str(at))))
         return self.lease.monotonic(entry["value"])
+
+    async def sleep_until(self, deadline: float) -> None:
+        async with self.activity.wait(self.scope, "sleep", deadline) as wait:
+            if deadline > time.monotonic():
+                wait.block()
+                await asyncio.sleep(deadline - time.monotonic())
 
     async def commit(self, outcome: Outcome) -> ExecutionStatus:
         """One try. It is safe to repeat, even when the lease is gone because it succeeded."""

@@ -2,20 +2,18 @@
 
 import asyncio
 import itertools
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
 
-from depute.records.attempts import AttemptRecord
 from depute.records.errors import Conflict, LimitExceeded
-from depute.records.names import mint
 from depute.records.results import StoredResult
-from depute.records.values import ANY
+from depute.records.values import ANY, codec_for
 from depute.tasks.journal import DEADLINE, value_entry
 from depute.tasks.leases import pages, persist
-from depute.tasks.parents import Parent, read_transcript
+from depute.tasks.parents import Effect, Parent, T, read_transcript
 from depute.tasks.requests import Request
 from depute.tasks.run import Run
 from depute.tasks.waits import Until, collect, until_ended, watch
@@ -35,9 +33,13 @@ class RunParent(Parent):
     def loop(self) -> asyncio.AbstractEventLoop:
         return self.run.lease.loop
 
+    @property
+    def key_scope(self) -> str:
+        return "" if self.run.is_turn else self.run.origin_id + self.run.scope.path
+
     async def accept(self, request: Request) -> list[str]:
         run, options = self.run, request.options
-        request.key_within("" if run.is_turn else run.attempt_id + run.scope.path)
+        request.key_within(self.key_scope)
         for item, digest in zip(request.items, request.digests(), strict=True):
             # With the digest in its identity, a key that comes with another input reaches the store and conflicts.
             key = f"{item['key']}\0{digest}" if "key" in item else None
@@ -100,27 +102,19 @@ class RunParent(Parent):
         await self._write(self._store.consume, ids=read[:_CONSUMED_WITH_ENTRY], identity=identity, entry=entry)
         return entry
 
-    async def record(self, attempt_id: str) -> AttemptRecord:
-        identity = self.run.identify("record", attempt_id)
+    async def observe(self, call: str, arguments: object, kind: type[T], read: Callable[[], Awaitable[T]]) -> T:
+        identity, codec = self.run.identify(call, arguments), codec_for(kind)
 
-        async def read() -> str:
-            record = await persist(self._store, partial(Parent.record, self, attempt_id))
-            return await self._journal.write(identity, value_entry(record.model_dump_json()))
+        async def first_read() -> str:
+            text = codec.dump(call, await persist(self._store, read), None)
+            return await self._journal.write(identity, value_entry(text))
 
-        return AttemptRecord.model_validate((await self._journal.once(identity, read))["value"])
+        value: T = codec.adapter.validate_python((await self._journal.once(identity, first_read))["value"])
+        return value
 
-    async def cancel(self, attempt_id: str, reason: str | None) -> None:
-        identity = self.run.identify("cancel", attempt_id)
-        await self._journal.once(
-            identity, lambda: self._write(self._store.cancel, identity=identity, attempt_id=attempt_id, reason=reason)
-        )
-
-    async def steer(self, attempt_id: str, message: str, key: str | None) -> None:
-        identity = self.run.identify("steer", [attempt_id, message, key])
-        steer = partial(
-            self._store.steer, identity=identity, attempt_id=attempt_id, message=message, key=key or mint("msg")
-        )
-        await self._journal.once(identity, lambda: self._write(steer))
+    async def act(self, call: str, arguments: object, script: Effect) -> Any:
+        identity = self.run.identify(call, arguments)
+        return (await self._journal.once(identity, lambda: self._write(script, identity=identity)))["value"]
 
     async def transcript(self) -> list[Any]:
         run, identity = self.run, self.run.identify("transcript")

@@ -1,7 +1,6 @@
 """Runs a claimed attempt's function, and stores what came of it."""
 
 import asyncio
-import inspect
 import logging
 import random
 from collections.abc import Awaitable, Callable
@@ -14,24 +13,17 @@ from depute.records.errors import Conflict, Fenced, InvalidInput, RetryAfter, ma
 from depute.records.names import milliseconds
 from depute.records.options import backoff
 from depute.records.outcomes import Outcome, describe, format_traceback
-from depute.tasks.blocking import SyncContext, SyncTurn
+from depute.tasks.blocking import with_context
 from depute.tasks.context import Context
 from depute.tasks.definitions import Continuation, Definition, Subagent
 from depute.tasks.leases import persist
 from depute.tasks.run import Run
 from depute.tasks.threads import call
 from depute.tasks.turns import Turn
+from depute.tasks.workflows.occurrence import run_workflow
 
 Body = Callable[[Run, Any], Awaitable[Outcome]]
 log = logging.getLogger("depute")
-
-
-def with_context(function: Callable[..., Any], context: Context, *args: Any) -> Callable[[], Any]:
-    """The call of a user's function, which gets the blocking twin if it is a plain `def`."""
-    # A decorator may hide an async function behind a plain wrapper.
-    if any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function), type(function).__call__))):
-        return partial(function, context, *args)
-    return partial(function, SyncTurn(context) if isinstance(context, Turn) else SyncContext(context), *args)
 
 
 async def run_subagent(run: Run, subagent: Subagent[Any, Any], context: Callable[[Run], Context] = Context) -> Outcome:
@@ -54,7 +46,7 @@ async def run_continuation(run: Run, continuation: Continuation) -> Outcome:
     return Outcome()
 
 
-BODIES: dict[Kind, Body] = {"subagent": run_subagent, "turn": run_continuation}
+BODIES: dict[Kind, Body] = {"subagent": run_subagent, "workflow": run_workflow, "turn": run_continuation}
 
 
 async def execute(run: Run, definition: Definition, body: Body, vacate: Callable[[], None]) -> None:
@@ -117,5 +109,8 @@ async def _retry(run: Run, error: BaseException, vacate: Callable[[], None]) -> 
     await run.journal.forget_failures()
     vacate()
     await run.lease.write(
-        run.store.retry, delay=milliseconds(delay), traceback=format_traceback(error), is_free=cooldown is not None
+        run.store.retry,
+        delay=milliseconds(delay),
+        traceback=format_traceback(error),
+        reason="retry" if cooldown is None else "cooldown",
     )

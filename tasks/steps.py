@@ -27,42 +27,45 @@ async def _try(run: Run, identity: str, function: Callable[[], Any], timeout: fl
             raise
 
 
-async def _first_run(
-    run: Run, what: str, identity: str, function: Callable[[], Any], codec: Codec[Any], policy: StepPolicy
-) -> BaseException | None:
-    """Journals the outcome, and returns the error if it is one."""
+def error_entry(error: BaseException) -> str:
+    kind = error.error_type if isinstance(error, StepFailed) else type(error).__name__
+    return to_json({"error": {"type": kind, "message": describe(error), "lineage": lineage(error)}}).decode()
+
+
+async def try_with_retries(
+    run: Run, identity: str, function: Callable[[], Any], entry_of: Callable[[Any], str], policy: StepPolicy
+) -> tuple[str, BaseException | None]:
+    """Runs a step or an activation. Returns its journal entry, unwritten, and the error if it failed."""
     retries_used = 0
     while True:
         try:
-            value = await _try(run, identity, function, policy.timeout)
-            text = codec.encode(f"the result of {what}", value, run.runtime.settings)
-            codec.decode(f"the stored result of {what}", text)
+            return entry_of(await _try(run, identity, function, policy.timeout)), None
         except (asyncio.CancelledError, GeneratorExit, RetryAfter):
             raise
         except BaseException as error:
-            if retries_used < policy.retries and matches(error, policy.retry_on):
-                await run.journal.forget_failures(identity)
-                await asyncio.sleep(backoff(retries_used))
-                retries_used += 1
-                continue
-            kind = error.error_type if isinstance(error, StepFailed) else type(error).__name__
-            failure = {"type": kind, "message": describe(error), "lineage": lineage(error)}
-            await run.journal.write(identity, to_json({"error": failure}).decode())
-            return error
-        await run.journal.write(identity, value_entry(text))
-        return None
+            if retries_used >= policy.retries or not matches(error, policy.retry_on):
+                return error_entry(error), error
+        await run.journal.forget_failures(identity)
+        await asyncio.sleep(backoff(retries_used))
+        retries_used += 1
 
 
 async def run_step(
     run: Run, what: str, identity: str, function: Callable[[], Any], codec: Codec[Any], policy: StepPolicy
 ) -> Any:
     """A first run, too, returns what it journaled, so that a replay cannot differ from it."""
-    cause = None
-    if run.journal.get(identity) is None:
-        cause = await _first_run(run, what, identity, function, codec, policy)
+
+    def entry_of(value: Any) -> str:
+        text = codec.encode(f"the result of {what}", value, run.runtime.settings)
+        codec.decode(f"the stored result of {what}", text)
+        return value_entry(text)
+
+    entry, cause = run.journal.get(identity), None
+    if entry is None:
+        entry, cause = await try_with_retries(run, identity, function, entry_of, policy)
+        await run.journal.write(identity, entry)
     else:
         run.appends |= run.journal.staged_under(identity)
-    entry = run.journal.get(identity) or ""
     if (text := value_text(entry)) is not None:
         return codec.decode(f"the journaled result of {what}", text)
     failure = from_json(entry)["error"]

@@ -33,6 +33,7 @@ class Claim(TypedDict):
     generation: int
     recoveries: int
     now: int
+    run_id: NotRequired[str]
     profile: NotRequired[str]
     traits: NotRequired[str]
     began: NotRequired[bool]
@@ -58,6 +59,9 @@ class AttemptBindings(Bindings):
         inherit: str | None = None,
         staged: Sequence[Entry] | None = None,
         detach: bool = False,
+        run_id: str | None = None,
+        plan: Mapping[str, Any] | None = None,
+        recover_uncertain: bool = False,
     ) -> list[str]: ...
 
     @script
@@ -100,7 +104,14 @@ class AttemptBindings(Bindings):
 
     @script
     async def retry(
-        self, fence: Fence, /, *, delay: int, traceback: str | None = None, is_free: bool = False
+        self,
+        fence: Fence,
+        /,
+        *,
+        delay: int,
+        traceback: str | None = None,
+        reason: str = "retry",
+        detail: str | None = None,
     ) -> None: ...
 
     @script

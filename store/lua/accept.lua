@@ -1,7 +1,8 @@
 #!lua
 -- Accepts attempts of one definition: all of them or none. Refused while Redis is out of memory.
 -- Args: session_id, spec, items ({id, input, key, digest, identity, awaited, place}), remaining (these and the items of
---   later calls), delay, timeout, inherit, staged; from inside an attempt, fence and detach.
+--   later calls), delay, timeout, inherit, staged; from inside an attempt, fence and detach; for a workflow, run_id,
+--   and either the plan of a new run or, to resume one, recover_uncertain.
 -- Returns each item's attempt id, which is an earlier one if it is a repeat.
 local attempts = require("attempts")
 local call = require("call")
@@ -9,6 +10,7 @@ local journal = require("journal")
 local keys = require("keys")
 local leases = require("leases")
 local ready = require("ready")
+local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
@@ -63,11 +65,32 @@ local function adopt(parent, child)
   parent.has_children = true
 end
 
+local function begin_occurrence(args, attempt, session, state)
+  attempt.run_id = args.run_id
+  if args.plan then
+    local run = runs.create(session, args.run_id, args.plan, '{"state":' .. state .. "}", attempt)
+    run.key, run.keyed = attempt.key, attempt.attempt_id
+  else
+    runs.resume(runs.load(args.run_id), attempt)
+  end
+end
+
+local function check_resume(args, session)
+  local run = runs.find(args.run_id)
+  if not session or run.sid ~= session.sid then
+    call.refuse("NotFound", "run %s belongs to another session", args.run_id)
+  end
+  runs.check_resumable(run, args.recover_uncertain)
+end
+
 local function create(args, item, session, parent, agent)
   local attempt = attempts.create(session, item.id, args.spec, item.input)
   if item.key then
     attempt.key, attempt.request_digest = item.key, item.digest
     redis.call("HSET", keys.keyed .. session.sid, item.key, item.id)
+  end
+  if args.run_id then
+    begin_occurrence(args, attempt, session, item.input)
   end
   if attempt.agent_id then
     redis.call("HSET", keys.agents .. session.sid, attempt.agent_id, item.id)
@@ -108,6 +131,9 @@ return call.run(function(args)
 
   local agent = session and spec.agent_id and attempts.of_agent(session, spec.agent_id)
   if repeats < #args.items then
+    if args.run_id and not args.plan then
+      check_resume(args, session)
+    end
     if parent and attempts.doom(parent) then
       call.refuse("Stopping", "attempt %s is cancelled", parent.attempt_id)
     elseif agent and not agent.terminal_at then

@@ -8,7 +8,7 @@ local signals = require("signals")
 
 return call.run(function(args)
   leases.fence(args.fence)
-  local question = questions.load(args.question_id)
+  local question = questions.load(args.question_id) or { state = "withdrawn" }
   if question.state == "open" and args.expire then
     questions.close(question, "expired")
   elseif question.state == "open" then

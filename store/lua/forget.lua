@@ -3,13 +3,14 @@
 -- Args: fence, identities, children.
 local attempts = require("attempts")
 local call = require("call")
+local journal = require("journal")
 local keys = require("keys")
 local leases = require("leases")
 
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
   for _, identity in ipairs(args.identities) do
-    redis.call("HDEL", keys.journal .. attempt.attempt_id, identity)
+    redis.call("HDEL", journal.key(attempt), identity)
   end
   for _, id in ipairs(args.children) do
     local child = attempts.load(id)

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Gives an attempt up, to run again after a delay.
--- Args: fence, delay, traceback, is_free (it asked for a cooldown, which uses up no retry).
+-- Args: fence, delay, traceback, reason ("retry" uses one up; "cooldown" and "revision" do not), detail.
 local call = require("call")
 local content = require("content")
 local leases = require("leases")
@@ -9,11 +9,12 @@ local recovery = require("recovery")
 
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
-  if not args.is_free then
+  if args.reason == "retry" then
     attempt.retries_used = (attempt.retries_used or 0) + 1
     content.put(attempt, "traceback", args.traceback)
   end
-  if recovery.disown(attempt, "retry") then
-    ready.defer(attempt, args.is_free and "cooldown" or "retry", call.now + args.delay)
+  if recovery.disown(attempt, args.reason) then
+    ready.defer(attempt, args.reason, call.now + args.delay)
+    attempt.waiting_detail = args.detail
   end
 end)

@@ -7,6 +7,7 @@ local keys = require("keys")
 local leases = require("leases")
 local questions = require("questions")
 local ready = require("ready")
+local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
 local signals = require("signals")
@@ -57,7 +58,7 @@ local function close(attempt, outcome)
     content_type = outcome.content_type, digest = outcome.digest, size_bytes = outcome.size_bytes,
   }
   attempt.terminal_at, attempt.order = call.now, call.sequence()
-  attempt.joining, attempt.waiting_for = nil, nil
+  attempt.joining, attempt.waiting_for, attempt.waiting_detail = nil, nil, nil
   attempts.note(attempt, attempt.execution_status)
   if attempt.owner then
     leases.drop(attempt)
@@ -82,6 +83,9 @@ function endings.finish(attempt, outcome)
   sessions.save(session)
   if attempt.has_asked then
     questions.withdraw_all(attempt)
+  end
+  if attempt.run_id then
+    runs.end_occurrence(attempt)
   end
   if attempt.kind == "turn" then
     end_turn(attempt, session)
@@ -138,6 +142,9 @@ function endings.cancel(attempt, reason)
     return endings.impose(attempt, "cancelled")
   end
   attempts.note(attempt, "cancelling")
+  if attempt.run_id then
+    runs.cancel(runs.load(attempt.run_id))
+  end
   signals.tell_owner(attempt, "stop")
   timers.set("grace", attempt.attempt_id, call.now + settings.cancel_grace)
   if attempt.has_children then

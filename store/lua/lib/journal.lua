@@ -5,12 +5,22 @@ local suspects = require("suspects")
 
 local journal = {}
 
+-- The occurrences of a run share one.
+function journal.key(attempt)
+  return keys.journal .. (attempt.run_id or attempt.attempt_id)
+end
+
+function journal.clear(attempt)
+  redis.call("UNLINK", journal.key(attempt))
+  suspects.clear(attempt)
+end
+
 function journal.get(attempt, identity)
-  return redis.call("HGET", keys.journal .. attempt.attempt_id, identity) or nil
+  return redis.call("HGET", journal.key(attempt), identity) or nil
 end
 
 function journal.put(attempt, identity, entry)
-  redis.call("HSET", keys.journal .. attempt.attempt_id, identity, entry)
+  redis.call("HSET", journal.key(attempt), identity, entry)
   suspects.clear(attempt)
   return entry
 end

@@ -7,9 +7,9 @@ return {
   meta = p .. "meta",                -- hash: format, sequence, artifact_bytes, swept_at, beat_at, amnesty
 
   attempt = p .. "attempt:",         -- <attempt> JSON: the record
-  content = p .. "content:",         -- <attempt> hash: input, content, error, traceback
+  content = p .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report
   artifact = p .. "artifact:",       -- <attempt> string: a result past the inline limit
-  journal = p .. "journal:",         -- <attempt> hash: identity -> entry
+  journal = p .. "journal:",         -- <attempt or run> hash: identity -> entry
   messages = p .. "messages:",       -- <attempt> list: unread steering
   steered = p .. "steered:",         -- <attempt> hash: steering key -> digest of its message
   unread = p .. "unread:",           -- <attempt> zset: children that it has not read
@@ -19,7 +19,7 @@ return {
   sessions = p .. "sessions",        -- hash: session id -> sid
   session = p .. "session:",         -- <sid> JSON
   members = p .. "members:",         -- <sid> zset: all its attempts, by sequence
-  keyed = p .. "keyed:",             -- <sid> hash: idempotency key -> attempt
+  keyed = p .. "keyed:",             -- <sid> hash: idempotency key -> attempt or planned run
   agents = p .. "agents:",           -- <sid> hash: agent id -> its latest attempt
   events = p .. "events:",           -- <sid> stream
   transcript = p .. "transcript:",   -- <sid>[/<agent>] list
@@ -28,6 +28,13 @@ return {
   inbox = p .. "inbox:",             -- <sid or attempt> zset: results that it has yet to consume
   wakeable = p .. "wakeable:",       -- <sid>/<profile> zset: results, by when a continuation may take them
   due = p .. "due:",                 -- <profile> zset: sessions, by when to try a continuation
+
+  run = p .. "run:",                 -- <run> JSON
+  checkpoints = p .. "checkpoints:", -- <run> list
+  nodes = p .. "nodes:",             -- <run> hash: node -> its state
+  graph = p .. "graph:",             -- <run> string: the graph of its latest revision
+  needs_recovery = p .. "needs-recovery", -- zset: runs, by when they were lost
+  runs = p .. "runs:",               -- <sid> set
 
   question = p .. "question:",       -- <question> JSON
   questions = p .. "questions:",     -- <sid> or "all", zset: open questions
@@ -46,7 +53,7 @@ return {
   verdict = p .. "verdict:",         -- <host> string, expiring: how many suspects it died with
 
   timers = p .. "timers",            -- zset: <chore>:<id>, by when it is due
-  retention = p .. "retention",      -- zset: attempts and sids, by their next expiry
+  retention = p .. "retention",      -- zset: attempts, planned runs and sids, by their next expiry
   by_status = p .. "by-status:",     -- open, completed, failed or cancelled, zset: attempts by sequence
   by_name = p .. "by-name:",         -- <name> zset: attempts by sequence
 

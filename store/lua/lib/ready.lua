@@ -48,7 +48,7 @@ end
 
 function ready.add(attempt)
   local name, lane = attempt.subagent_name, attempts.route(attempt) .. (attempt.losses and "!" or "")
-  attempt.lane, attempt.waiting_for, attempt.dormant = lane, nil, nil
+  attempt.lane, attempt.waiting_for, attempt.waiting_detail, attempt.dormant = lane, nil, nil, nil
   attempts.save(attempt)
   redis.call("ZADD", flow(lane, attempt.sid), attempt.sequence - (attempt.priority or 0) * BAND,
     attempt.attempt_id)

@@ -7,6 +7,7 @@ local docs = require("docs")
 local endings = require("endings")
 local keys = require("keys")
 local questions = require("questions")
+local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
 local signals = require("signals")
@@ -19,6 +20,10 @@ local retention = {}
 
 local function drop_content(attempt)
   local id = attempt.attempt_id
+  local run = runs.load(attempt.run_id)
+  if run and run.attempt_id == id then
+    runs.remove(run)
+  end
   content.drop_result(attempt)
   if attempt.has_asked then
     questions.remove_all(attempt)
@@ -46,7 +51,7 @@ local function remove(attempt)
   signals.notify(id)
 end
 
--- Whether a turn has claimed it, or a live attempt could read it again in a replay.
+-- Whether a turn has claimed it, or a replay or a resume could read it again.
 local function is_needed(attempt)
   if attempt.delivery_status == "claimed" or redis.call("EXISTS", keys.inbox .. attempt.attempt_id) == 1 then
     return true
@@ -56,7 +61,9 @@ local function is_needed(attempt)
       return true
     end
   end
-  return attempt.parent_run_id and attempts.is_live(attempt.parent_run_id)
+  local parent = attempts.load(attempt.parent_run_id)
+  local run = parent and runs.load(parent.run_id)
+  return parent and not parent.terminal_at or run and run.outcome ~= "success"
 end
 
 local function expire_attempt(attempt)
@@ -88,6 +95,8 @@ function retention.expire(id)
   local attempt = attempts.load(id)
   if attempt then
     expire_attempt(attempt)
+  elseif runs.load(id) then
+    runs.remove(runs.load(id))
   else
     expire_session(sessions.load(id))
   end
@@ -106,9 +115,13 @@ function retention.purge(sid)
   for _, id in ipairs(ended) do
     remove(attempts.load(id))
   end
-  if #live + #ended > 0 then
+  local planned = #live + #ended == 0 and redis.call("SPOP", keys.runs .. sid, PAGE) or {}
+  for _, id in ipairs(planned) do
+    runs.remove(runs.load(id))
+  end
+  if #live + #ended + #planned > 0 then
     timers.set("purge", sid, call.now)
-    return #live + #ended
+    return #live + #ended + #planned
   end
   for profile in pairs(sessions.load(sid).profiles) do
     redis.call("ZREM", keys.due .. profile, sid)

@@ -4,6 +4,7 @@ local call = require("call")
 local delivery = require("delivery")
 local gates = require("gates")
 local keys = require("keys")
+local runs = require("runs")
 
 local views = {}
 
@@ -42,11 +43,13 @@ end
 -- All that a parent needs of a finished attempt.
 function views.result(attempt)
   local result = attempt.result_ref
+  local run = attempt.run_id and redis.call("HMGET", keys.content .. attempt.attempt_id, "report", "exports") or {}
   return add_content({
+    report = run[1] or nil, exports = run[2] or nil,
     attempt_id = attempt.attempt_id, agent_id = attempts.agent(attempt), kind = attempt.kind,
     name = attempt.subagent_name, version = attempt.version, order = attempt.order,
     parent_run_id = attempt.parent_run_id, traits = attempt.traits,
-    child_run_id = attempt.started_at and attempt.attempt_id,
+    child_run_id = attempt.run_id or attempt.started_at and attempt.attempt_id,
     status = attempt.execution_status, failure_category = attempt.failure_category,
     cancellation_reason = attempt.execution_status == "cancelled" and attempt.cancel.reason or nil,
     content_type = result.content_type, digest = result.digest, size_bytes = result.size_bytes,
@@ -71,6 +74,9 @@ function views.record(attempt, brief)
   end
   view.owner, view.owner_lease = nil, lease_of(attempt)
   view.parent_session_id = attempts.session(attempt).id
+  if attempt.run_id and not attempt.terminal_at then
+    view.progress = runs.load(attempt.run_id).progress
+  end
   view.waiting_reason = waiting_reason(attempt)
   if attempt.delivery_claim then
     local lease = lease_of(attempts.load(attempt.delivery_claim.claim_id))
@@ -88,7 +94,7 @@ function views.claim(attempt)
     attempt_id = id, agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,
     kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
-    recoveries = attempt.recoveries, retries_used = attempt.retries_used,
+    recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,
   }
 end
 

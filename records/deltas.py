@@ -1,0 +1,40 @@
+"""The difference between two JSON values, so that a checkpoint stores what changed and not the whole state."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+Delta = dict[str, Any]
+
+
+def _same(old: Any, new: Any) -> bool:
+    # In Python 1, 1.0 and True are equal, and so are objects whose keys stand in another order.
+    return old is new or (old == new and to_json(old) == to_json(new))
+
+
+def diff(old: Any, new: Any) -> Delta | None:
+    """None if they are the same."""
+    if _same(old, new):
+        return None
+    if isinstance(old, dict) and isinstance(new, dict):
+        kept = [key for key in old if key in new]
+        if list(new)[: len(kept)] == kept:
+            members = {key: diff(old[key], value) if key in old else {"set": value} for key, value in new.items()}
+            delta: Delta = {"merge": {key: member for key, member in members.items() if member}}
+            return delta | {"drop": [key for key in old if key not in new]} if len(kept) < len(old) else delta
+    elif isinstance(old, list | str) and type(old) is type(new) and old and _same(old, new[: len(old)]):
+        return {"append": new[len(old) :]}
+    return {"set": new}
+
+
+def patch(old: Any, delta: Delta | None) -> Any:
+    """The new value. `old` is left as it is, and shares with it what did not change."""
+    if not delta:
+        return old
+    if "set" in delta:
+        return delta["set"]
+    if "append" in delta:
+        return old + delta["append"]
+    dropped = set(delta.get("drop", ()))
+    kept = {key: value for key, value in old.items() if key not in dropped}
+    return kept | {key: patch(old.get(key), member) for key, member in delta["merge"].items()}

@@ -1,0 +1,144 @@
+"""A workflow's state, and how the updates of one wave merge into it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
+
+from depute.records.errors import InvalidInput, invalid, suggest
+from depute.records.settings import Settings
+from depute.records.values import ANY, Codec, codec_for
+
+State = TypeVar("State", bound=BaseModel)
+
+
+@dataclass(frozen=True, repr=False)
+class Reducer:
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+Append = Reducer("Append")
+"""`Annotated[list[T], Append]`: each update is a list, which is added at the end."""
+Sum = Reducer("Sum")
+"""`Annotated[int, Sum]`: each update is added."""
+Merge = Reducer("Merge")
+"""`Annotated[dict[K, V], Merge]`: each update is a dict, whose keys are set."""
+Collect = Reducer("Collect")
+"""`Annotated[list[T], Collect]`: like `Append`, but a wave that writes the field drops what it held."""
+
+
+class BadUpdate(InvalidInput):
+    """`writer` is the place, among the wave's updates, of the one to blame."""
+
+    def __init__(self, writer: int, message: str) -> None:
+        super().__init__(message)
+        self.writer = writer
+
+
+def check_fields(what: str, given: Iterable[object], known: Iterable[str]) -> None:
+    """pydantic would ignore a misspelt field without a word."""
+    known = set(known)
+    for field in given:
+        if field not in known:
+            raise InvalidInput(f"{what} has no field {field!r:.80}; {suggest(str(field), known)}")
+
+
+class StateType(Generic[State]):
+    """Updates and states are JSON here, under the names that the model is stored with."""
+
+    def __init__(self, model: type[State]) -> None:
+        self.codec: Codec[State] = codec_for(model)
+        fields = model.model_fields
+        self.keys = {name: field.serialization_alias or name for name, field in fields.items()}
+        self.keys |= {key: key for key in self.keys.values()}
+        self._types = {self.keys[name]: field.annotation for name, field in fields.items()}
+        self.reducers = {
+            self.keys[name]: mark
+            for name, field in fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Reducer)
+        }
+
+    def update(self, what: str, update: object, settings: Settings) -> dict[str, Any]:
+        if not isinstance(update, Mapping):
+            raise InvalidInput(f"{what} must be a dict of fields, a Goto or None, not {type(update).__name__}")
+        check_fields(f"{what} does not fit: the state", update, self.keys)
+        plain: dict[str, Any] = from_json(
+            ANY.encode(what, {self.keys[name]: update[name] for name in update}, settings)
+        )
+        return plain
+
+    def overrides(self, overrides: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+        """Whole values of fields, each checked against its type."""
+        plain = self.update("an override", overrides, settings)
+        for field, value in plain.items():
+            codec_for(self._types[field]).decode(f"the override of {field!r}", to_json(value).decode())
+        return plain
+
+    def merge(self, state: dict[str, Any], updates: Sequence[tuple[str, dict[str, Any]]], settings: Settings) -> str:
+        """The next state as JSON text, from each writer's name and update."""
+        writes: dict[str, list[int]] = {}
+        for writer, (_, update) in enumerate(updates):
+            for field in update:
+                writes.setdefault(field, []).append(writer)
+        merged = state | {
+            field: self._reduce(field, state.get(field), writers, updates) for field, writers in writes.items()
+        }
+        try:
+            valid = self.codec.adapter.validate_json(to_json(merged), by_name=True)
+            return self.codec.dump("the state", valid, settings.max_value_bytes)
+        except ValidationError as error:
+            field = str(next(iter(error.errors()[0]["loc"]), ""))
+            raise BadUpdate(
+                self._culprit(field, writes, updates), str(invalid("the state is invalid", error))
+            ) from None
+        except InvalidInput as error:
+            raise BadUpdate(self._culprit("", writes, updates), str(error)) from None
+
+    def _culprit(self, field: str, writes: dict[str, list[int]], updates: Sequence[tuple[str, dict[str, Any]]]) -> int:
+        """The first writer whose own value does not fit the field, or else the last."""
+        writers = writes.get(field) or sorted({writer for writers in writes.values() for writer in writers}) or [0]
+        for writer in writers if field in writes else ():
+            try:
+                codec_for(self._types[field]).decode(field, to_json(updates[writer][1][field]).decode())
+            except InvalidInput:
+                return writer
+        return writers[-1]
+
+    def _reduce(self, field: str, old: Any, writers: list[int], updates: Sequence[tuple[str, dict[str, Any]]]) -> Any:
+        reducer, values = self.reducers.get(field), [updates[writer][1][field] for writer in writers]
+        if reducer is None:
+            if len(writers) > 1:
+                raise BadUpdate(
+                    writers[1],
+                    f"{updates[writers[0]][0]} and {updates[writers[1]][0]} both wrote {field!r}, which has no "
+                    "reducer; annotate it with Append, Sum, Merge or Collect",
+                )
+            return values[0]
+        if reducer is Sum:
+            return self._sum(field, old, writers, values)
+        kind = dict if reducer is Merge else str if isinstance(old, str) else list
+        for writer, value in zip(writers, values, strict=True):
+            if not isinstance(value, kind):
+                raise BadUpdate(writer, f"{field!r} is reduced by {reducer}, so its update must be a {kind.__name__}")
+        parts = values if reducer is Collect or not old else [old, *values]
+        if reducer is Merge:
+            return {key: value for part in parts for key, value in part.items()}
+        return "".join(parts) if kind is str else [item for part in parts for item in part]
+
+    def _sum(self, field: str, old: Any, writers: list[int], values: list[Any]) -> Any:
+        """In the field's own type: a Decimal or a timedelta is text in JSON."""
+        codec = codec_for(self._types[field])
+        total = None if old is None else codec.decode(repr(field), to_json(old).decode())
+        for writer, value in zip(writers, values, strict=True):
+            try:
+                term = codec.decode(f"the update of {field!r}", to_json(value).decode())
+                total = term if total is None else total + term
+            except (InvalidInput, TypeError) as error:
+                raise BadUpdate(writer, f"{field!r} cannot be summed: {error}") from None
+        return codec.adapter.dump_python(total, mode="json")

@@ -1,0 +1,21 @@
+#!lua flags=allow-oom
+-- An owner's news of its run between checkpoints.
+-- Args: fence, nodes, progress, recoveries; program (when it takes the run over); closing (the body of the
+--   terminal checkpoint) and exports (when it is about to commit).
+local call = require("call")
+local content = require("content")
+local leases = require("leases")
+local runs = require("runs")
+local waves = require("waves")
+
+return call.run(function(args)
+  local attempt = leases.fence(args.fence)
+  local run = runs.load(attempt.run_id)
+  if args.program then
+    runs.set_program(run, args.program)
+    run.resumed = nil
+  end
+  content.put(attempt, "closing", args.closing)
+  content.put(attempt, "exports", args.exports)
+  waves.show(run, attempt, args)
+end)

@@ -1,0 +1,123 @@
+"""Reading checkpoints.
+
+A checkpoint's body holds either the whole `state` and all `nodes` that have ended, or a `delta` and the nodes
+that changed. A whole one is written once the bodies since the last outweigh it, so a read is never much longer
+than the state. A terminal body may hold an `aside`: what `always` nodes wrote after a failure, which shows
+until the failed wave is retried on the state that it had.
+"""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from pydantic_core import from_json
+
+from depute.records.cursors import read_cursor, write_cursor
+from depute.records.deltas import diff, patch
+from depute.records.errors import InvalidInput, NotFound
+from depute.records.workflows import Checkpoint, Graph, HistoryPage, NodeState, RunStatus
+from depute.store.store import Store
+
+RunView = dict[str, Any]
+
+
+@dataclass
+class Frame:
+    """A run as it stands at one checkpoint. Reading on changes it in place, but never a state in it."""
+
+    header: dict[str, Any] = field(default_factory=dict)
+    body: dict[str, Any] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+    """What the next wave starts from."""
+    shown: dict[str, Any] = field(default_factory=dict)
+    ended: dict[str, NodeState] = field(default_factory=dict)
+    bytes_since_whole: int = 0
+
+    def apply(self, header: str, body: str) -> None:
+        self.header, self.body = from_json(header), from_json(body)
+        if "state" in self.body:
+            self.state, self.ended, self.bytes_since_whole = self.body["state"], {}, 0
+        else:
+            self.state = patch(self.state, self.body.get("delta"))
+            self.bytes_since_whole += len(body)
+        if self.header["kind"] in ("initial", "action", "failed"):
+            self.shown = self.state
+        elif "aside" in self.body:
+            self.shown = patch(self.state, self.body["aside"])
+        for name, state in self.body.get("nodes", {}).items():
+            if state == "pending":
+                self.ended.pop(name, None)
+            else:
+                self.ended[name] = state
+
+
+async def frames(store: Store, run_id: str, first: int, last: int) -> AsyncIterator[Frame]:
+    frame, read = Frame(), partial(store.read_checkpoints, run_id=run_id, last=last)
+    while frame.header.get("sequence") != last:
+        page = await read(first=frame.header["sequence"] + 1 if frame.header else first, from_base=not frame.header)
+        lines = page["attachment"].split("\n")
+        for header, body in zip(lines[::2], lines[1::2], strict=True):
+            frame.apply(header, body)
+            if frame.header["sequence"] >= first:
+                yield frame
+
+
+async def frame_at(store: Store, run_id: str, sequence: int) -> Frame:
+    return [frame async for frame in frames(store, run_id, sequence, sequence)].pop()
+
+
+async def checkpoints(store: Store, run: RunView, first: int, last: int) -> list[Checkpoint]:
+    found, before = [], dict[str, Any]()
+    async for frame in frames(store, run["run_id"], max(first - 1, 0), last):
+        header, state = frame.header, frame.shown
+        if header["sequence"] >= first:
+            derived = {
+                "run": run["run_id"],
+                "workflow": run["workflow"],
+                "lineage": run.get("lineage"),
+                "action_ordinal": header["actions"] - 1 if header["actions"] else None,
+                "state": state,
+                "changed": [name for name in state if name not in before or diff(before[name], state[name])],
+            }
+            found.append(Checkpoint.model_validate(frame.body | header | derived))
+        before = state
+    return found
+
+
+async def select(store: Store, run: RunView, kind: str, value: int | None) -> Checkpoint:
+    sequence = run["head"] if value is None else value
+    if kind == "action" and value is not None:
+        sequence = await store.find_action(run_id=run["run_id"], ordinal=value)
+    if sequence is not None:
+        run = run if sequence <= run["head"] else await store.read_run(run_id=run["run_id"])
+        for checkpoint in await checkpoints(store, run, sequence, sequence) if sequence <= run["head"] else ():
+            if kind != "action" or any(outcome.ordinal == value for outcome in checkpoint.outcomes):
+                return checkpoint
+    raise NotFound(f"run {run['run_id']} has no checkpoint with {kind} {value}; its history lists those that it has")
+
+
+async def history(store: Store, run_id: str, cursor: str | None, limit: int) -> HistoryPage:
+    most = store.settings.max_history_page
+    if type(limit) is not int or not 1 <= limit <= most:
+        raise InvalidInput(f"a page of history holds 1 to {most:,} checkpoints (max_history_page), not {limit!r:.40}")
+    scope = ("checkpoints", store.settings.namespace, run_id)
+    place = None if cursor is None else read_cursor(scope, cursor)
+    run = await store.read_run(run_id=run_id)
+    first, head = place or (0, run["head"])
+    last = min(first + limit - 1, head)
+    following = write_cursor(scope, last + 1, head) if last < head else None
+    return HistoryPage(checkpoints=await checkpoints(store, run, first, last), next=following)
+
+
+async def status(store: Store, run_id: str) -> RunStatus:
+    run = await store.read_run(run_id=run_id, full=True)
+    graph = Graph.model_validate_json(run["attachment"])
+    state = (await frame_at(store, run_id, run["head"])).shown if graph.exports else {}
+    derived = {
+        "graph": graph,
+        "nodes": {node.name: run["nodes"][node.name] for node in graph.nodes},
+        "uncertain": sorted(set(run.get("uncertain", {}).values())) if "outcome" in run else [],
+        "exports": {name: state[name] for name in graph.exports if name in state},
+    }
+    return RunStatus.model_validate(run | derived)

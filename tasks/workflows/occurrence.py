@@ -1,0 +1,227 @@
+"""One occurrence of a run: wave after wave from its latest checkpoint, each committed as the next."""
+
+import random
+from functools import partial
+from itertools import groupby
+from typing import Any, NoReturn
+
+from pydantic_core import from_json, to_json
+
+from depute.records.deltas import diff
+from depute.records.errors import InvalidInput, LimitExceeded
+from depute.records.names import clip, milliseconds
+from depute.records.outcomes import MAX_ERROR_BYTES, Outcome, format_traceback
+from depute.records.prompt import MAX_EXPORT_BYTES
+from depute.records.states import BadUpdate
+from depute.records.workflows import NodeOutcome, NodeState
+from depute.store.bindings.runs import News
+from depute.store.store import present
+from depute.tasks.context import Context
+from depute.tasks.leases import persist
+from depute.tasks.run import Run
+from depute.tasks.workflows.activations import Wave, node_state
+from depute.tasks.workflows.graph import Workflow
+from depute.tasks.workflows.history import Frame, RunView, frame_at
+from depute.tasks.workflows.schedule import Ready, Schedule
+from depute.tasks.workflows.starting import program_of
+
+_LEAST_BYTES_BETWEEN_WHOLES = 4096
+_SWEEPS_BETWEEN_TRIES = 2
+
+
+async def run_workflow(run: Run, workflow: Workflow[Any]) -> Outcome:
+    view = await persist(run.store, partial(run.store.read_run, run_id=run.origin_id, full=True))
+    if "uncertain" in view:
+        nodes = ", ".join(map(repr, sorted(set(view["uncertain"].values()))))
+        error = f"HostProcessLost: node {nodes} was interrupted and has recoveries=0; check its effect, then resume"
+        return Outcome("failed", "error", "host_process_lost", error=clip(error, MAX_ERROR_BYTES))
+    frame = await persist(run.store, partial(frame_at, run.store, run.origin_id, view["head"]))
+    try:
+        occurrence = Occurrence(run, workflow, view, frame)
+    except InvalidInput as error:
+        await _leave_to_another_revision(run, error)
+    if view.get("resumed"):
+        await run.journal.load()
+        await run.journal.forget_failures()
+    return await occurrence.run()
+
+
+async def _leave_to_another_revision(run: Run, error: InvalidInput) -> NoReturn:
+    delay = milliseconds(run.runtime.settings.sweep_seconds * _SWEEPS_BETWEEN_TRIES * random.uniform(0.5, 1))
+    await run.lease.write(run.store.retry, delay=delay, reason="revision", detail=clip(str(error), 512))
+    await run.lease.stop("lost")
+
+
+def _label(outcome: NodeOutcome, workflow: Workflow[Any]) -> str:
+    item = f" (item {outcome.index})" if workflow._program.nodes[outcome.node]._policy.each else ""
+    return f"node {outcome.node!r}{item}"
+
+
+def _stored(outcomes: list[NodeOutcome], first: int | None) -> list[dict[str, Any]]:
+    rows = [outcome.model_dump(exclude_defaults=True) for outcome in outcomes]
+    return rows if first is None else [row | {"ordinal": first + place} for place, row in enumerate(rows)]
+
+
+class Occurrence:
+    def __init__(self, run: Run, workflow: Workflow[Any], view: RunView, frame: Frame) -> None:
+        """Raises `InvalidInput` if the run does not fit this revision of the workflow."""
+        self._run, self._workflow, self._context = run, workflow, Context(run)
+        self._program, self._type, self._settings = workflow._program, workflow._state, run.runtime.settings
+        begun = {*frame.ended, *(name for name, state in view["nodes"].items() if state == "running")}
+        if missing := sorted(begun - set(self._program.nodes)):
+            raise InvalidInput(f"this worker's revision of {workflow.name} has no node {', '.join(map(repr, missing))}")
+        what = f"the stored state, in this worker's revision of {workflow.name},"
+        self._text = self._type.codec.dump(what, self._type.codec.decode(what, to_json(frame.state).decode()), None)
+        self._state: dict[str, Any] = from_json(self._text)
+        self._stored_state, self._bytes_since_whole = frame.state, frame.bytes_since_whole
+        self._wave, self._actions, self._number = view["waves"], view["actions"], view["occurrence"]
+        self._schedule = Schedule(self._program, frame.ended, self._settings.max_fan_out)
+        self._running: dict[str, None] = {}
+
+    async def run(self) -> Outcome:
+        write, store, schedule = self._run.lease.write, self._run.store, self._schedule
+        ready = self._plan()
+        await write(store.advance, program=program_of(self._workflow._graph, schedule.ended), **self._news({}, ready))
+        while ready:
+            wave = Wave(self._run, self._context, self._workflow, self._wave, ready)
+            outcomes = await self._merge(wave, await wave.run(self._show_node))
+            if failures := self._failures(outcomes):
+                return await self._fail(wave, outcomes, failures)
+            self._end_nodes(outcomes)
+            schedule.go_to({target for outcome in outcomes for target in outcome.goto})
+            changes = schedule.take_changes()
+            body, is_whole = self._body(changes, outcomes)
+            self._actions += len(outcomes)
+            self._wave += 1
+            ready = self._plan()
+            await write(
+                store.checkpoint,
+                kind="action",
+                wave=self._wave - 1,
+                body=body,
+                is_whole=is_whole,
+                actions=self._actions,
+                position=outcomes[-1].node,
+                **self._news(changes, ready),
+            )
+            self._run.journal.clear()
+        await self._close({"nodes": schedule.changes, "aside": diff(self._stored_state, self._state)})
+        return Outcome.of_json(self._text)
+
+    def _plan(self) -> list[Ready]:
+        ready = self._schedule.next_wave(partial(self._type.codec.decode, "the state", self._text))
+        if self._wave < self._settings.max_waves:
+            return ready
+        limit = LimitExceeded(f"a run may have {self._settings.max_waves:,} waves (max_waves); does a Goto never stop?")
+        return [one if one.node._policy.always else one._replace(items=[()], error=limit) for one in ready]
+
+    def _news(self, changes: dict[str, NodeState], ready: list[Ready]) -> News:
+        self._running = dict.fromkeys(one.node.name for one in ready)
+        news = News(nodes=changes | self._schedule.changes | dict.fromkeys(self._running, "running"))
+        news["progress"] = self._progress(len(self._schedule.ended))
+        if limits := [one.node._policy.recoveries for one in ready if one.node._policy.recoveries]:
+            news["recoveries"] = min(limits)
+        self._wave_size = len(ready)
+        return news
+
+    def _progress(self, completed: int) -> dict[str, Any]:
+        return present(completed=completed, total=len(self._program.nodes), active=next(iter(self._running), None))
+
+    async def _show_node(self, name: str, state: NodeState) -> None:
+        del self._running[name]
+        if self._running:
+            progress = self._progress(len(self._schedule.ended) + self._wave_size - len(self._running))
+            await self._run.lease.write(self._run.store.advance, nodes={name: state}, progress=progress)
+
+    def _failures(self, outcomes: list[NodeOutcome]) -> list[NodeOutcome]:
+        """Those that fail their wave."""
+        nodes, is_runaway = self._program.nodes, self._wave >= self._settings.max_waves
+        return [one for one in outcomes if one.error and (is_runaway or not nodes[one.node]._policy.allow_failure)]
+
+    async def _merge(self, wave: Wave, outcomes: list[NodeOutcome]) -> list[NodeOutcome]:
+        """Moves the state on, unless the wave fails. An update that cannot be merged fails its activation."""
+        while not self._failures(outcomes) and any(outcome.update for outcome in outcomes):
+            updates = [(_label(outcome, self._workflow), outcome.update) for outcome in outcomes]
+            try:
+                self._text = self._type.merge(self._state, updates, self._settings)
+            except BadUpdate as error:
+                outcomes[error.writer] = await wave.blame(outcomes[error.writer], InvalidInput(str(error)))
+            else:
+                self._state = from_json(self._text)
+                break
+        return outcomes
+
+    def _end_nodes(self, outcomes: list[NodeOutcome]) -> None:
+        for name, own in groupby(outcomes, key=lambda outcome: outcome.node):
+            self._schedule.end(name, node_state(list(own)))
+
+    def _body(self, changes: dict[str, NodeState], outcomes: list[NodeOutcome]) -> tuple[bytes, bool]:
+        ended, stored = self._schedule.ended, _stored(outcomes, self._actions)
+        is_whole = self._bytes_since_whole > max(len(self._text) + 32 * len(ended), _LEAST_BYTES_BETWEEN_WHOLES)
+        if is_whole:
+            body = to_json({"state": self._state, "nodes": ended, "outcomes": stored})
+        else:
+            body = to_json({"delta": diff(self._stored_state, self._state), "nodes": changes, "outcomes": stored})
+        self._stored_state, self._bytes_since_whole = (
+            self._state,
+            0 if is_whole else self._bytes_since_whole + len(body),
+        )
+        return body, is_whole
+
+    async def _fail(self, wave: Wave, outcomes: list[NodeOutcome], failures: list[NodeOutcome]) -> Outcome:
+        """The failed checkpoint keeps no node's end, so that a resume or a restore finds the same wave ready."""
+        first, schedule = failures[0], self._schedule
+        body = {
+            "outcomes": _stored(outcomes, self._actions),
+            "failed_node": first.node,
+            "failed_ordinal": self._actions + outcomes.index(first),
+        }
+        self._end_nodes(outcomes)
+        completed = len(schedule.ended) - len({failure.node for failure in failures})
+        schedule.block()
+        self._running = {}
+        await self._run.lease.write(
+            self._run.store.checkpoint,
+            kind="failed",
+            wave=self._wave,
+            body=to_json(body),
+            nodes=schedule.take_changes(),
+            progress=self._progress(completed),
+        )
+        late = await self._run_always_nodes()
+        await self._close({"outcomes": _stored(late, None), "aside": diff(self._stored_state, self._state)}, completed)
+        is_denial = any(outcome.result == "denial" for outcome in failures + self._failures(late))
+        cause = wave.causes.get((first.node, first.index))
+        return Outcome(
+            "failed",
+            "error",
+            "denied" if is_denial else "execution_error",
+            error=clip(f"{_label(first, self._workflow)} failed: {first.error}", MAX_ERROR_BYTES),
+            traceback=cause and format_traceback(cause),
+        )
+
+    async def _run_always_nodes(self) -> list[NodeOutcome]:
+        """Their waves are journaled, and commit together in the terminal checkpoint. A Goto there is ignored."""
+        late: list[NodeOutcome] = []
+        while ready := self._plan():
+            await self._run.lease.write(self._run.store.advance, **self._news({}, ready))
+            wave = Wave(self._run, self._context, self._workflow, f"{self._wave}-{self._number}-{len(late)}", ready)
+            outcomes = await self._merge(wave, await wave.run(self._show_node))
+            self._end_nodes(outcomes)
+            late += outcomes
+        return late
+
+    async def _close(self, body: dict[str, Any], completed: int | None = None) -> None:
+        exports = {}
+        for name in self._workflow._graph.exports:
+            value = self._state.get(name)
+            text = value if isinstance(value, str) else to_json(value).decode()
+            exports[name] = {"text": clip(text, MAX_EXPORT_BYTES), "size": len(text.encode())}
+        self._running = {}
+        await self._run.lease.write(
+            self._run.store.advance,
+            closing=to_json(body),
+            exports=to_json(exports),
+            nodes=self._schedule.changes,
+            progress=self._progress(len(self._schedule.ended) if completed is None else completed),
+        )

@@ -1,0 +1,124 @@
+"""Copies a checkpoint into a new planned run. It only reads its source."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, get_args
+
+from pydantic_core import from_json, to_json
+
+from depute.records.errors import Conflict, InvalidInput, NotFound, suggest
+from depute.records.names import mint
+from depute.records.states import check_fields
+from depute.records.values import ANY, fingerprint
+from depute.records.workflows import Lineage, NodeState, Position, parse_selector
+from depute.store.bindings.binding import Fence
+from depute.store.store import Store, present
+from depute.tasks.definitions import Definition
+from depute.tasks.parents import Parent
+from depute.tasks.workflows.activations import activation_identity, success_entry
+from depute.tasks.workflows.graph import Workflow
+from depute.tasks.workflows.history import frame_at, select
+from depute.tasks.workflows.starting import Start, graph_of, program_of
+
+
+@dataclass
+class _Copy:
+    state: Any
+    ended: dict[str, NodeState] = field(default_factory=dict)
+    reused: dict[str, str] = field(default_factory=dict)
+    """Journal entries for the successful siblings of a failed wave."""
+    lineage: Lineage | None = None
+
+
+async def _copy(store: Store, workflow: str, source: str, kind: str, value: int | None, position: Position) -> _Copy:
+    run = await store.read_run(run_id=source)
+    if run["workflow"] != workflow:
+        raise InvalidInput(f"run {source} is of workflow {run['workflow']}, not of {workflow}")
+    if kind == "latest" and ("uncertain" in run or ("attempt_id" in run and "outcome" not in run)):
+        raise Conflict(
+            f"run {source} has work that is in flight or uncertain, so it has no settled latest checkpoint; "
+            "wait for it, or select one by Sequence or Action"
+        )
+    selected = await select(store, run, *(("sequence", run.get("work", 0)) if kind == "latest" else (kind, value)))
+    frame = await frame_at(store, source, selected.sequence)
+    work = frame.header.get("work")
+    wave = selected if work in (None, selected.sequence) else await select(store, run, "sequence", work)
+    ordinal = value if kind == "action" else wave.failed_ordinal if wave.kind == "failed" else selected.action_ordinal
+    lineage = Lineage(
+        source=source, source_occurrence=selected.occurrence, checkpoint=selected.sequence, action_ordinal=ordinal
+    )
+    if position == "entrypoint":
+        return _Copy(selected.state, lineage=lineage)
+    if position == "at_saved":
+        before = frame if work is None else await frame_at(store, source, work - 1)
+        return _Copy(before.state, before.ended, lineage=lineage)
+    siblings = [outcome for outcome in wave.outcomes if wave.kind == "failed" and not outcome.error]
+    reused = {activation_identity(0, one.node, one.index): success_entry(one.update, one.goto) for one in siblings}
+    return _Copy(frame.state, frame.ended, reused, lineage)
+
+
+def _checked_overrides(definition: Definition, overrides: object, parent: Parent) -> dict[str, Any]:
+    if overrides is None:
+        return {}
+    if not isinstance(overrides, Mapping):
+        raise InvalidInput(f"overrides must be a dict of state fields, not {type(overrides).__name__}")
+    if isinstance(definition, Workflow):
+        return definition._state.overrides(overrides, parent.runtime.settings)
+    check_fields(
+        "the overrides do not fit: the state", overrides, definition._entry().input_schema.get("properties", overrides)
+    )
+    plain: dict[str, Any] = from_json(ANY.encode("the overrides", overrides, parent.runtime.settings))
+    return plain
+
+
+async def restore(
+    parent: Parent,
+    definition: Definition,
+    source: str,
+    selector: object,
+    position: Position,
+    overrides: object,
+    fallback: object,
+    key: str | None,
+) -> str:
+    """Returns the new run's id."""
+    runtime, graph, (kind, value) = parent.runtime, graph_of(definition), parse_selector(selector)
+    if position not in get_args(Position):
+        raise InvalidInput(f"there is no position {position!r:.80}; {suggest(str(position), get_args(Position))}")
+    changes = _checked_overrides(definition, overrides, parent)
+    fresh = None if fallback is None else Start(parent, definition, fallback, {})
+    digest = fingerprint([definition.name, source, kind, value, position, changes, fresh and fresh.digests()])
+    scoped_key = None if key is None else f"restore\0{parent.key_scope}\0{runtime.check_id('key', key)}"
+    plan_run = partial(
+        runtime.store.plan_run, session_id=parent.session_id, run_id=mint("run"), key=scoped_key, digest=digest
+    )
+
+    async def plan(fence: Fence | None, identity: str | None) -> str:
+        # A repeat must not depend on the source, which may be gone by now.
+        if scoped_key and (earlier := await plan_run(fence, identity=identity)):
+            return earlier
+        try:
+            copy = await _copy(runtime.store, definition.name, source, kind, value, position)
+        except NotFound:
+            if fresh is None:
+                raise
+            copy, start = _Copy(None), fresh
+        else:
+            if missing := sorted(set(copy.ended) - {node.name for node in graph.nodes}):
+                raise InvalidInput(f"{definition.name} has no node {missing[0]!r} any more; restore at the entrypoint")
+            state = definition._input.decode("the restored state", to_json(copy.state | changes).decode())
+            start = Start(parent, definition, state, {})
+        lineage = copy.lineage and copy.lineage.model_dump(exclude_none=True)
+        entry = await plan_run(
+            fence,
+            identity=identity,
+            plan=start.plan | present(program=program_of(graph, copy.ended), lineage=lineage),
+            body=to_json({"state": from_json(start.items[0]["input"]), "nodes": copy.ended}),
+            entries={} if changes else copy.reused,
+        )
+        assert entry is not None
+        return entry
+
+    run_id: str = await parent.act("restore", [digest, key], plan)
+    return run_id

@@ -1,0 +1,74 @@
+"""The requests that start a run's occurrences: its first, and those of a resume."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from depute.records.errors import InvalidInput
+from depute.records.options import Delegation, Policy
+from depute.records.states import check_fields
+from depute.records.traits import Traits
+from depute.records.workflows import Graph, NodeState
+from depute.store.bindings.attempts import Item
+from depute.tasks.definitions import Definition, Published
+from depute.tasks.parents import Parent
+from depute.tasks.requests import Request
+from depute.tasks.workflows.graph import Workflow
+
+
+def graph_of(definition: Definition) -> Graph:
+    graph = definition._graph if isinstance(definition, Workflow) else definition._entry().graph
+    if graph is None:
+        raise InvalidInput(f"{definition.name} is a {definition.kind}, not a workflow; use delegate for it")
+    return graph
+
+
+def program_of(graph: Graph, ended: Mapping[str, NodeState]) -> dict[str, Any]:
+    nodes = {node.name: ended.get(node.name, "pending") for node in graph.nodes}
+    return {"revision": graph.revision, "graph": graph.model_dump_json(exclude_defaults=True), "nodes": nodes}
+
+
+def run_id_of(first_attempt_id: str) -> str:
+    """So the attempt that a key returns is enough to know its run."""
+    return f"run_{first_attempt_id.partition('_')[2]}"
+
+
+class Start(Request):
+    def __init__(self, parent: Parent, definition: Definition, state: object, options: Mapping[str, Any]) -> None:
+        self.graph = graph_of(definition)
+        if isinstance(definition, Published) and isinstance(state, Mapping):
+            schema = definition._entry().input_schema
+            if "properties" in schema and not schema.get("additionalProperties"):
+                check_fields(f"the state of {definition.name}", state, schema["properties"])
+        states = [{} if state is None else state]
+        super().__init__(parent.runtime, definition, states, options, parent=parent.traits, profile=parent.profile)
+        origin = to_json({name: self._arguments[name] for name in ("spec", "timeout")}).decode()
+        self.plan = {"workflow": definition.name, "version": definition._policy.version, "origin": origin}
+        self._arguments["plan"] = self.plan | {"program": program_of(self.graph, {})}
+        self._arguments["run_id"] = run_id_of(self.items[0]["id"])
+
+
+class Resume(Request):
+    """A new occurrence is accepted as the first was, but never with more than the resuming parent may grant."""
+
+    def __init__(self, parent: Parent, run: Mapping[str, Any], attempt_id: str, recover_uncertain: bool) -> None:
+        origin = from_json(run["origin"])
+        spec, before = origin["spec"] | {"agent_id": run["agent_id"]}, Traits.load(origin["spec"].get("traits"))
+        allowed = parent.traits.for_child(Policy(capabilities=before.permitted_capability_ids), Delegation())
+        narrowed = {"permitted_capability_ids": allowed.permitted_capability_ids}
+        if traits := before.model_copy(update=narrowed | {"read_only": before.read_only or allowed.read_only}).dump():
+            spec["traits"] = traits
+        self.options = Delegation(notify=spec.get("notify", "wake"))
+        self.items = [Item(id=attempt_id, input="null")]
+        self._run_id = run["run_id"]
+        self._arguments = {
+            "spec": spec,
+            "timeout": origin["timeout"],
+            "inherit": None,
+            "run_id": run["run_id"],
+            "recover_uncertain": recover_uncertain,
+        }
+
+    def digests(self) -> list[str]:
+        return [f"resume:{self._run_id}"]
