@@ -21,12 +21,14 @@ from depute.records.results import ContinuationCause, Result
 from depute.records.states import Append, Collect, Merge, Sum
 from depute.records.watching import AgentProcess, Event, Question, RailRow
 from depute.records.workflows import Action, Checkpoint, HistoryPage, RunStatus, Sequence
-from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, SyncWorkflowRun
+from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncToolset, SyncTurn, SyncWorkflowRun
 from depute.tasks.context import Context
 from depute.tasks.definitions import Subagent
 from depute.tasks.delegator import Delegator
 from depute.tasks.handles import Attempt
 from depute.tasks.session import Session
+from depute.tasks.tools.replies import Reply
+from depute.tasks.tools.toolset import Toolset
 from depute.tasks.turns import Turn
 from depute.tasks.workflows.graph import Goto, Workflow
 from depute.tasks.workflows.handles import WorkflowRun
@@ -58,6 +60,7 @@ __all__ = [
     "NotFound",
     "Question",
     "RailRow",
+    "Reply",
     "Result",
     "ResultExpired",
     "RetryAfter",
@@ -72,8 +75,10 @@ __all__ = [
     "SyncContext",
     "SyncDepute",
     "SyncSession",
+    "SyncToolset",
     "SyncTurn",
     "SyncWorkflowRun",
+    "Toolset",
     "Turn",
     "Workflow",
     "WorkflowRun",

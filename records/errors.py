@@ -49,7 +49,7 @@ class StepFailed(DeputeError):
 
 
 class ResultExpired(DeputeError):
-    """The result's content is past its retention."""
+    """The result's content is past its retention, or is damaged."""
 
 
 class Conflict(DeputeError):
@@ -130,6 +130,7 @@ def invalid(subject: str, error: ValidationError, known: Iterable[str] = ()) -> 
         message = str(problem["msg"]).removeprefix("Value error, ")
         return f"{place}: {message}" if place else message
 
-    problems = error.errors(include_url=False, include_input=False)
+    found = error.errors(include_url=False, include_input=False)
+    problems = [problem for problem in found if problem["type"] != "default_factory_not_called"]
     more = f" (and {len(problems) - 5} more)" if len(problems) > 5 else ""
     return InvalidInput(f"{subject}: {'; '.join(map(describe, problems[:5]))}{more}")

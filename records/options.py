@@ -3,9 +3,9 @@
 import random
 import re
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from depute.records.errors import invalid
 from depute.records.names import Name, PositiveSeconds, Seconds
@@ -17,6 +17,9 @@ Isolation = Literal["shared", "read_only", "worktree", "remote"]
 Inheritance = Literal["none", "system_only", "full"]
 Notify = Literal["wake", "inbox", "none"]
 Errors = type[BaseException] | tuple[type[BaseException], ...]
+# Lua writes a number back with 14 digits.
+Count = Annotated[int, Field(ge=0, le=10**12)]
+Limit = Annotated[int, Field(ge=1, le=10**12)]
 M = TypeVar("M", bound="Options")
 
 INHERITANCE: dict[Role, Inheritance] = {
@@ -42,10 +45,18 @@ class Options(BaseModel):
 class Budget(Options):
     """Limits on what an attempt and its descendants may spend together."""
 
-    turns: NonNegativeInt | None = None
-    tokens: NonNegativeInt | None = None
-    cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
-    milestone_failures: NonNegativeInt | None = None
+    turns: Count | None = None
+    tokens: Count | None = None
+    cost: float | None = Field(default=None, ge=0, le=10**12)
+    milestone_failures: Count | None = None
+
+    if not TYPE_CHECKING:  # which keeps the signature that pydantic derives
+
+        def __init__(self, **limits):
+            try:
+                super().__init__(**limits)
+            except ValidationError as error:
+                raise invalid("bad budget", error, Budget.model_fields) from None
 
     def narrowed(self, other: "Budget | None") -> "Budget":
         """The lower of each limit."""
@@ -88,11 +99,11 @@ class Policy(Options):
     version: Name = "1"
     queue: Name = DEFAULT_QUEUE
     timeout: PositiveSeconds | None = None
-    retries: NonNegativeInt = 0
+    retries: Count = 0
     retry_on: Errors = Field(default=Exception, exclude=True)
-    recoveries: NonNegativeInt = 3
-    concurrency: PositiveInt | None = None
-    session_concurrency: PositiveInt | None = None
+    recoveries: Count = 3
+    concurrency: Limit | None = None
+    session_concurrency: Limit | None = None
     rate: Annotated[str, AfterValidator(_check_rate)] | None = None
     role: Role = "custom"
     isolation: Isolation = "shared"
@@ -153,6 +164,6 @@ class DelegateOptions(TypedDict, total=False):
 
 
 class StepPolicy(Options):
-    retries: NonNegativeInt = 0
+    retries: Count = 0
     retry_on: Errors = Exception
     timeout: PositiveSeconds | None = None

@@ -5,8 +5,8 @@ import hashlib
 import json
 import math
 from collections import deque
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
@@ -17,10 +17,16 @@ from depute.records.settings import Settings
 
 T = TypeVar("T")
 
+_TOO_LARGE = 10**4000
+
 
 def _check(value: object, depth: int) -> None:
     """Refuses what pydantic would quietly turn into something else."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str):
+        return
+    if isinstance(value, int):
+        if abs(value) >= _TOO_LARGE:
+            raise ValueError("an integer of more than 4,000 digits could not be read back; pass it as text")
         return
     if isinstance(value, float):
         if not math.isfinite(value):
@@ -28,6 +34,8 @@ def _check(value: object, depth: int) -> None:
         return
     if isinstance(value, bytes | bytearray | memoryview):
         raise ValueError("bytes are not JSON; decode them, or encode them as base64")
+    if isinstance(value, Iterator):
+        raise ValueError("an iterator can be read only once; make it a list")
     if isinstance(value, Mapping):
         members: Any = [*value, *value.values()]
     elif isinstance(value, list | tuple | set | frozenset | deque):
@@ -118,9 +126,9 @@ ANY: Codec[Any] = Codec(Any)
 
 def _canonical(value: Any) -> Any:
     if isinstance(value, dict):
-        return {"members": sorted((str(to_jsonable_python(key)), _canonical(item)) for key, item in value.items())}
+        return {"members": {str(to_jsonable_python(key)): _canonical(item) for key, item in value.items()}}
     if isinstance(value, set | frozenset):
-        return sorted((_canonical(item) for item in value), key=repr)
+        return sorted((_canonical(item) for item in value), key=partial(json.dumps, sort_keys=True))
     if isinstance(value, list | tuple):
         return [_canonical(item) for item in value]
     return to_jsonable_python(value, fallback=str)
@@ -128,7 +136,7 @@ def _canonical(value: Any) -> Any:
 
 def fingerprint(value: Any) -> str:
     """A short digest that is the same in every process, whatever the order of keys and sets."""
-    return hashlib.sha256(json.dumps(_canonical(value)).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(_canonical(value), sort_keys=True).encode()).hexdigest()[:32]
 
 
 def check_schema(what: str, text: str, schema: Mapping[str, Any]) -> None:

@@ -14,6 +14,7 @@ from depute.records.errors import REFUSALS, StoreUnavailable
 from depute.records.settings import Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings
+from depute.store.bindings.inspection import InspectionBindings
 from depute.store.bindings.journal import JournalBindings
 from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.sessions import SessionBindings
@@ -36,7 +37,7 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, FleetBindings):
+class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, FleetBindings, InspectionBindings):
     def __init__(self, settings: Settings, url: str) -> None:
         self.settings, self.url = settings, url
         self.host = f"{socket.gethostname()[:32]}:{os.getpid()}:{os.urandom(3).hex()}"
@@ -100,7 +101,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             if "alarm" in envelope:
                 self.on_alarm(envelope["alarm"] / 1000)
             if len(reply) > 1:
-                envelope["value"]["attachment"] = reply[1].decode()
+                envelope["value"]["attachment"] = reply[1].decode(errors="replace")
             return envelope.get("value")
         except Exception as error:  # one bad reply must not end the thread
             return error

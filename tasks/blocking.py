@@ -18,6 +18,7 @@ from depute.tasks.delegator import Delegator
 from depute.tasks.handles import Attempt
 from depute.tasks.session import Session
 from depute.tasks.threads import background_loop, block_on
+from depute.tasks.tools.toolset import Subagents, Toolset
 from depute.tasks.turns import Turn, TurnFacts
 from depute.tasks.waits import Until
 from depute.tasks.workflows.graph import Workflow
@@ -132,6 +133,22 @@ class SyncWorkflowRun(Twin, Generic[Out_co]):
     delete = twin(WorkflowRun.delete)
 
 
+class SyncToolset(Twin):
+    """`Toolset`, blocking."""
+
+    _async: Toolset
+
+    def __init__(self, toolset: Toolset) -> None:
+        self._async, self.schemas = toolset, toolset.schemas
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._parent.loop
+
+    call = twin(Toolset.call)
+    results = twin(Toolset.results)
+
+
 class SyncDelegator(Twin):
     """`Delegator`, blocking."""
 
@@ -210,6 +227,9 @@ class SyncDelegator(Twin):
         if isinstance(handles, list):
             handles = [one._async if isinstance(one, Twin) else one for one in handles]
         return self._block(self._async.wait(handles, until=until, timeout=timeout))
+
+    def tools(self, subagents: Subagents = None) -> SyncToolset:
+        return SyncToolset(self._async.tools(subagents))
 
     transcript = twin(Delegator.transcript)
 

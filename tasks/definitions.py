@@ -5,7 +5,7 @@ import typing
 from collections.abc import Callable
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from depute.records.attempts import Kind
 from depute.records.errors import InvalidInput
@@ -13,6 +13,9 @@ from depute.records.fleet import CONTINUATION, CatalogueEntry
 from depute.records.options import Policy
 from depute.records.settings import Settings
 from depute.records.values import ANY, Codec, check_schema, codec_for
+
+if TYPE_CHECKING:
+    from depute.tasks.runtime import Runtime
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -55,6 +58,8 @@ class Definition:
     """Something that attempts are made of."""
 
     kind: Kind
+    _runtime: "Runtime"
+    """Of the app that declared it."""
 
     def __init__(self, name: str, policy: Policy, description: str = "") -> None:
         self.name, self.description, self._policy = name, description, policy

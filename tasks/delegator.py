@@ -15,6 +15,7 @@ from depute.tasks.definitions import Definition, Subagent
 from depute.tasks.handles import Attempt
 from depute.tasks.parents import Parent
 from depute.tasks.requests import Request
+from depute.tasks.tools.toolset import Subagents, Toolset
 from depute.tasks.waits import Until, result_of
 from depute.tasks.workflows.graph import Workflow
 from depute.tasks.workflows.handles import WorkflowRun
@@ -129,6 +130,10 @@ class Delegator:
     async def transcript(self) -> list[JsonValue]:
         """The entries that were appended: a session's by its turns, an agent's by its attempts."""
         return await self._parent.transcript()
+
+    def tools(self, subagents: Subagents = None) -> Toolset:
+        """Tools with which a model starts and follows these subagents and workflows, by default all of them."""
+        return Toolset(self, subagents)
 
     async def _delegate(
         self, target: Definition | str, inputs: Iterable[object], options: Mapping[str, Any], many: bool

@@ -35,6 +35,15 @@ def value_text(entry: str) -> str | None:
     return entry[len(_VALUE) : -1] if entry.startswith(_VALUE) else None
 
 
+def activation_identity(wave: int | str, node: str, index: int) -> str:
+    return f"/{wave}:{node}:{index}"
+
+
+def success_entry(update: dict[str, Any], goto: list[str]) -> str:
+    """Of a workflow's activation."""
+    return value_entry(to_json({"update": update, "goto": goto}).decode())
+
+
 class Scope:
     """An attempt, a workflow activation or a step: names and counts are unique within it."""
 
@@ -150,6 +159,13 @@ class Journal:
         in_order = sorted(self._staged.items(), key=lambda pair: pair[1]["place"])
         return {identity: entry["staged"] for identity, entry in in_order if identity.startswith(f"{path}/")}
 
+    def _is_inside_finished_step(self, identity: str) -> bool:
+        """Such a step never runs again, so its children and its reads stand, whatever became of them."""
+        while identity := identity.rpartition("/")[0]:
+            if self._entries.get(identity, "").startswith(_VALUE):
+                return True
+        return False
+
     async def forget_failures(self, path: str = "") -> None:
         """Before a retry: drops what failed under `path`, so that it runs afresh."""
         under = {identity: entry for identity, entry in self._entries.items() if identity.startswith(f"{path}/")}
@@ -161,10 +177,13 @@ class Journal:
         dropped = [
             identity
             for identity, entry in under.items()
-            if entry.startswith(('{"error"', '{"refused"'))
-            or identity.endswith(DEADLINE)
-            or children.get(identity) in failed
-            or self._reads.get(identity, {}).get("failed")
+            if not self._is_inside_finished_step(identity)
+            and (
+                entry.startswith(('{"error"', '{"refused"'))
+                or identity.endswith(DEADLINE)
+                or children.get(identity) in failed
+                or self._reads.get(identity, {}).get("failed")
+            )
         ]
         await self.forget(dropped)
 

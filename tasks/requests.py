@@ -12,6 +12,7 @@ from depute.store.bindings.attempts import Item
 from depute.store.store import present
 from depute.tasks.definitions import Definition
 from depute.tasks.runtime import Runtime
+from depute.tasks.telemetry import trace_context
 
 _PAGE = 100
 _PAGE_BYTES = 2**20
@@ -41,6 +42,8 @@ class Request:
         if given.metadata:
             ANY.encode("metadata", given.metadata, settings)
         traits = parent.for_child(policy, given)
+        if traced := trace_context():
+            traits = traits.model_copy(update={"trace_context": traced})
         if traits.metadata:
             text = ANY.dump("metadata", traits.metadata, None)
             check_text("metadata", text, settings.max_metadata_bytes, "max_metadata_bytes")
@@ -57,7 +60,7 @@ class Request:
             notify=None if given.notify == "wake" else given.notify,
             budget=(budget and budget.model_dump(exclude_none=True)) or None,
         )
-        self._arguments = {
+        self._arguments: dict[str, Any] = {
             "spec": spec,
             "delay": milliseconds(given.delay or 0) or None,
             "timeout": milliseconds(given.timeout or policy.timeout or 0) or None,

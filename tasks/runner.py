@@ -18,6 +18,7 @@ from depute.tasks.context import Context
 from depute.tasks.definitions import Continuation, Definition, Subagent
 from depute.tasks.leases import persist
 from depute.tasks.run import Run
+from depute.tasks.telemetry import attempt_span, link
 from depute.tasks.threads import call
 from depute.tasks.turns import Turn
 from depute.tasks.workflows.occurrence import run_workflow
@@ -41,6 +42,7 @@ async def run_subagent(run: Run, subagent: Subagent[Any, Any], context: Callable
 
 async def run_continuation(run: Run, continuation: Continuation) -> Outcome:
     turn = await Turn._continue(run)
+    link(cause.trace_context for cause in turn.causes[1:])
     await call(with_context(continuation.function, turn), see_out=True)
     await turn._settle_excluded()
     return Outcome()
@@ -69,7 +71,8 @@ async def execute(run: Run, definition: Definition, body: Body, vacate: Callable
             await run.journal.load()
         if not run.claim.get("began"):
             await lease.write(run.store.begin)
-        ending = await body(run, definition)
+        with attempt_span(run.claim, definition.name, run.traits.trace_context):
+            ending = await body(run, definition)
     except GeneratorExit:
         raise
     except BaseException as error:

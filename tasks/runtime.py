@@ -87,7 +87,7 @@ class Runtime:
             raise InvalidInput(
                 f"{definition.name!r} version {definition._policy.version} is declared twice; give one another name="
             )
-        queue = definition._policy.queue
+        queue, definition._runtime = definition._policy.queue, self
         self.routes[queue] = self.routes.get(queue, {}) | {definition._route: definition.name}
         self.definitions[definition._route] = self._named[definition.name] = definition
 

@@ -12,6 +12,7 @@ from depute.records.outcomes import describe
 from depute.records.values import Codec
 from depute.tasks.journal import value_entry, value_text
 from depute.tasks.run import Run
+from depute.tasks.telemetry import span
 from depute.tasks.threads import call
 
 
@@ -33,13 +34,15 @@ def error_entry(error: BaseException) -> str:
 
 
 async def try_with_retries(
-    run: Run, identity: str, function: Callable[[], Any], entry_of: Callable[[Any], str], policy: StepPolicy
+    run: Run, what: str, identity: str, function: Callable[[], Any], entry_of: Callable[[Any], str], policy: StepPolicy
 ) -> tuple[str, BaseException | None]:
     """Runs a step or an activation. Returns its journal entry, unwritten, and the error if it failed."""
     retries_used = 0
     while True:
         try:
-            return entry_of(await _try(run, identity, function, policy.timeout)), None
+            with span(what):
+                value = await _try(run, identity, function, policy.timeout)
+            return entry_of(value), None
         except (asyncio.CancelledError, GeneratorExit, RetryAfter):
             raise
         except BaseException as error:
@@ -62,7 +65,7 @@ async def run_step(
 
     entry, cause = run.journal.get(identity), None
     if entry is None:
-        entry, cause = await try_with_retries(run, identity, function, entry_of, policy)
+        entry, cause = await try_with_retries(run, what, identity, function, entry_of, policy)
         await run.journal.write(identity, entry)
     else:
         run.appends |= run.journal.staged_under(identity)

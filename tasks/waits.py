@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from depute.records.attempts import Ending
-from depute.records.errors import DeputeError, InvalidInput, ResultExpired
+from depute.records.errors import InvalidInput, ResultExpired
 from depute.records.outcomes import TEXT, result_digest
 from depute.records.results import Result, StoredResult
 from depute.records.values import ANY, Codec
@@ -83,7 +83,7 @@ async def text_of(store: Store, stored: StoredResult) -> str | None:
         read = partial(store.read_content, attempt_id=stored.attempt_id, field="artifact")
         text = (await persist(store, read)).get("attachment")
         if text is not None and await asyncio.to_thread(result_digest, text) != stored.digest:
-            raise DeputeError(f"the artifact of attempt {stored.attempt_id} is damaged: it does not match its digest")
+            raise ResultExpired(f"the artifact of attempt {stored.attempt_id} is damaged: it does not match its digest")
     else:
         text = stored.content
     if stored.expired or (stored.has_artifact and text is None):

@@ -148,4 +148,6 @@ class AttemptBindings(Bindings):
         session_id: str | None = None,
         name: str | None = None,
         status: str | None = None,
+        kind: str | None = None,
+        text: str | None = None,
     ) -> dict[str, Any]: ...

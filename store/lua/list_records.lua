@@ -1,6 +1,7 @@
 #!lua flags=no-writes
 -- A page of records, newest first, read from the narrowest index that the filters allow.
--- Args: limit, before, full, and the filters session_id, name and status (also "open" or "undelivered").
+-- Args: limit, before, full, and the filters session_id, name, status (also "open" or "undelivered"), kind and
+--   text, which is looked for in the ids, the name and the metadata.
 -- Returns {records, now, before}. A page may be short; the list goes on as long as `before` is set.
 local attempts = require("attempts")
 local call = require("call")
@@ -27,9 +28,20 @@ local function indexes(args, session)
   return { by .. "open", by .. "completed", by .. "failed", by .. "cancelled" }
 end
 
+local function mentions(attempt, text)
+  local fields = {
+    attempt.attempt_id, attempt.subagent_name, attempts.session(attempt).id, attempt.agent_id or "",
+    attempt.parent_run_id or "", attempt.failure_category or "", attempt.traits or "",
+  }
+  return table.concat(fields, "\0"):lower():find(text:lower(), 1, true)
+end
+
 local function matches(attempt, args)
   local status = args.status
-  return attempt and (not args.name or attempt.subagent_name == args.name) and (not status or status == "open"
+  if not attempt or args.kind and attempt.kind ~= args.kind or args.text and not mentions(attempt, args.text) then
+    return false
+  end
+  return (not args.name or attempt.subagent_name == args.name) and (not status or status == "open"
     or status == attempt.execution_status or attempt.terminal_at and status == attempt.delivery_status)
 end
 

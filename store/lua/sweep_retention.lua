@@ -7,6 +7,7 @@ local gates = require("gates")
 local keys = require("keys")
 local retention = require("retention")
 local settings = require("settings")
+local tally = require("tally")
 
 local PAGE = 100
 
@@ -36,6 +37,7 @@ return call.run(function()
     forget_route(route)
   end
   redis.call("ZREMRANGEBYSCORE", keys.profiles, "-inf", call.now)
+  tally.fold()
   local ids = due(keys.retention, call.now)
   for _, id in ipairs(ids) do
     retention.expire(id)

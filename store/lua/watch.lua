@@ -2,7 +2,7 @@
 -- Says which attempts have ended, and has the others signal `host` when they do.
 -- Args: ids, host; from a session that waits, session_id and claim_id, which hold its results for a lease
 --   (or let them go, with release).
--- Returns id -> status for those that have ended.
+-- Returns id -> status for those that have ended; with no host, also for those that are being cancelled.
 local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
@@ -21,6 +21,8 @@ return call.run(function(args)
       ended[attempt.attempt_id] = attempt.execution_status
     elseif args.host then
       signals.listen(attempt.attempt_id, args.host)
+    elseif attempts.doom(attempt) then
+      ended[attempt.attempt_id] = "cancelled"
     end
     if delivery.awaits(attempt, session) then
       delivery.hold(attempt, args.claim_id, not args.release and call.now + settings.lease or nil)

@@ -6,27 +6,19 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from depute.records.errors import RetryAfter
 from depute.records.workflows import NodeOutcome, NodeState
 from depute.tasks.blocking import with_context
 from depute.tasks.context import Context
-from depute.tasks.journal import value_entry
+from depute.tasks.journal import activation_identity, success_entry
 from depute.tasks.run import Run
 from depute.tasks.steps import error_entry, try_with_retries
 from depute.tasks.workflows.graph import Goto, Node, Workflow
 from depute.tasks.workflows.schedule import Ready
 
 _DENIED = "depute.records.errors.Denied"
-
-
-def activation_identity(wave: int | str, node: str, index: int) -> str:
-    return f"/{wave}:{node}:{index}"
-
-
-def success_entry(update: dict[str, Any], goto: list[str]) -> str:
-    return value_entry(to_json({"update": update, "goto": goto}).decode())
 
 
 def node_state(outcomes: list[NodeOutcome]) -> NodeState:
@@ -105,7 +97,7 @@ class Wave:
         while True:
             try:
                 return await try_with_retries(
-                    run, identity, function, lambda value: self._entry(node, value), node._policy
+                    run, f"node {node.name!r}", identity, function, lambda value: self._entry(node, value), node._policy
                 )
             except RetryAfter as request:
                 # Only this activation starts over: its siblings are not to be interrupted.

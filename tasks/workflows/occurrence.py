@@ -197,7 +197,7 @@ class Occurrence:
             "error",
             "denied" if is_denial else "execution_error",
             error=clip(f"{_label(first, self._workflow)} failed: {first.error}", MAX_ERROR_BYTES),
-            traceback=cause and format_traceback(cause),
+            traceback=format_traceback(cause) if cause else None,
         )
 
     async def _run_always_nodes(self) -> list[NodeOutcome]:

@@ -15,8 +15,8 @@ from depute.records.workflows import Lineage, NodeState, Position, parse_selecto
 from depute.store.bindings.binding import Fence
 from depute.store.store import Store, present
 from depute.tasks.definitions import Definition
+from depute.tasks.journal import activation_identity, success_entry
 from depute.tasks.parents import Parent
-from depute.tasks.workflows.activations import activation_identity, success_entry
 from depute.tasks.workflows.graph import Workflow
 from depute.tasks.workflows.history import frame_at, select
 from depute.tasks.workflows.starting import Start, graph_of, program_of

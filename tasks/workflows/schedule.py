@@ -81,7 +81,7 @@ class Schedule:
         if isinstance(found, str | bytes):
             raise InvalidInput("each must return a list of items, not text")
         # An activation is known by its index, and a set has another order in each process.
-        items = []
+        items: list[tuple[Any, ...]] = []
         for item in sorted(found, key=fingerprint) if isinstance(found, set | frozenset) else found:
             if len(items) == self._max_fan_out:
                 raise LimitExceeded(f"each may give {self._max_fan_out:,} items (max_fan_out); batch them")

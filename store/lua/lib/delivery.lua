@@ -32,6 +32,7 @@ end
 -- No continuation takes anything that the session has accepted so far.
 function delivery.suppress(session, by)
   session.suppressed = { sequence = call.sequence(), by = by }
+  redis.call("ZADD", keys.suppressed, call.now, session.sid)
   for name in pairs(session.profiles) do
     redis.call("UNLINK", delivery.wakeable(session.sid, name))
     redis.call("ZREM", keys.due .. name, session.sid)
@@ -55,7 +56,10 @@ function delivery.nudge_all(session)
 end
 
 local function offer_to_continuation(result)
-  if result.notify or delivery.suppressor(result) then
+  if result.notify then
+    return
+  elseif delivery.suppressor(result) then
+    redis.call("ZADD", keys.suppressed, call.now, result.sid)
     return
   end
   local session, at = attempts.session(result), call.now

@@ -11,6 +11,7 @@ local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
 local signals = require("signals")
+local tally = require("tally")
 local timers = require("timers")
 
 local PAGE = 100
@@ -45,7 +46,7 @@ local function leave_parent(child)
   local id = child.parent_attempt_id
   redis.call("ZREM", keys.open .. id, child.attempt_id)
   local parent = attempts.load(id)
-  if parent and parent.joining and redis.call("EXISTS", keys.open .. id) == 0 then
+  if parent and parent.joining and redis.call("EXISTS", keys.open .. id) == 0 and not endings.if_doomed(parent) then
     endings.finish(parent, parent.joining)
   end
 end
@@ -60,6 +61,7 @@ local function close(attempt, outcome)
   attempt.terminal_at, attempt.order = call.now, call.sequence()
   attempt.joining, attempt.waiting_for, attempt.waiting_detail = nil, nil, nil
   attempts.note(attempt, attempt.execution_status)
+  tally.count(attempt, attempt.execution_status)
   if attempt.owner then
     leases.drop(attempt)
   end

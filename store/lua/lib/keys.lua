@@ -28,6 +28,7 @@ return {
   inbox = p .. "inbox:",             -- <sid or attempt> zset: results that it has yet to consume
   wakeable = p .. "wakeable:",       -- <sid>/<profile> zset: results, by when a continuation may take them
   due = p .. "due:",                 -- <profile> zset: sessions, by when to try a continuation
+  suppressed = p .. "suppressed",    -- zset: sids that may have results which no continuation takes
 
   run = p .. "run:",                 -- <run> JSON
   checkpoints = p .. "checkpoints:", -- <run> list
@@ -42,6 +43,7 @@ return {
   lanes = p .. "lanes",              -- set: lanes with ready work
   lane = p .. "lane:",               -- <lane> zset: sessions, by priority and whose turn it is
   flow = p .. "flow:",               -- <lane>/<sid> zset: ready attempts, by priority and age
+  queued = p .. "queued:",           -- <route> zset: ready attempts, by when they became so
   rung = p .. "rung",                -- hash: queue -> wake-ups on their way
   gate = p .. "gate:",               -- <name> JSON: limits, cooldown, pause
   held = p .. "held",                -- hash: <name> or <name>/<sid> -> attempts that hold that limit
@@ -56,6 +58,10 @@ return {
   retention = p .. "retention",      -- zset: attempts, planned runs and sids, by their next expiry
   by_status = p .. "by-status:",     -- open, completed, failed or cancelled, zset: attempts by sequence
   by_name = p .. "by-name:",         -- <name> zset: attempts by sequence
+
+  tally = p .. "tally",              -- hash, expiring: <name>/<event> -> count since the last sweep
+  totals = p .. "totals",            -- hash, expiring: <name>/<event> -> count before that
+  throughput = p .. "throughput:",   -- <hour> hash, expiring: <tick>/<event> -> count
 
   catalogue = p .. "catalogue",      -- hash: route -> definition
   served = p .. "served",            -- zset: route, by when its last heartbeat lapses

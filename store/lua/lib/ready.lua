@@ -52,6 +52,7 @@ function ready.add(attempt)
   attempts.save(attempt)
   redis.call("ZADD", flow(lane, attempt.sid), attempt.sequence - (attempt.priority or 0) * BAND,
     attempt.attempt_id)
+  redis.call("ZADD", keys.queued .. attempts.route(attempt), call.now, attempt.attempt_id)
   place(lane, attempt.sid)
   local closed, opens_at = gates.closed(name)
   if opens_at then
@@ -80,6 +81,7 @@ end
 function ready.remove(attempt)
   if attempt.lane then
     redis.call("ZREM", flow(attempt.lane, attempt.sid), attempt.attempt_id)
+    redis.call("ZREM", keys.queued .. attempts.route(attempt), attempt.attempt_id)
     place(attempt.lane, attempt.sid)
   elseif attempt.dormant then
     timers.clear("wake", attempt.attempt_id)

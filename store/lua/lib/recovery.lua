@@ -4,6 +4,7 @@ local endings = require("endings")
 local leases = require("leases")
 local ready = require("ready")
 local suspects = require("suspects")
+local tally = require("tally")
 
 local recovery = {}
 
@@ -13,6 +14,7 @@ function recovery.disown(attempt, event)
     return false
   end
   attempts.note(attempt, event)
+  tally.count(attempt, event)
   leases.revoke(attempt)
   attempt.execution_status = "waiting"
   return true

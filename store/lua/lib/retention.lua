@@ -51,9 +51,10 @@ local function remove(attempt)
   signals.notify(id)
 end
 
--- Whether a turn has claimed it, or a replay or a resume could read it again.
+-- Whether a turn has claimed it, its ending has yet to reach its children, or a replay or resume could read it.
 local function is_needed(attempt)
-  if attempt.delivery_status == "claimed" or redis.call("EXISTS", keys.inbox .. attempt.attempt_id) == 1 then
+  local id = attempt.attempt_id
+  if attempt.delivery_status == "claimed" or redis.call("EXISTS", keys.inbox .. id, keys.open .. id) > 0 then
     return true
   end
   for reader in pairs(attempt.readers or {}) do
@@ -129,6 +130,7 @@ function retention.purge(sid)
   transcripts.remove(sid)
   redis.call("UNLINK", keys.events .. sid)
   redis.call("ZREM", keys.retention, sid)
+  redis.call("ZREM", keys.suppressed, sid)
   timers.clear("purge", sid)
   timers.clear("cancel_session", sid)
   docs.delete(keys.session .. sid)
