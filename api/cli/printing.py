@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import Console, RenderableType
     from rich.table import Table
     from rich.text import Text
 
@@ -41,23 +41,27 @@ def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """A cell is any value, or `styled` text. The first column, which holds the id, is the last to be squeezed."""
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], unbroken: Sequence[str] = ()) -> Table:
+    """A cell is any value, or `styled` text. The first column, which holds the id, and the `unbroken` never wrap."""
     from rich.table import Table
     from rich.text import Text
 
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(columns))
     for index, column in enumerate(columns):
-        grid.add_column(column.upper(), no_wrap=index == 0, overflow="fold")
+        grid.add_column(column.upper(), no_wrap=index == 0 or column in unbroken, overflow="fold")
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else styled("" if cell is None else str(cell)) for cell in row))
     return grid
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print_view(table(columns, rows))
+
+
+def print_view(view: RenderableType) -> None:
     screen = console()
     with screen.capture() as captured:
-        screen.print(table(columns, rows))
+        screen.print(view)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 

@@ -1,13 +1,15 @@
-"""`worker` and `beat`."""
+"""`worker`, `beat` and `dev`."""
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from depute.cli.commands import RUN
+from depute.cli.commands import RUN, TRY
 from depute.cli.loading import get_app, require_app
 from depute.cli.printing import note
 from depute.records.errors import InvalidInput
@@ -76,3 +78,25 @@ def beat(context: typer.Context, level: LogLevel = Level.warning) -> None:
     app = get_app(context)
     note(f"depute: beat on {_reach_store(app)}")
     run_beat(app.celery, loglevel=level.upper())
+
+
+@commands.command(rich_help_panel=TRY)
+def dev(context: typer.Context, slots: Slots = None, level: LogLevel = Level.warning) -> None:
+    """Run an embedded Redis, a worker and beat, with the data in .depute/."""
+    from depute.cli.supervising import supervise
+    from depute.workers.embedded import FOLDER, embedded_redis
+
+    app = get_app(context)
+    children = {"beat": ["beat", "-l", level]}
+    if context.obj:
+        children["the worker"] = ["worker", "-l", level, *(["-c", str(slots)] if slots else [])]
+        children = {name: ["-A", context.obj, *arguments] for name, arguments in children.items()}
+    with ExitStack() as stack:
+        if url := app._runtime.settings.redis_url:
+            note(f"depute: a Redis is set, so none is embedded: {_reach_store(app)}")
+        else:
+            url = stack.enter_context(embedded_redis(Path(FOLDER).absolute()))
+            note(f"depute: Redis keeps its data in {FOLDER}/; programs in this folder find it by themselves")
+        if not context.obj:
+            note("depute: no worker runs, since no app is given; write `depute -A module:app dev` for one")
+        supervise(children, url)

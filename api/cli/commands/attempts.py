@@ -1,0 +1,147 @@
+"""`delegate`, `cancel`, `steer` and `answer`."""
+
+from typing import Annotated
+
+import typer
+
+from depute.cli.commands import WORK, AsJson, AttemptId, asynchronous
+from depute.cli.exits import Code
+from depute.cli.inputs import FORMS, read_text, read_value
+from depute.cli.loading import get_app
+from depute.cli.printing import as_text, note, print_json, print_text
+from depute.records.errors import AttemptFailed, InvalidInput, NotFound
+
+commands = typer.Typer()
+_YES_AND_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+
+
+@commands.command(rich_help_panel=WORK)
+@asynchronous
+async def delegate(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A subagent, as `depute workers` lists it.")],
+    input: Annotated[str | None, typer.Argument(metavar="[INPUT]", help=FORMS)] = None,
+    session: Annotated[
+        str | None,
+        typer.Option("--session", "-s", metavar="ID", help="The parent that gets the result. Without it, nobody does."),
+    ] = None,
+    profile: Annotated[str, typer.Option(metavar="NAME", help="Which continuation the result wakes.")] = "default",
+    wait: Annotated[bool, typer.Option("--wait", "-w", help="Wait, and print the result instead of the id.")] = False,
+    max_wait: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Wait only so long. The attempt goes on.")
+    ] = None,
+    key: Annotated[str | None, typer.Option(metavar="TEXT", help="The same key starts only one attempt.")] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="From -1000 to 1000. Higher starts sooner.")] = 0,
+    delay: Annotated[float | None, typer.Option(metavar="SECONDS", help="Start no sooner than this.")] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail the attempt after this.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a subagent, and print the attempt's id or its result."""
+    from depute.cli.explaining import Explainer
+    from depute.records.names import check_seconds
+    from depute.tasks.inspection import Inspector
+
+    app = get_app(context)
+    check_seconds("--max-wait", max_wait)
+    schema = (await app._runtime.resolve(name))._entry().input_schema
+    value = None if input is None else read_value(input, schema, f"the input of {name}")
+    started = await app.session("cli" if session is None else session, profile=profile).delegate(
+        name,
+        value,
+        key=key,
+        priority=priority,
+        delay=delay,
+        timeout=timeout,
+        notify="none" if session is None else "wake",
+    )
+    # An observer's handle, so that the session still gets the result.
+    attempt = app.attempt(started.id)
+    record = await attempt.record()
+    if record.waiting_reason in ("unserved", "paused"):
+        explainer = await Explainer.read(Inspector(app._runtime), record.parent_session_id)
+        note(f"depute: accepted, but it cannot start yet: {explainer.explain(record)}")
+    if not wait and max_wait is None:
+        return print_json({"record": record}) if as_json else print_text(attempt.id)
+
+    note(f"depute: waiting for {attempt.id}, which goes on if you press Ctrl-C")
+    try:
+        result = await attempt.result(max_wait)
+    except AttemptFailed as failure:
+        if as_json:
+            print_json({"record": failure.record, "result": None})
+        note(f"depute: {failure}")
+        raise typer.Exit(Code.FAILED) from None
+    if as_json:
+        print_json({"record": await attempt.record(), "result": result})
+    elif result is not None:
+        print_text(as_text(result))
+
+
+@commands.command(rich_help_panel=WORK)
+@asynchronous
+async def cancel(
+    context: typer.Context,
+    attempt_ids: Annotated[list[str] | None, typer.Argument(metavar="[ATTEMPT]...", help="Attempts' ids.")] = None,
+    session: Annotated[
+        str | None, typer.Option("--session", "-s", metavar="ID", help="Cancel all that this session has started.")
+    ] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="What the parent is told.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel attempts and their descendants, or a whole session's."""
+    from depute.tasks.inspection import Inspector
+
+    if bool(attempt_ids) == (session is not None):
+        raise InvalidInput("cancel takes either attempts' ids or --session")
+    app = get_app(context)
+    if session is not None:
+        if not (await Inspector(app._runtime).page(session_id=session, limit=1)).records:
+            raise NotFound(f"session {session!r} has no attempts; `depute ps` lists those that do")
+        await app.session(session).cancel(reason)
+        return print_json({"session_id": session}) if as_json else print_text(f"Cancelled the work of {session!r}.")
+
+    # All are read first, so that one wrong id cancels nothing.
+    before = [await app.attempt(attempt_id).record() for attempt_id in attempt_ids or ()]
+    after = []
+    for old in before:
+        attempt = app.attempt(old.attempt_id)
+        await attempt.cancel(reason)
+        after.append(record := await attempt.record())
+        if not as_json:
+            state = record.execution_status if record.is_terminal else "being cancelled"
+            print_text(f"{attempt.id} {'was already' if old.is_terminal else 'is'} {state}.")
+    if as_json:
+        print_json({"attempts": after})
+
+
+@commands.command(rich_help_panel=WORK)
+@asynchronous
+async def steer(
+    context: typer.Context,
+    attempt_id: AttemptId,
+    message: Annotated[str, typer.Argument(metavar="MESSAGE", help="Text, @file, or - for standard input.")],
+    key: Annotated[str | None, typer.Option(metavar="TEXT", help="The same key sends only one message.")] = None,
+) -> None:
+    """Send a message to a live attempt."""
+    await get_app(context).attempt(attempt_id).steer(read_text(message), key=key)
+    print_text(f"{attempt_id} gets the message when it next reads its messages.")
+
+
+@commands.command(rich_help_panel=WORK)
+@asynchronous
+async def answer(
+    context: typer.Context,
+    question_id: Annotated[str, typer.Argument(metavar="QUESTION", help="A question's id, as `depute ps` lists it.")],
+    value: Annotated[str, typer.Argument(metavar="ANSWER", help=f"{FORMS} For a boolean, also yes or no.")],
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who answers.")] = None,
+) -> None:
+    """Answer a question that an attempt has asked."""
+    from depute.tasks.inspection import Inspector
+
+    app = get_app(context)
+    question = await Inspector(app._runtime).question(question_id)
+    given = read_value(value, question.schema, "the answer")
+    if question.schema.get("type") == "boolean" and isinstance(given, str):
+        given = _YES_AND_NO.get(given.strip().lower(), given)
+    await app.session(question.session_id).answer(question_id, given, by=by)
+    print_text(f"{question.attempt_id} has its answer.")

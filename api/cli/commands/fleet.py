@@ -1,0 +1,97 @@
+"""`workers`, `pause`, `unpause` and `doctor`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from depute.cli.commands import OPERATE, AsJson, asynchronous
+from depute.cli.exits import Code
+from depute.cli.loading import get_app
+from depute.cli.printing import one_line, print_json, print_table, print_text, styled
+from depute.records.errors import NotFound, suggest
+
+if TYPE_CHECKING:
+    from depute.records.fleet import CatalogueEntry, WorkerInfo
+
+commands = typer.Typer()
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A definition, as `depute workers` lists it.")]
+_LEVEL_STYLES = {"ok": "green", "warning": "yellow", "failure": "red"}
+
+
+def _worker_row(worker: WorkerInfo) -> tuple[object, ...]:
+    state = styled("draining", "yellow") if worker.draining else styled("up", "green")
+    return (
+        f"{worker.hostname}:{worker.pid}",
+        state,
+        worker.pool,
+        f"{worker.busy}/{worker.slots}",
+        ",".join(worker.queues),
+    )
+
+
+def _entry_row(entry: CatalogueEntry) -> tuple[object, ...]:
+    state = "paused" if entry.paused else "served" if entry.served else "unserved"
+    summary = one_line(entry.description.partition("\n\n")[0], 80)
+    style = "green" if state == "served" else "yellow"
+    return entry.name, entry.kind, entry.policy.version, entry.policy.queue, styled(state, style), summary
+
+
+@commands.command(rich_help_panel=OPERATE)
+@asynchronous
+async def workers(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the live workers, and the definitions that workers have published."""
+    from depute.tasks.inspection import Inspector
+
+    inspector = Inspector(get_app(context)._runtime)
+    fleet, catalogue = await inspector.fleet(), await inspector.catalogue()
+    live = sorted(fleet.workers, key=lambda worker: (worker.hostname, worker.pid))
+    if as_json:
+        return print_json({"workers": live, "catalogue": catalogue})
+    if live:
+        print_table(("worker", "state", "pool", "busy", "queues"), map(_worker_row, live))
+    else:
+        print_text("No worker is running. Start one with `depute -A module:app worker`.")
+    if catalogue:
+        print()
+        print_table(("name", "kind", "version", "queue", "state", "description"), map(_entry_row, catalogue))
+
+
+async def _set_paused(context: typer.Context, name: str, paused: bool) -> None:
+    runtime = get_app(context)._runtime
+    known = {*await runtime.link.catalogue.read(), *(definition.name for definition in runtime.definitions.values())}
+    if name not in known:
+        raise NotFound(f"nothing is named {name!r:.200}; {suggest(name, known)}")
+    await runtime.store.pause(name=name, paused=paused)
+
+
+@commands.command(rich_help_panel=OPERATE)
+@asynchronous
+async def pause(context: typer.Context, name: Name) -> None:
+    """Start no more attempts of a definition. Those that run go on."""
+    await _set_paused(context, name, True)
+    print_text(f"{name} is paused: its new attempts wait until `depute unpause {name}`.")
+
+
+@commands.command(rich_help_panel=OPERATE)
+@asynchronous
+async def unpause(context: typer.Context, name: Name) -> None:
+    """Let a paused definition's attempts start again."""
+    await _set_paused(context, name, False)
+    print_text(f"{name} is no longer paused.")
+
+
+@commands.command(rich_help_panel=OPERATE)
+@asynchronous
+async def doctor(context: typer.Context, as_json: AsJson = False) -> None:
+    """Check Redis, the broker, the workers and beat, and say what to change."""
+    from depute.cli.diagnosis import diagnose
+
+    findings = await diagnose(get_app(context))
+    is_healthy = all(finding.level != "failure" for finding in findings)
+    if as_json:
+        print_json({"healthy": is_healthy, "findings": findings})
+    else:
+        print_table(("", "", ""), ((styled(f.level, _LEVEL_STYLES[f.level]), f.check, f.text) for f in findings))
+    raise typer.Exit(0 if is_healthy else Code.FAILED)

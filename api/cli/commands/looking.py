@@ -1,0 +1,67 @@
+"""`ps` and `show`."""
+
+from typing import Annotated
+
+import typer
+
+from depute.cli.commands import WATCH, AsJson, AttemptId, asynchronous
+from depute.cli.loading import get_app
+from depute.cli.printing import note, print_json, print_view
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel=WATCH)
+@asynchronous
+async def ps(
+    context: typer.Context,
+    session: Annotated[str | None, typer.Option("--session", "-s", metavar="ID", help="Only this session's.")] = None,
+    name: Annotated[str | None, typer.Option("--name", "-n", metavar="NAME", help="Only this subagent's.")] = None,
+    status: Annotated[
+        str | None,
+        typer.Option(
+            "--status",
+            metavar="STATUS",
+            help="open (not ended), accepted, starting, running, waiting, completed, failed, cancelled or undelivered.",
+        ),
+    ] = None,
+    tree: Annotated[bool, typer.Option("--tree", "-t", help="Put children under their parents.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the list up to date, until Ctrl-C.")] = False,
+    limit: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Attempts on a page.")] = 50,
+    cursor: Annotated[str | None, typer.Option(metavar="TEXT", help="Go on where the last page ended.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List attempts, newest first, and say why each waits."""
+    from depute.cli.following import follow
+    from depute.cli.listing import Listing
+    from depute.tasks.inspection import Inspector
+
+    inspector = Inspector(get_app(context)._runtime)
+
+    async def read() -> Listing:
+        return await Listing.read(
+            inspector, tree=tree, limit=limit, cursor=cursor, session_id=session, name=name, status=status
+        )
+
+    listing = await read()
+    if watch:
+        await follow(listing, read, as_json)
+    elif as_json:
+        print_json(listing.data())
+    else:
+        print_view(listing.view())
+        if listing.next:
+            note(f"There are more: add --cursor {listing.next}")
+
+
+@commands.command(rich_help_panel=WATCH)
+@asynchronous
+async def show(context: typer.Context, attempt_id: AttemptId, as_json: AsJson = False) -> None:
+    """Show an attempt's record, timeline, result, traceback and questions."""
+    from depute.cli.details import print_details, read_details
+
+    details = await read_details(get_app(context), attempt_id)
+    if as_json:
+        print_json(details)
+    else:
+        print_details(**details)

@@ -1,0 +1,95 @@
+"""What `depute show` tells of one attempt."""
+
+from typing import Any
+
+from depute.app import Depute
+from depute.cli.explaining import STATUS_STYLES, Explainer, worker_name
+from depute.cli.listing import question_table
+from depute.cli.printing import as_text, duration, print_table, print_text, print_view, styled
+from depute.records.attempts import AttemptRecord
+from depute.records.watching import Question
+from depute.tasks.inspection import Inspector
+
+_SHOWN_CHARACTERS = 4000
+
+
+async def read_details(app: Depute, attempt_id: str) -> dict[str, Any]:
+    inspector = Inspector(app._runtime)
+    record = await inspector.record(attempt_id)
+    explainer = await Explainer.read(inspector, record.parent_session_id)
+    has_result = record.execution_status == "completed" and record.retention_status != "expired"
+    return {
+        "record": record,
+        "detail": explainer.explain(record),
+        "input": await inspector.input(attempt_id),
+        "result": await app.attempt(attempt_id).result() if has_result else None,
+        "traceback": await inspector.traceback(attempt_id),
+        "questions": explainer.questions_of(record),
+    }
+
+
+def _facts(record: AttemptRecord, detail: str) -> dict[str, object]:
+    def amounts(meters: dict[str, Any]) -> str:
+        return ", ".join(f"{meter} {amount:,}" for meter, amount in meters.items())
+
+    status, capabilities = record.execution_status, record.permitted_capability_ids
+    return {
+        "Attempt": record.attempt_id,
+        "Name": f"{record.subagent_name} ({record.kind}, version {record.version}, queue {record.queue})",
+        "Status": styled(status, STATUS_STYLES.get(status, "")),
+        "Detail": detail,
+        "Session": record.parent_session_id,
+        "Parent": record.parent_attempt_id,
+        "Agent": record.agent_id != record.attempt_id and record.agent_id,
+        "Task": record.linked_task_id,
+        "Accepted": f"{record.accepted_at.astimezone():%Y-%m-%d %H:%M:%S %Z}",
+        "Priority": record.priority,
+        "Retries": record.retries_used,
+        "Capabilities": capabilities is not None and (", ".join(capabilities) or "none"),
+        "Budget": record.budget and amounts(record.budget.model_dump(exclude_none=True)),
+        "Spent": amounts(record.usage.model_dump(exclude_defaults=True)),
+        "Metadata": record.metadata and as_text(record.metadata),
+        "Delivered by": record.notify != "none" and record.delivered_claim_id,
+        "Content": record.retention_status == "expired" and "expired",
+    }
+
+
+def _heading(title: str) -> None:
+    print()
+    print_view(styled(title, "bold"))
+
+
+def print_details(
+    record: AttemptRecord, detail: str, input: Any, result: Any, traceback: str | None, questions: list[Question]
+) -> None:
+    print_table(("", ""), ((styled(label, "bold"), fact) for label, fact in _facts(record, detail).items() if fact))
+    _heading("Timeline")
+    print_table(
+        ("", "", ""),
+        (
+            (
+                f"+{duration((step.at - record.accepted_at).total_seconds())}",
+                step.event.replace("_", " "),
+                step.host_instance_id and f"{worker_name(step.host_instance_id)}, generation {step.fencing_generation}",
+            )
+            for step in record.timeline
+        ),
+    )
+    error = record.result_ref and record.result_ref.error
+    for title, value in {"Input": input, "Result": result, "Error": error}.items():
+        if value is not None:
+            _heading(title)
+            text = as_text(value)
+            print_text(text[:_SHOWN_CHARACTERS])
+            if len(text) > _SHOWN_CHARACTERS:
+                print_text(f"... {len(text):,} characters in all; --json prints the whole")
+    if traceback:
+        _heading("Traceback" if record.execution_status == "failed" else "Traceback of an earlier failure")
+        print_text(traceback.rstrip())
+    if questions:
+        print()
+        print_view(question_table(questions))
+        for question in questions:
+            if question.data is not None:
+                _heading(f"Data of {question.id}")
+                print_text(as_text(question.data))

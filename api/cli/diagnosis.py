@@ -1,0 +1,158 @@
+"""The checks of `depute doctor`. They change nothing, and print nothing."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from redis import RedisError
+
+from depute.app import Depute
+from depute.cli.explaining import why_unserved
+from depute.cli.printing import counted, duration
+from depute.records.attempts import Record
+from depute.records.errors import StoreUnavailable
+from depute.records.fleet import CatalogueEntry, Fleet
+from depute.records.settings import MIB, Settings, redact
+from depute.store.connections import CONNECT_SECONDS, connect, disconnect, server_info
+from depute.tasks.inspection import Inspector
+from depute.workers.celery_app import REDIS_TRANSPORT_OPTIONS, WORKER_SETTINGS
+
+Level = Literal["ok", "warning", "failure"]
+_NEARLY_FULL = 0.8
+_SILENT_SWEEPS = 5
+_TAKES_TOO_MUCH = "a full worker takes wake-ups that an idle one could serve"
+_STOPS_CONSUMING = "a worker may stop consuming when its broker restarts"
+_RISKS = {
+    "worker_prefetch_multiplier": _TAKES_TOO_MUCH,
+    "worker_disable_prefetch": _TAKES_TOO_MUCH,
+    "socket_timeout": "a publish can block for ever",
+    "socket_connect_timeout": "a publish can block for ever",
+    "ack_emulation": f"{_STOPS_CONSUMING} (keep it on if your own tasks use acks_late)",
+}
+
+
+class Finding(Record):
+    check: str
+    level: Level
+    text: str
+
+
+def _finding(check: str, level: Level, text: str) -> Finding:
+    return Finding(check=check, level=level, text=text)
+
+
+def check_redis(info: Mapping[str, str], place: str) -> Iterator[Finding]:
+    if "redis_version" not in info:
+        yield _finding("redis", "warning", f"{place} does not let this user run INFO, so its settings are unchecked")
+        return
+    server = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
+    if int(info["redis_version"].partition(".")[0]) < 7:
+        yield _finding("redis", "failure", f"{server} at {place} is too old; upgrade to Redis 7 or later, or Valkey")
+    elif info.get("role") == "slave":
+        yield _finding("redis", "failure", f"{server} at {place} is a replica; use its primary")
+    elif info.get("cluster_enabled") == "1":
+        yield _finding("redis", "warning", f"{server} at {place} is a cluster, which Celery cannot use as its broker")
+    else:
+        yield _finding("redis", "ok", f"{server} at {place}")
+
+    if info.get("aof_enabled") != "1":
+        yield _finding("persistence", "warning", "a restart of Redis loses accepted work; set appendonly to yes")
+    elif info.get("aof_last_write_status", "ok") != "ok":
+        yield _finding("persistence", "failure", "Redis cannot write its append-only file; check its disk")
+    else:
+        yield _finding("persistence", "ok", "the append-only file is on")
+
+    policy = info.get("maxmemory_policy", "noeviction")
+    used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+    if policy == "noeviction":
+        yield _finding("eviction", "ok", "keys are never evicted")
+    else:
+        risk = "evicts keys, which loses work" if most else "would evict keys once maxmemory is set"
+        yield _finding("eviction", "failure" if most else "warning", f"{policy} {risk}; set the policy to noeviction")
+
+    usage = f"{used / MIB:,.1f} MiB used" + (f" of {most / MIB:,.1f} MiB" if most else ", with no limit")
+    if most and used > _NEARLY_FULL * most:
+        cure = "at the limit new work is refused, so raise maxmemory or shorten retention_seconds"
+        yield _finding("memory", "failure" if used >= most else "warning", f"{usage}; {cure}")
+    else:
+        yield _finding("memory", "ok", usage)
+
+
+def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Settings) -> Iterator[Finding]:
+    workers = [worker for worker in fleet.workers if not worker.draining]
+    if workers:
+        busy, slots = sum(worker.busy for worker in workers), sum(worker.slots for worker in workers)
+        yield _finding("workers", "ok", f"{counted(len(workers), 'worker')}, with {busy:,} of {slots:,} slots busy")
+    else:
+        yield _finding("workers", "failure", "none is running; start one with `depute -A module:app worker`")
+
+    silence = (fleet.now - fleet.beat_at).total_seconds() if fleet.beat_at else None
+    if silence is not None and silence < _SILENT_SWEEPS * max(settings.sweep_seconds, 1):
+        yield _finding("beat", "ok", f"it swept {duration(silence)} ago")
+    else:
+        state = "it has never run" if silence is None else f"silent for {duration(silence)}"
+        effect = "the workers sweep in its place" if workers else "nothing recovers lost work or fires timers"
+        yield _finding("beat", "warning", f"{state}, so {effect}; start `depute beat`")
+
+    for route in fleet.unserved:
+        yield _finding("work", "failure", f"{route} has work that cannot start: {why_unserved(route, fleet)}")
+    if not fleet.unserved:
+        yield _finding("work", "ok", f"{fleet.counts['open']:,} open, and all that is ready has a worker")
+    for name in (entry.name for entry in catalogue if entry.paused):
+        yield _finding("work", "warning", f"{name} is paused; `depute unpause {name}` lets it start")
+    if fleet.artifact_bytes > _NEARLY_FULL * settings.artifact_quota_bytes:
+        usage = f"{fleet.artifact_bytes:,} of {settings.artifact_quota_bytes:,} bytes used"
+        yield _finding("artifacts", "warning", f"{usage}; past that large results fail, so raise artifact_quota_bytes")
+
+
+def check_broker(celery: Any) -> Finding:
+    place = redact(str(celery.conf.broker_write_url or "Celery's default broker"))
+    try:
+        with celery.connection_for_write(connect_timeout=CONNECT_SECONDS) as connection:
+            connection.ensure_connection(max_retries=0)
+    except Exception as error:  # each transport raises its own
+        return _finding("broker", "failure", f"{place} cannot be reached ({error}); check that it runs, and its URL")
+    return _finding("broker", "ok", place)
+
+
+def check_celery_settings(conf: Any) -> Iterator[Finding]:
+    """For a user's own Celery app, whose settings Depute leaves alone."""
+    is_redis = str(conf.broker_read_url or "").startswith(("redis", "sentinel"))
+    wanted = WORKER_SETTINGS | ({"worker_disable_prefetch": True} if is_redis else {})
+    changes = {name: f"{name} = {value!r}" for name, value in wanted.items() if conf.get(name) != value}
+    options = conf.broker_transport_options or {}
+    for name, value in REDIS_TRANSPORT_OPTIONS.items() if is_redis else ():
+        if options.get(name) is None or bool(options[name]) != bool(value):
+            changes[name] = f"broker_transport_options[{name!r}] = {value!r}"
+    for name, change in changes.items():
+        yield _finding("celery", "warning", f"set {change}, or {_RISKS.get(name, _STOPS_CONSUMING)}")
+    if not changes:
+        yield _finding("celery", "ok", "your app's settings suit Depute")
+
+
+def _read_info(url: str) -> dict[str, str]:
+    """On a connection of its own, since the store refuses the very servers that need a diagnosis."""
+    try:
+        connection = connect(url)
+        try:
+            return server_info(connection)
+        finally:
+            disconnect(connection)
+    except (RedisError, OSError) as error:
+        raise StoreUnavailable(
+            f"{redact(url)} cannot be reached ({error}); check that it runs and that DEPUTE_REDIS_URL is right"
+        ) from None
+
+
+async def diagnose(app: Depute) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        url = app._redis_url()
+        findings += check_redis(_read_info(url), redact(url))
+        inspector = Inspector(app._runtime)
+        findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), app._runtime.settings)
+    except StoreUnavailable as error:
+        if not any(finding.level == "failure" for finding in findings):
+            findings.append(_finding("redis", "failure", str(error)))
+        return findings
+    findings.append(check_broker(app.celery))
+    return findings if app._owns_celery else [*findings, *check_celery_settings(app.celery.conf)]

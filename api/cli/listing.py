@@ -1,0 +1,108 @@
+"""What `depute ps` lists: a page of attempts, flat or as a tree, with their open questions."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from depute.cli.explaining import STATUS_STYLES, Explainer
+from depute.cli.printing import duration, one_line, styled, table
+from depute.records.attempts import AttemptRecord
+from depute.records.errors import NotFound
+from depute.records.watching import Question
+from depute.tasks.inspection import Inspector
+
+
+def question_table(questions: list[Question]) -> Table:
+    rows = [(question.id, one_line(question.text, 500), _answers(question.schema)) for question in questions]
+    return table(("question", "text", "answer with"), rows)
+
+
+def _answers(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        return " or ".join(map(str, schema["enum"]))
+    if "properties" in schema:
+        return f"JSON with {', '.join(schema['properties'])}"
+    return "yes or no" if schema.get("type") == "boolean" else str(schema.get("type", "JSON"))
+
+
+async def _with_ancestors(inspector: Inspector, records: list[AttemptRecord]) -> list[AttemptRecord]:
+    """A parent is older than its children, so it may be on a later page, or be left out by a filter."""
+    found, seen = list(records), {None, *(record.attempt_id for record in records)}
+    for record in found:
+        if (parent := record.parent_attempt_id) and parent not in seen:
+            seen.add(parent)
+            with suppress(NotFound):
+                found.append(await inspector.record(parent))
+    return found
+
+
+def _branches(records: list[AttemptRecord]) -> Iterator[tuple[str, AttemptRecord]]:
+    """Each record after its parent, with the lines that lead to it. Roots are newest first, children oldest first."""
+    ids = {record.attempt_id for record in records}
+    children = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.accepted_at, reverse=True):
+        children[record.parent_attempt_id if record.parent_attempt_id in ids else None].append(record)
+
+    def below(parent: AttemptRecord, indent: str) -> Iterator[tuple[str, AttemptRecord]]:
+        for child in reversed(children[parent.attempt_id]):
+            is_last = child is children[parent.attempt_id][0]
+            yield indent + ("└─ " if is_last else "├─ "), child
+            yield from below(child, indent + ("   " if is_last else "│  "))
+
+    for root in children[None]:
+        yield "", root
+        yield from below(root, "")
+
+
+@dataclass
+class Listing:
+    rows: list[tuple[str, AttemptRecord]]
+    next: str | None
+    explainer: Explainer
+    session_id: str | None
+
+    @classmethod
+    async def read(
+        cls, inspector: Inspector, *, tree: bool, limit: int, cursor: str | None, session_id: str | None, **filters: Any
+    ) -> Self:
+        records: list[AttemptRecord] = []
+        while True:
+            page = await inspector.page(
+                session_id=session_id, cursor=cursor, limit=limit - len(records), full=True, **filters
+            )
+            records, cursor = records + page.records, page.next
+            if not cursor or len(records) == limit:
+                break
+        rows = _branches(await _with_ancestors(inspector, records)) if tree else (("", one) for one in records)
+        return cls(list(rows), cursor, await Explainer.read(inspector, session_id), session_id)
+
+    @property
+    def questions(self) -> list[Question]:
+        return self.explainer.questions_of(*(record for _, record in self.rows))
+
+    def data(self) -> dict[str, Any]:
+        attempts = [record.model_dump() | {"detail": self.explainer.explain(record)} for _, record in self.rows]
+        return {"attempts": attempts, "questions": self.questions, "next": self.next}
+
+    def view(self) -> RenderableType:
+        if not self.rows:
+            return styled("No attempts.")
+        columns = ["attempt", "name", *["session"] * (self.session_id is None), "status", "age", "detail"]
+        grid = table(columns, (self._cells(*row) for row in self.rows), unbroken=("name", "status", "age"))
+        return Group(grid, "", question_table(self.questions)) if self.questions else grid
+
+    def _cells(self, branch: str, record: AttemptRecord) -> list[object]:
+        status = record.execution_status
+        return [
+            record.attempt_id,
+            branch + one_line(record.subagent_name, 32),
+            *[one_line(record.parent_session_id, 40)] * (self.session_id is None),
+            styled(status, STATUS_STYLES.get(status, "")),
+            duration((self.explainer.fleet.now - record.accepted_at).total_seconds()),
+            self.explainer.explain(record),
+        ]
