@@ -1,0 +1,24 @@
+"""`demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from depute.cli.commands import TRY
+from depute.cli.exits import Code
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel=TRY)
+def demo(
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[PATH]", help="Python code to review. Default: the standard library.")
+    ] = None,
+) -> None:
+    """Review a source tree on two workers, kill one, and lose nothing."""
+    from depute.demo.run import run_demo
+    from depute.demo.sources import survey
+
+    raise typer.Exit(0 if run_demo(survey(path)) else Code.FAILED)
