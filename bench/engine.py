@@ -1,0 +1,194 @@
+"""Depute's own figures: `python -m bench.engine [NAME ...]`. Each runs on a fresh Redis and prints one JSON line."""
+
+import asyncio
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import psutil
+import redis
+
+from bench.lab import Lab
+from depute.tasks.inspection import Inspector
+
+MIB = 2**20
+
+
+class Bench:
+    def __init__(self, lab: Lab) -> None:
+        os.environ["DEPUTE_REDIS_URL"] = url = lab.redis()
+        from bench import app as module
+
+        self.lab, self.module, self.redis = lab, module, redis.from_url(url)
+        self.session, self.inspector = module.app.session("bench"), Inspector(module.app._runtime)
+
+    async def worker(self, *options: object) -> subprocess.Popen[bytes]:
+        process = self.lab.python("-m", "depute", "-A", "bench.app:app", "worker", *options)
+        while not any(worker.pid == process.pid for worker in (await self.inspector.fleet()).workers):
+            await asyncio.sleep(0.05)
+        return process
+
+    def leases(self) -> int:
+        return int(self.redis.zcard("depute:{default}:leases"))
+
+    def memory(self) -> int:
+        return int(self.redis.info("memory")["used_memory"]) - int(
+            self.redis.info("memory")["mem_not_counted_for_evict"]
+        )
+
+    async def commands_a_second(self) -> float:
+        before = self.redis.info("stats")["total_commands_processed"]
+        await asyncio.sleep(5)
+        return float(self.redis.info("stats")["total_commands_processed"] - before) / 5
+
+
+async def recovery(bench: Bench) -> dict[str, Any]:
+    """Seconds from kill -9 to the attempt's next run. The kills fall at different points between two renewals."""
+    bench.lab.python("-m", "depute", "-A", "bench.app:app", "beat")
+    await bench.worker()
+    seconds = []
+    for pause in (0, 1.1, 2.2, 3.3):
+        await bench.worker()
+        attempt = await bench.session.delegate("victim")
+        while not (lease := (await attempt.record()).owner_lease):
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(pause)
+        os.kill(int(lease.host_instance_id.split(":")[-2]), signal.SIGKILL)
+        killed_at = time.time()
+        seconds.append(round(await attempt.result() - killed_at, 2))
+    return {"seconds": seconds}
+
+
+async def _hold(bench: Bench, name: str, *options: object) -> dict[str, Any]:
+    worker = psutil.Process((await bench.worker(*options)).pid)
+    attempts = await bench.session.delegate_many(name, [40] * 10_000)
+    waiting, held, memory = asyncio.create_task(bench.session.wait(attempts)), 0, 0
+    while not waiting.done():
+        held, memory = max(held, bench.leases()), max(memory, worker.memory_info().rss)
+        await asyncio.sleep(0.25)
+    lost = sum(result.output != 1 for result in waiting.result())
+    return {"at_once": held, "peak_rss_mib": round(memory / MIB), "leases_lost": lost}
+
+
+async def sleepers(bench: Bench) -> dict[str, Any]:
+    """10,000 attempts in `ctx.sleep` on one worker."""
+    return await _hold(bench, "sleeper")
+
+
+async def nappers(bench: Bench) -> dict[str, Any]:
+    """10,000 attempts in `asyncio.sleep`, on one worker with as many slots."""
+    return await _hold(bench, "napper", "-c", 10_000)
+
+
+async def waking(bench: Bench) -> dict[str, Any]:
+    """From a child's commit to the first line of its continuation."""
+    await bench.worker()
+    session, delays = bench.module.app.session("woken", profile="woken"), []
+    events = session.events()
+    for number in range(50):
+        attempt = await session.delegate("echo", number)
+        while (event := await anext(events)).type != "turn_committed":
+            pass
+        delays.append(1000 * (event.entries[0] - (await attempt.record()).terminal_at.timestamp()))
+    return {"p50_ms": round(statistics.median(delays), 1), "max_ms": round(max(delays), 1)}
+
+
+async def unloaded(bench: Bench) -> dict[str, Any]:
+    """Redis's commands a second, by the number of attempts that wait unloaded."""
+    os.environ["DEPUTE_UNLOAD_SECONDS"] = "0.1"
+    await bench.worker()
+    figures: dict[str, Any] = {"0": await bench.commands_a_second()}
+    for total, more in ((5_000, 5_000), (50_000, 45_000)):
+        await bench.session.delegate_many("sleeper", [86_400] * more)
+        while bench.leases() or bench.redis.scard("depute:{default}:lanes"):
+            await asyncio.sleep(0.5)
+        figures[str(total)] = await bench.commands_a_second()
+    return figures | {"busy_slots": (await bench.inspector.fleet()).workers[0].busy, "leases": bench.leases()}
+
+
+async def claims(bench: Bench) -> dict[str, Any]:
+    """Redis's microseconds for a claim, by the number of attempts that are queued or held back by a limit."""
+    store, routes = bench.module.app._runtime.store, bench.module.app._runtime.routes["depute"]
+    (worker := await bench.worker()).terminate()  # it has published the limits
+    worker.wait()
+
+    async def claim() -> float:
+        await bench.module.app.session("probe").delegate_many("echo", range(100))
+        bench.redis.config_resetstat()
+        for _ in range(100):
+            assert await store.claim(queue="depute", routes=routes, host="bench", token=os.urandom(8).hex())
+        return float(bench.redis.info("commandstats")["cmdstat_evalsha"]["usec_per_call"])
+
+    figures = {}
+    for name in ("limited", "echo"):
+        for total, more in ((100, 100), (100_000, 99_900)):
+            for part in range(10):
+                await bench.module.app.session(f"{name} {part}").delegate_many(name, range(more // 10))
+            label = "held" if name == "limited" else "queued"
+            figures[f"{total} {label}"] = statistics.median([await claim() for _ in range(7)])
+    return figures
+
+
+async def growth(bench: Bench) -> dict[str, Any]:
+    """Ten times the waves of a loop that appends to its state, and ten times a fan-out: time and stored bytes."""
+    await bench.worker()
+
+    async def run(name: str, size: int) -> tuple[float, int]:
+        began = time.perf_counter()
+        handle = await bench.session.start(name, {"size": size})
+        assert len((await handle.result()).notes) == size
+        seconds = time.perf_counter() - began
+        keys = bench.redis.keys(f"*{handle.id.removeprefix('run_')}")
+        return seconds, sum(bench.redis.memory_usage(key, samples=0) for key in keys)
+
+    figures = {}
+    for name, size in (("looping", 200), ("fanning", 400)):
+        await run(name, size)
+        rounds = [(*await run(name, size), *await run(name, 10 * size)) for _ in range(5)]
+        seconds, stored, more_seconds, more_stored = map(statistics.median, zip(*rounds, strict=True))
+        figures[name] = {"time_ratio": round(more_seconds / seconds, 1), "bytes_ratio": round(more_stored / stored, 1)}
+    return figures
+
+
+async def footprint(bench: Bench) -> dict[str, Any]:
+    """Redis's bytes for a small attempt that has finished and been delivered, with its share of every index."""
+    await bench.worker()
+    await bench.session.wait(await bench.session.delegate_many("echo", range(2000)))
+    before = bench.memory()
+    await bench.session.wait(await bench.session.delegate_many("echo", range(20_000)))
+    await asyncio.sleep(3)
+    return {"bytes": (bench.memory() - before) // 20_000}
+
+
+async def sharing(bench: Bench) -> dict[str, Any]:
+    """Seconds until a plain Celery task starts on a worker whose eight slots have a long backlog."""
+    await bench.worker("-c", 8)
+    await bench.session.delegate_many("napper", [0.01] * 20_000)
+    seconds = []
+    for index in range(10):
+        path, sent_at = bench.lab.folder / f"plain-{index}", time.time()
+        bench.module.plain.delay(str(path))
+        bench.lab.until(lambda path=path: path.exists() and path.read_text())
+        seconds.append(float(path.read_text()) - sent_at)
+    return {"p50_seconds": round(statistics.median(seconds), 2), "max_seconds": round(max(seconds), 2)}
+
+
+FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
+    figure.__name__: figure
+    for figure in (recovery, sleepers, nappers, waking, unloaded, claims, growth, footprint, sharing)
+}
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(FIGURES)
+    if len(names) > 1:  # a process each, since an app keeps to one Redis
+        for name in names:
+            subprocess.run([sys.executable, "-m", "bench.engine", name], check=True)
+    else:
+        with Lab() as lab:
+            print(json.dumps({names[0]: asyncio.run(FIGURES[names[0]](Bench(lab)))}), flush=True)
