@@ -149,9 +149,10 @@ class Activity:
 
     def _unload_later(self) -> None:
         seconds = max(self._lease.store.settings.unload_seconds, _SETTLE_SECONDS * 10)
-        self._timer = self._lease.loop.call_later(seconds, lambda: spawn(self._unload()))
+        self._timer = self._lease.loop.call_later(seconds, lambda: spawn(self.unload()))
 
-    async def _unload(self) -> None:
+    async def unload(self) -> None:
+        """Drops a function that only waits, unless it is pinned or its wait is over."""
         lease = self._lease
         async with self._turnstile:
             waits = self._waits()

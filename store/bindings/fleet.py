@@ -19,6 +19,7 @@ class FleetBindings(Bindings):
         queues: Mapping[str, Mapping[str, str]],
         profiles: Sequence[str],
         has_room: bool,
+        fed: Mapping[str, int] | None = None,
     ) -> dict[str, Any]: ...
 
     @script

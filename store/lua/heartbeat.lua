@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- A worker says that it is alive and what it serves, and learns what it should do unasked.
--- Args: host, info (none when it leaves), queues (queue -> route -> name), profiles, has_room.
+-- Args: host, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
+--   fed (queues whose wake-ups have reached it since its last heartbeat).
 -- Returns {ready, sweep, unregistered}: queues whose work no wake-up has brought it, whether to stand in
 --   for beat, and whether the store lacks its definitions.
 local call = require("call")
@@ -27,7 +28,7 @@ return call.run(function(args)
       reply.unregistered = redis.call("ZADD", keys.served, "GT", lapses_at, route) == 1 or reply.unregistered
     end
     -- Room here beside ready work means that the wake-ups counted as on their way may be lost.
-    if args.has_room and ready.best(queue, routes, args.host) then
+    if args.has_room and not (args.fed and args.fed[queue]) and ready.best(queue, routes, args.host) then
       redis.call("HDEL", keys.rung, queue)
       reply.ready[#reply.ready + 1] = queue
     end
