@@ -16,6 +16,7 @@ from depute.records.errors import (
     StepFailed,
     StoreUnavailable,
 )
+from depute.records.executions import ExecutionRecord, OutputPage
 from depute.records.options import Budget
 from depute.records.results import ContinuationCause, Result
 from depute.records.states import Append, Collect, Merge, Sum
@@ -52,12 +53,14 @@ __all__ = [
     "Depute",
     "DeputeError",
     "Event",
+    "ExecutionRecord",
     "Goto",
     "HistoryPage",
     "InvalidInput",
     "LimitExceeded",
     "Merge",
     "NotFound",
+    "OutputPage",
     "Question",
     "RailRow",
     "Reply",

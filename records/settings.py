@@ -1,6 +1,7 @@
 """Every default and limit. Each is an argument of `Depute`, or `DEPUTE_<NAME>` in the environment."""
 
 import re
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, PositiveInt, ValidationError, model_validator
@@ -82,7 +83,24 @@ class Settings(BaseSettings):
     """Checkpoints in one page of history."""
     max_events: PositiveInt = 1000
     """Events that a session keeps, at least."""
+    max_executions: PositiveInt = 4096
+    """Execution records of one session."""
+    max_output_bytes: PositiveInt = MIB
+    """The output that one execution record keeps."""
+    max_session_output_bytes: PositiveInt = 16 * MIB
+    """The output and screens of all of a session's execution records."""
+    max_dropped_output_bytes: PositiveInt = 64 * MIB
+    """The file on the worker that takes the head of a command's output, once its record drops that."""
+    output_page_bytes: int = Field(16 * KIB, ge=4, le=64 * KIB)
+    """A page of output, unless its reader asks for another size."""
 
+    work_dir: Path = Path("~/.local/state/depute")
+    """Where a worker keeps worktrees and dropped output."""
+    worktree_wait_seconds: PositiveSeconds = 600
+    """How long an attempt waits for a worker that can reach its worktree, before it fails."""
+
+    execution_retention_seconds: Seconds = DAY
+    """How long an execution record is kept after it has finished."""
     retention_seconds: Seconds = DAY
     """How long content is kept after delivery."""
     undelivered_retention_seconds: Seconds = 7 * DAY

@@ -114,6 +114,8 @@ class Event(Record):
     kind: Kind | None = None
     status: Ending | None = None
     question_id: str | None = None
+    execution_id: str | None = None
+    """Whose output has grown. `session.executions.read` has the text."""
     entries: list[Any] = []
     """What a committed turn appended to the transcript."""
 

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from depute.records.attempts import AttemptRecord
+from depute.records.executions import Coverage, ExecutionRecord, OutputPage, Source
 from depute.records.fleet import CatalogueEntry, Fleet
 from depute.records.outcomes import commit_fingerprint
 from depute.records.traits import Traits
@@ -59,3 +60,48 @@ def to_catalogue(rows: list[dict[str, Any]]) -> list[CatalogueEntry]:
 def to_fleet(view: dict[str, Any]) -> Fleet:
     workers = [from_json(worker["info"]) | {"seen_at": worker["seen_at"]} for worker in view["workers"]]
     return Fleet.model_validate(view | {"workers": workers, "unserved": sorted(set(view["unserved"]))})
+
+
+def _coverage(view: dict[str, Any]) -> Coverage:
+    if not view.get("has_output"):
+        return "none"
+    is_cut = view["texts"]["output"]["start"] or view.get("runtime_output_truncated")
+    is_behind = view["process_status"] == "unknown" or view["activity_seq"] > view["output_activity_seq"]
+    return "partial" if is_cut or is_behind else "complete"
+
+
+def to_execution(view: dict[str, Any]) -> ExecutionRecord:
+    output, screen = view["texts"]["output"], view["texts"]["screen"]
+    derived = {
+        "output_revision": output["revision"],
+        "output_pending": view["activity_seq"] > view["output_activity_seq"],
+        "retained_start": output["start"],
+        "retained_end": output["stop"],
+        "retained_bytes": output["stop"] - output["start"],
+        "screen_retained_bytes": screen["stop"] - screen["start"],
+        "output_truncated": output["start"] > 0,
+        "screen_truncated": screen["start"] > 0 or view.get("screen_truncated", False),
+        "output_coverage": _coverage(view),
+    }
+    return ExecutionRecord.model_validate(view | derived)
+
+
+def to_page(reply: dict[str, Any], source: Source, cursor: str) -> OutputPage:
+    view, page = reply.get("record"), reply["page"]
+    if not view:
+        return OutputPage(execution_id=None, next_cursor=cursor, gap=True, resync_required=True, output_truncated=True)
+    text = view["texts"][source]
+    return OutputPage(
+        execution_id=view["execution_id"],
+        source=source,
+        text=page.get("text", ""),
+        next_cursor=cursor,
+        has_more=page["offset"] < text["stop"],
+        gap="gap" in page,
+        resync_required="gap" in page,
+        restarted="restarted" in reply,
+        retained_start=text["start"],
+        retained_end=text["stop"],
+        output_truncated=text["start"] > 0,
+        output_coverage=_coverage(view),
+    )

@@ -7,11 +7,13 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, cont
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, TypeVarTuple, Unpack, overload
 
+from depute.records.executions import OutputPage
 from depute.records.options import DelegateOptions, Errors
 from depute.records.results import Result
 from depute.records.states import State
 from depute.records.watching import Event
 from depute.records.workflows import Position, Selector
+from depute.tasks.commands.history import Executions
 from depute.tasks.context import Context, ContextFacts
 from depute.tasks.definitions import Subagent
 from depute.tasks.delegator import Delegator
@@ -99,6 +101,9 @@ class SyncAttempt(Twin, Generic[Out_co]):
 
     def result(self, timeout: float | None = None) -> Out_co:
         return self._block(self._async.result(timeout))
+
+    def output(self, cursor: str | None = None, *, follow: bool = True) -> Generator[OutputPage, None, None]:
+        return self._iterate(self._async.output(cursor, follow=follow))
 
     record = twin(Attempt.record)
     cancel = twin(Attempt.cancel)
@@ -301,6 +306,7 @@ class SyncContext(ContextFacts, SyncDelegator):
     sleep = twin(Context.sleep)
     messages = twin(Context.messages)
     append = twin(Context.append)
+    log = twin(Context.log)
     spend = twin(Context.spend)
     milestone = twin(Context.milestone)
 
@@ -313,6 +319,23 @@ class SyncTurn(TurnFacts, SyncContext):
         self._inbox = turn._inbox
 
 
+class SyncExecutions(Twin):
+    """`Executions`, blocking."""
+
+    def __init__(self, executions: Executions) -> None:
+        self._async = executions
+
+    list = twin(Executions.list)
+    get = twin(Executions.get)
+    pending = twin(Executions.pending)
+    changes = twin(Executions.changes)
+    read = twin(Executions.read)
+    observe = twin(Executions.observe)
+    record = twin(Executions.record)
+    update = twin(Executions.update)
+    mark_unknown = twin(Executions.mark_unknown)
+
+
 class SyncSession(SyncDelegator):
     """`Session`, blocking."""
 
@@ -323,6 +346,10 @@ class SyncSession(SyncDelegator):
 
     def __repr__(self) -> str:
         return f"<SyncSession {self.id!r}>"
+
+    @property
+    def executions(self) -> SyncExecutions:
+        return SyncExecutions(self._async.executions)
 
     def turn(
         self, *, key: str | None = None, timeout: float | None = None, interrupt: bool = False

@@ -13,6 +13,7 @@ from depute.records.options import Errors, Spending, StepPolicy
 from depute.records.values import ANY, codec_for, fingerprint
 from depute.store.bindings.attempts import Entry
 from depute.tasks import questions
+from depute.tasks.commands.workbench import Workbench
 from depute.tasks.definitions import annotation_of
 from depute.tasks.delegator import Delegator
 from depute.tasks.run import Run
@@ -172,6 +173,10 @@ class Context(ContextFacts, Delegator):
         texts = [ANY.encode("a transcript entry", entry, run.runtime.settings) for entry in entries]
         marked = [Entry(text=text, system=_is_system(ANY.decode("a transcript entry", text))) for text in texts]
         await self._append(run.identify("append", texts), marked)
+
+    async def log(self, text: str) -> None:
+        """Adds text, as it is, to the attempt's output. A replay repeats only what a step in flight had logged."""
+        await Workbench.of(self._run).log.write(text)
 
     async def spend(self, *, turns: int = 0, tokens: int = 0, cost: float = 0, key: str | None = None) -> None:
         """Charges this attempt and its ancestors. Whichever is then past its budget ends, with its descendants."""

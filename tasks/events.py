@@ -37,4 +37,4 @@ async def _follow(
                     span = event["first"], event["first"] + event["count"]
                     event["entries"] = await persist(store, partial(read_transcript, store, session_id, *span))
                 derived = {"cursor": write_cursor(scope, current, number)}
-                yield Event.model_validate({"agent_id": event["attempt_id"]} | event | derived)
+                yield Event.model_validate({"agent_id": event.get("attempt_id")} | event | derived)

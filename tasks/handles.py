@@ -1,14 +1,17 @@
 """The handle of an attempt."""
 
+from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import AttemptCancelled, AttemptFailed
+from depute.records.executions import OutputPage
 from depute.records.names import check_seconds, check_text, mint
 from depute.records.prompt import receipt
 from depute.records.results import StoredResult
 from depute.records.values import Codec
+from depute.tasks.commands.following import follow_output
 from depute.tasks.definitions import Definition
 from depute.tasks.inspection import Inspector
 from depute.tasks.parents import Observer
@@ -77,6 +80,10 @@ class Attempt(Generic[Out_co]):
             key=mint("msg") if key is None else runtime.check_id("key", key),
         )
         await self._holder.act("steer", [self.id, message, key], steer)
+
+    def output(self, cursor: str | None = None, *, follow: bool = True) -> AsyncGenerator[OutputPage, None]:
+        """What it logs and what its commands print, until it ends. Without `follow`, only what there is now."""
+        return follow_output(self._holder.runtime, self.id, cursor, follow)
 
     def _codec(self, stored: StoredResult) -> Codec[Any] | None:
         definition = self._definition

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from depute.records.attempts import ExecutionStatus
 from depute.records.names import clip
@@ -18,10 +19,15 @@ from depute.tasks.journal import Journal, Scope, value_entry
 from depute.tasks.leases import Lease
 from depute.tasks.runtime import Runtime
 
+if TYPE_CHECKING:
+    from depute.tasks.commands.workbench import Workbench
+
 _current: ContextVar[tuple["Run", Scope] | None] = ContextVar("depute_scope", default=None)
 
 
 class Run:
+    workbench: "Workbench | None" = None
+
     def __init__(self, runtime: Runtime, lease: Lease, claim: Claim, slot: Slot | None) -> None:
         lease.bind(claim)
         self.runtime, self.store, self.lease, self.claim = runtime, lease.store, lease, claim
@@ -48,6 +54,11 @@ class Run:
         """The innermost step or activation of this run that the caller is in."""
         current = _current.get()
         return current[1] if current and current[0] is self else self.root
+
+    @property
+    def is_in_step(self) -> bool:
+        """A workflow's outermost scopes are activations, and every other is a step."""
+        return self.scope.path.count("/") > (self.claim["kind"] == "workflow")
 
     @asynccontextmanager
     async def enter(self, path: str) -> AsyncIterator[Scope]:

@@ -71,8 +71,12 @@ async def execute(run: Run, definition: Definition, body: Body, vacate: Callable
             await run.journal.load()
         if not run.claim.get("began"):
             await lease.write(run.store.begin)
-        with attempt_span(run.claim, definition.name, run.traits.trace_context):
-            ending = await body(run, definition)
+        try:
+            with attempt_span(run.claim, definition.name, run.traits.trace_context):
+                ending = await body(run, definition)
+        finally:
+            if run.workbench:
+                await run.workbench.close()
     except GeneratorExit:
         raise
     except BaseException as error:

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from depute.records.names import check_name, check_seconds, mint
 from depute.records.watching import AgentProcess, Event, Question, RailRow
 from depute.tasks import questions
+from depute.tasks.commands.history import Executions
 from depute.tasks.delegator import Delegator
 from depute.tasks.events import follow_events
 from depute.tasks.handles import check_reason
@@ -27,6 +28,11 @@ class Session(Delegator):
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}>"
+
+    @property
+    def executions(self) -> Executions:
+        """The records and output of its commands and logs."""
+        return Executions(self._runtime, self.id)
 
     def turn(
         self, *, key: str | None = None, timeout: float | None = None, interrupt: bool = False

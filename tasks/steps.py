@@ -26,6 +26,9 @@ async def _try(run: Run, identity: str, function: Callable[[], Any], timeout: fl
             if limit.expired():
                 raise TimeoutError(f"no result within {timeout} s") from None
             raise
+        finally:
+            if run.workbench:  # a replay skips a journaled step, so its lines must be stored first
+                await run.workbench.log.flush()
 
 
 def error_entry(error: BaseException) -> str:

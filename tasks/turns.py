@@ -120,10 +120,14 @@ class ExplicitTurn:
     ) -> None:
         lease, run, task = self._lease, self._run, asyncio.current_task()
         lease.on_news = None
-        run.activity.abandon(spare=task)
         if self._has_cancelled and self._task:
             self._task.uncancel()
         try:
+            try:
+                if run.workbench:
+                    await run.workbench.close()
+            finally:
+                run.activity.abandon(spare=task)
             if error is None:
                 await self._commit()
             else:

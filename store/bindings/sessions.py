@@ -5,10 +5,11 @@ from typing import Any
 
 from depute.records.attempts import Ending
 from depute.store.bindings.attempts import Claim
-from depute.store.bindings.binding import Bindings, script
+from depute.store.bindings.binding import script
+from depute.store.bindings.executions import ExecutionBindings
 
 
-class SessionBindings(Bindings):
+class SessionBindings(ExecutionBindings):
     @script
     async def watch(
         self,

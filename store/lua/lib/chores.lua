@@ -4,7 +4,9 @@ local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
 local endings = require("endings")
+local executions = require("executions")
 local gates = require("gates")
+local history = require("history")
 local keys = require("keys")
 local ready = require("ready")
 local retention = require("retention")
@@ -28,6 +30,12 @@ local function cancel_page(chore, id, parent, before)
 end
 
 local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers, gate = gates.ring }
+
+handlers.execution = history.expire
+
+function handlers.announce(key)
+  executions.announce(executions.load(key))
+end
 
 function handlers.wake(id)
   ready.wake(attempts.load(id))

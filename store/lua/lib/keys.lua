@@ -40,6 +40,16 @@ return {
   question = p .. "question:",       -- <question> JSON
   questions = p .. "questions:",     -- <sid> or "all", zset: open questions
 
+  execution = p .. "execution:",     -- <sid>/<execution> JSON: the record of a command or a log
+  output = p .. "output:",           -- <sid>/<execution> hash: blocks of its output, screen and detection
+  executions = p .. "executions:",   -- <sid> zset: its execution records, by their latest change
+  finished = p .. "finished:",       -- <sid> zset: those that are not running, by when they ended
+  pending = p .. "pending:",         -- <sid> zset: foreground ones that run or have output pending
+  trimmable = p .. "trimmable:",     -- <sid> zset: those that hold text, in the order that it is dropped
+  ran = p .. "ran:",                 -- <attempt> zset: its execution records, by number
+  site = p .. "site:",               -- <site> zset, expiring: hosts that share a work_dir, by when last seen
+  litter = p .. "litter:",           -- <site> set, expiring: worktrees and files for those hosts to remove
+
   lanes = p .. "lanes",              -- set: lanes with ready work
   lane = p .. "lane:",               -- <lane> zset: sessions, by priority and whose turn it is
   flow = p .. "flow:",               -- <lane>/<sid> zset: ready attempts, by priority and age

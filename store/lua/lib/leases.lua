@@ -2,6 +2,7 @@
 -- token tells two apart when a promoted replica issues a generation twice.
 local attempts = require("attempts")
 local call = require("call")
+local executions = require("executions")
 local gates = require("gates")
 local keys = require("keys")
 local ready = require("ready")
@@ -51,6 +52,9 @@ function leases.rest(attempt)
 end
 
 function leases.drop(attempt)
+  if attempt.running then
+    executions.abandon(attempt)
+  end
   leases.rest(attempt)
   redis.call("ZREM", keys.leases, attempt.owner.token)
   redis.call("HDEL", keys.owners, attempt.owner.token)

@@ -5,6 +5,7 @@ local content = require("content")
 local delivery = require("delivery")
 local docs = require("docs")
 local endings = require("endings")
+local history = require("history")
 local keys = require("keys")
 local questions = require("questions")
 local runs = require("runs")
@@ -120,9 +121,10 @@ function retention.purge(sid)
   for _, id in ipairs(planned) do
     runs.remove(runs.load(id))
   end
-  if #live + #ended + #planned > 0 then
+  local count = #live + #ended + #planned + (#live == 0 and history.purge(sid, PAGE) or 0)
+  if count > 0 then
     timers.set("purge", sid, call.now)
-    return #live + #ended + #planned
+    return count
   end
   for profile in pairs(sessions.load(sid).profiles) do
     redis.call("ZREM", keys.due .. profile, sid)

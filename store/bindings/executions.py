@@ -1,0 +1,59 @@
+"""Execution history, and what commands and worktrees need of the store."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from depute.store.bindings.binding import Bindings, Fence, script
+
+
+class ExecutionBindings(Bindings):
+    @script
+    async def write_output(
+        self,
+        fence: Fence,
+        /,
+        *,
+        execution_id: str,
+        capture: Mapping[str, Any],
+        kind: Literal["command", "log"] | None = None,
+        fragment: bytes | None = None,
+        screen: bytes | None = None,
+        detection: bytes | None = None,
+        identities: Sequence[str] | None = None,
+    ) -> int: ...
+
+    @script
+    async def capture(
+        self,
+        *,
+        session_id: str,
+        execution_id: str,
+        creates: bool,
+        capture: Mapping[str, Any],
+        fragment: bytes | None = None,
+        snapshot: bytes | None = None,
+        screen: bytes | None = None,
+        detection: bytes | None = None,
+    ) -> dict[str, Any] | None: ...
+
+    @script
+    async def read_output(
+        self, *, session_id: str, budget: int, items: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]: ...
+
+    @script
+    async def read_executions(
+        self,
+        *,
+        session_id: str,
+        sid: str,
+        after: int,
+        ids: Sequence[str] | None = None,
+        pending: bool = False,
+        host: str | None = None,
+    ) -> dict[str, Any]: ...
+
+    @script
+    async def follow_output(
+        self, *, attempt_id: str, position: Mapping[str, Any], limit: int, host: str | None
+    ) -> dict[str, Any]: ...

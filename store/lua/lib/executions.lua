@@ -1,0 +1,106 @@
+-- Execution records and their indexes. A record's `key` is <sid>/<execution id>.
+local attempts = require("attempts")
+local call = require("call")
+local docs = require("docs")
+local keys = require("keys")
+local sessions = require("sessions")
+local settings = require("settings")
+local signals = require("signals")
+local timers = require("timers")
+
+-- Added to a running record's place in line for trimming, which puts it behind every finished one.
+local RUNNING = 2 ^ 42
+
+local executions = {}
+
+function executions.load(key)
+  return key and docs.load(keys.execution .. key) or nil
+end
+
+function executions.size(record)
+  local size = 0
+  for _, text in pairs(record.texts) do
+    size = size + text.stop - text.start
+  end
+  return size
+end
+
+local function index(key, score, record)
+  if score then
+    redis.call("ZADD", key .. record.sid, score, record.key)
+  else
+    redis.call("ZREM", key .. record.sid, record.key)
+  end
+end
+
+-- Stores a change to the record's `state` or `output`, and wakes whoever follows it.
+function executions.save(record, changed)
+  local session = sessions.load(record.sid)
+  local history, running = session.history, record.process_status == "running"
+  history.sequence = history.sequence + 1
+  record.sequence = history.sequence
+  record.state_sequence = changed.state and record.sequence or record.state_sequence
+  record.output_sequence = changed.output and record.sequence or record.output_sequence
+  record.finish_order = not running and (record.finish_order or record.sequence) or nil
+  record.finished_at = not running and (record.finished_at or call.now) or nil
+  -- A lease ends what an attempt runs. Nothing but silence can end an outside terminal.
+  if not running or record.kind == "outside" then
+    record.expires_at = (record.finished_at or record.last_observed_at) + settings.execution_retention
+    timers.set("execution", record.key, record.expires_at)
+  end
+  local is_pending = not record.background_id and (running or record.activity_seq > record.output_activity_seq)
+  index(keys.executions, record.sequence, record)
+  index(keys.finished, record.finish_order, record)
+  index(keys.pending, is_pending and record.sequence, record)
+  index(keys.trimmable, executions.size(record) > 0 and (record.finish_order or RUNNING + record.born), record)
+  docs.save(keys.execution .. record.key, record)
+  sessions.save(session)
+  signals.notify("executions:" .. session.id)
+  if record.attempt_id then
+    signals.notify("output:" .. record.attempt_id)
+  end
+end
+
+-- Tells the session's events of new output. Once a sweep is enough, or output would push every other event out.
+function executions.announce(record)
+  local due_at = (record.announced_at or 0) + settings.sweep
+  record.is_unannounced = record.process_status == "running" and due_at > call.now or nil
+  docs.save(keys.execution .. record.key, record)
+  if record.is_unannounced then
+    return timers.set("announce", record.key, due_at)
+  end
+  timers.clear("announce", record.key)
+  record.announced_at = call.now
+  local attempt, event = attempts.load(record.attempt_id), { type = "output", execution_id = record.execution_id }
+  if attempt then
+    attempts.emit(attempt, "output", event)
+  else
+    sessions.emit(sessions.load(record.sid), event)
+  end
+end
+
+-- `status` is exited or unknown.
+function executions.finish(record, status, reason)
+  record.process_status, record.unknown_reason, record.finished_at = status, reason, nil
+  record.turn_state, record.explanation = "unknown", reason or "the process has exited"
+  if record.is_unannounced then
+    executions.announce(record)
+  end
+end
+
+-- The attempt's owner is going, and with it all knowledge of what it ran.
+function executions.abandon(attempt)
+  local event = attempt.timeline[#attempt.timeline][2]
+  for key in pairs(attempt.running) do
+    local record = executions.load(key)
+    if event == "unloaded" then
+      executions.finish(record, "exited")
+    else
+      executions.finish(record, "unknown", "its owner was gone before it reported an exit (" .. event .. ")")
+    end
+    executions.save(record, { state = true })
+  end
+  attempt.running = nil
+end
+
+return executions

@@ -1,0 +1,48 @@
+#!lua flags=allow-oom
+-- Stores a batch of what an attempt logs or of what one of its commands does. The first makes the record.
+-- Args: fence, execution_id, kind (with the first), capture, its texts (fragment, screen, detection), and identities:
+--   the calls of `log` that the fragment covers. Returns the offset of the output's retained head.
+local attempts = require("attempts")
+local call = require("call")
+local executions = require("executions")
+local history = require("history")
+local journal = require("journal")
+local keys = require("keys")
+local leases = require("leases")
+
+local function create(attempt, args)
+  if args.kind == "command" and attempts.doom(attempt) then
+    call.refuse("Stopping", "attempt %s is cancelled", attempt.attempt_id)
+  end
+  local log = executions.load(attempt.owner.log)
+  local record = history.create(attempts.session(attempt), {
+    execution_id = args.execution_id, kind = args.kind, attempt_id = attempt.attempt_id,
+    execution_token = args.capture.capture_id, command_generation = attempt.generation,
+    log_offset = log and log.texts.output.stop,
+  })
+  attempt.executions, attempt.running = (attempt.executions or 0) + 1, attempt.running or {}
+  attempt.running[record.key] = true
+  attempt.owner.log = args.kind == "log" and record.key or attempt.owner.log
+  attempts.save(attempt)
+  redis.call("ZADD", keys.ran .. attempt.attempt_id, attempt.executions, record.key)
+  return record
+end
+
+return call.run(function(args)
+  local attempt, capture = leases.fence(args.fence), args.capture
+  local record = executions.load(attempt.sid .. "/" .. args.execution_id) or args.kind and create(attempt, args)
+  if not record then
+    return 0
+  end
+  capture.fragment, capture.screen, capture.detection = args.fragment, args.screen, args.detection
+  history.apply(record, capture)
+  if record.process_status ~= "running" then
+    attempt.running[record.key] = nil
+    attempts.save(attempt)
+  end
+  -- Not `journal.put`: if a line counted as progress, an attempt that logs and kills its worker would never fail.
+  for _, identity in ipairs(args.identities or {}) do
+    redis.call("HSET", journal.key(attempt), identity, '{"value":null}')
+  end
+  return record.texts.output.start
+end)

@@ -1,0 +1,40 @@
+"""Following an attempt's output: its log and its commands, under one cursor."""
+
+from collections.abc import AsyncGenerator
+from functools import partial
+from typing import Any
+
+from depute.records.cursors import read_cursor, write_cursor
+from depute.records.executions import OutputPage
+from depute.store.views import to_page
+from depute.tasks.leases import persist
+from depute.tasks.runtime import Runtime
+from depute.tasks.waits import slow_timer
+
+
+def follow_output(
+    runtime: Runtime, attempt_id: str, cursor: str | None, follow: bool = True
+) -> AsyncGenerator[OutputPage, None]:
+    """A bad cursor is refused here, and not at the first page. Without `follow` it ends with what there is now."""
+    scope = ("attempt output", runtime.settings.namespace, attempt_id)
+    opened, generation, *places = (0, 0) if cursor is None else read_cursor(scope, cursor)
+    position = {"opened": opened, "generation": generation, "open": list(zip(places[::2], places[1::2], strict=True))}
+    return _follow(runtime, attempt_id, scope, position, follow)
+
+
+async def _follow(
+    runtime: Runtime, attempt_id: str, scope: tuple[str, ...], position: dict[str, Any], follow: bool
+) -> AsyncGenerator[OutputPage, None]:
+    store, limit = runtime.store, runtime.settings.output_page_bytes
+    read = partial(store.follow_output, attempt_id=attempt_id, limit=limit, host=store.host if follow else None)
+    with store.signals.listen([f"output:{attempt_id}", attempt_id]) as listener:
+        while True:
+            reply = await (persist(store, partial(read, position=position)) if follow else read(position=position))
+            position = reply["position"]
+            if "page" in reply:
+                places = (number for place in position["open"] for number in place)
+                yield to_page(reply, "output", write_cursor(scope, position["opened"], position["generation"], *places))
+            elif "has_ended" in reply:
+                if reply["has_ended"] or not follow:
+                    return
+                await listener.next(slow_timer(store))

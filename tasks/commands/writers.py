@@ -1,0 +1,146 @@
+"""An owner's writes to an execution record: batched, in order, and fenced."""
+
+import asyncio
+import os
+from collections import Counter
+from typing import TYPE_CHECKING, Any, Literal
+
+from depute.records.errors import InvalidInput, LimitExceeded
+from depute.records.names import mint
+from depute.records.redaction import Redactor
+from depute.records.values import fingerprint
+from depute.store.store import present
+from depute.tasks.threads import spawn
+
+if TYPE_CHECKING:
+    from depute.tasks.run import Run
+
+_BATCH_SECONDS = 0.02
+# A flood is written no faster than this, since the record would keep only its end in any case.
+_BYTES_A_SECOND = 8 * 2**20
+_MAX_IDENTITIES = 500
+
+
+def keep_end(data: bytearray, limit: int) -> int:
+    """Cuts the head off UTF-8 text, on a character boundary. Returns how many bytes went."""
+    cut = max(len(data) - limit, 0)
+    while cut < len(data) and data[cut] & 0xC0 == 0x80:
+        cut += 1
+    del data[:cut]
+    return cut
+
+
+class Writer:
+    """The first change after a pause is written at once, and those that follow it closely share a write."""
+
+    kind: Literal["command", "log"]
+
+    def __init__(self, run: "Run") -> None:
+        self.execution_id = mint("exe")
+        self.retained_start = 0
+        self._run, self._limit = run, run.runtime.settings.max_output_bytes
+        self._unsent, self._skipped = bytearray(), 0
+        self._capture: dict[str, Any] = {}
+        self._exists = self._is_due = self._is_writing = False
+        self._pause = _BATCH_SECONDS
+        self._turnstile = asyncio.Lock()
+
+    def add(self, data: bytes) -> None:
+        self._unsent += data
+        self._skipped += keep_end(self._unsent, self._limit)
+        self.note()
+
+    def note(self, **fields: Any) -> None:
+        self._capture |= fields
+        self._is_due = True
+        if not self._is_writing:
+            self._is_writing = True
+            self._run.activity.pins += 1
+            spawn(self._write_while_due())
+
+    async def flush(self) -> None:
+        """Returns once all that came before is stored. A cancelled caller loses none of it."""
+        if self._is_due or self._turnstile.locked():
+            await asyncio.shield(spawn(self._write()))
+
+    async def _write_while_due(self) -> None:
+        try:
+            while self._is_due:
+                await self._write()
+                await asyncio.sleep(self._pause)
+        finally:
+            self._is_writing = False
+            self._run.activity.pins -= 1
+
+    async def _write(self) -> None:
+        async with self._turnstile:
+            if self._is_due:
+                await self._send(await self._batch())
+
+    async def _batch(self) -> dict[str, Any]:
+        """Takes what is unsent, as arguments of the script."""
+        capture = self._capture | {"capture_id": mint("cap")}
+        if self._skipped:
+            capture |= {"skipped": self._skipped, "runtime_output_truncated": True}
+        batch = present(capture=capture, fragment=bytes(self._unsent) if self._unsent or not self._exists else None)
+        self._pause = max(_BATCH_SECONDS, len(self._unsent) / _BYTES_A_SECOND)
+        self._unsent, self._skipped, self._capture, self._is_due = bytearray(), 0, {}, False
+        return batch
+
+    async def _send(self, batch: dict[str, Any]) -> None:
+        run, kind = self._run, None if self._exists else self.kind
+        self.retained_start = await run.lease.write(
+            run.store.write_output, execution_id=self.execution_id, kind=kind, **batch
+        )
+        self._exists = True
+
+
+class Log(Writer):
+    """What one run of an attempt logs."""
+
+    kind = "log"
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__(run)
+        self._redactor = Redactor(os.environ)
+        self._counts: Counter[str] = Counter()
+        self._journaled = 0
+        self._identities: list[str] = []
+
+    async def write(self, text: str) -> None:
+        run = self._run
+        if not isinstance(text, str):
+            raise InvalidInput(f"log takes text, not {type(text).__name__}")
+        if run.lease.is_lost:
+            await run.lease.stop("lost")
+        # A step runs again as a whole or not at all, so what it logs needs no journal.
+        if not run.is_in_step and self._journaled < run.runtime.settings.max_journal_entries:
+            stem = f"{run.scope.path}/#log:{fingerprint(text.encode(errors='replace').decode())}"
+            identity = f"{stem}:{self._counts[stem]}"
+            self._counts[stem] += 1
+            self._journaled += 1
+            if run.journal.get(identity):
+                return
+            self._identities.append(identity)
+        self.add(self._redactor.redact(text).encode(errors="replace"))
+        if len(self._identities) >= _MAX_IDENTITIES or len(self._unsent) > self._limit // 2:
+            await self.flush()
+        else:
+            await asyncio.sleep(0)  # a function that only computes and logs must let the write begin
+
+    async def close(self) -> None:
+        if self._exists or self._is_due or self._turnstile.locked():
+            self.note(process_status="exited")
+            await self.flush()
+
+    async def _batch(self) -> dict[str, Any]:
+        if not self._exists:
+            self._capture["label"] = "log"
+        identities, self._identities = self._identities, []
+        return await super()._batch() | {"identities": identities}
+
+    async def _send(self, batch: dict[str, Any]) -> None:
+        try:
+            await super()._send(batch)
+        except LimitExceeded:
+            self._capture["runtime_output_truncated"] = True
