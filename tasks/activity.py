@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Protocol, Self
 
 from depute.records.attempts import WaitingReason
@@ -60,6 +60,15 @@ class Activity:
 
     def wait(self, scope: Scope, reason: WaitingReason, deadline: float = math.inf) -> Wait:
         return Wait(self, scope, reason, deadline)
+
+    @contextmanager
+    def pinned(self, when: bool = True) -> Iterator[None]:
+        """For a timer that only this process knows of, which unloading would lose."""
+        self.pins += when
+        try:
+            yield
+        finally:
+            self.pins -= when
 
     @asynccontextmanager
     async def step(self, parent: Scope, scope: Scope) -> AsyncIterator[None]:
@@ -159,7 +168,9 @@ class Activity:
             if not self.is_parked or self._working or not waits:
                 return
             deadline = min(wait.deadline for wait in waits)
-            if not self.pins and await lease.write(
+            # A branch that is in the middle of a context call would not go on until another's wait had ended.
+            is_needed = self.pins or lease.writes_in_flight
+            if not is_needed and await lease.write(
                 lease.store.unload,
                 reason=self._reason(waits),
                 attempts=list({attempt_id for wait in waits for attempt_id in wait.attempts}),

@@ -29,14 +29,18 @@ def check_reason(runtime: Runtime, reason: str | None) -> None:
 class Attempt(Generic[Out_co]):
     """A piece of delegated work. The handle can be dropped, and had again from `app.attempt`."""
 
-    __slots__ = ("_definition", "_holder", "_notify", "id")
+    __slots__ = ("_definition", "_first_holder", "_notify", "id")
 
     def __init__(self, holder: Observer, id: str, definition: Definition | None = None, notify: str = "wake") -> None:
         self.id = id
-        self._holder, self._definition, self._notify = holder, definition, notify
+        self._first_holder, self._definition, self._notify = holder, definition, notify
 
     def __repr__(self) -> str:
         return f"<Attempt {self.id}>"
+
+    @property
+    def _holder(self) -> Observer:
+        return self._first_holder.heir
 
     @property
     def receipt(self) -> str:

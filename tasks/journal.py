@@ -87,6 +87,14 @@ class Scope:
         stem = f"{self.path}/#{call}:{fingerprint(arguments)}"
         return f"{stem}:{self._count(stem, repeats=True)}"
 
+    def has_reached(self, identity: str) -> bool:
+        """Whether this run has come to that call, or to the step around it. A retry's journal also holds later ones."""
+        if not identity.startswith(f"{self.path}/"):
+            return False
+        own = f"{self.path}/{identity[len(self.path) + 1 :].partition('/')[0]}"
+        stem, _, count = own.rpartition(":")
+        return own in self._counts or (count.isdecimal() and int(count) < self._counts.get(stem, 0))
+
 
 class Journal:
     def __init__(self, lease: Lease, origin_id: str) -> None:
@@ -151,7 +159,7 @@ class Journal:
 
     def unread_children(self, scope: Scope) -> list[str]:
         read = {attempt_id for entry in self._reads.values() for attempt_id in entry["read"]}
-        own = [entry for identity, entry in self._children.items() if identity.startswith(f"{scope.path}/")]
+        own = [entry for identity, entry in self._children.items() if scope.has_reached(identity)]
         own.sort(key=lambda entry: entry["place"])
         return list(dict.fromkeys(entry["child"] for entry in own if entry["awaited"] and entry["child"] not in read))
 
@@ -192,5 +200,5 @@ class Journal:
             freed = [self._children[identity]["child"] for identity in page if identity in self._children]
             await self._lease.write(self._store.forget, identities=page, children=freed)
             for identity in page:
-                for entries in (self._entries, self._children, self._reads):
+                for entries in (self._entries, self._children, self._reads, self._staged):
                     entries.pop(identity, None)

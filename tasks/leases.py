@@ -47,6 +47,7 @@ class Lease:
         self.fence = Fence(attempt_id="", generation=0, token=self.token)
         self.is_lost = self.is_stopping = False
         self.on_news: Callable[[], None] | None = None
+        self.writes_in_flight = 0
         self._clock_offset = 0.0
 
     def bind(self, claim: Claim) -> None:
@@ -75,12 +76,15 @@ class Lease:
     ) -> T:
         """Runs a fenced script. It outlasts an outage, and raises `CancelledError` once the lease is lost."""
         while not self.is_lost:
+            self.writes_in_flight += 1
             try:
                 return await script(self.fence, *args, **kwargs)
             except StoreUnavailable:
                 await asyncio.sleep(RETRY_SECONDS)
             except (Fenced, Stopping) as refusal:
                 await self.stop("lost" if isinstance(refusal, Fenced) else "stop")
+            finally:
+                self.writes_in_flight -= 1
         await self.stop("lost")
 
     async def stop(self, news: str) -> NoReturn:

@@ -34,6 +34,11 @@ class Observer:
         self.runtime = runtime
 
     @property
+    def heir(self) -> "Observer":
+        """Who holds its handles now."""
+        return self
+
+    @property
     def loop(self) -> asyncio.AbstractEventLoop:
         """Where the blocking twins run its calls."""
         return background_loop("calls")

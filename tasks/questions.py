@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from depute.records.errors import InvalidInput
 from depute.records.names import check_seconds, check_text, mint
 from depute.records.values import ANY, check_schema, codec_for, fingerprint
 from depute.records.watching import Question
@@ -17,20 +18,34 @@ from depute.tasks.waits import slow_timer
 
 
 async def ask(run: Run, text: str, answer_type: Any, data: object, timeout: float | None, key: str | None) -> Any:
-    settings, store, lease, codec = run.runtime.settings, run.store, run.lease, codec_for(answer_type)
+    settings, codec = run.runtime.settings, codec_for(answer_type)
     check_text("the question", text, settings.max_message_bytes, "max_message_bytes")
     check_seconds("timeout", timeout)
-    body = ANY.encode("the question's data", {"text": text, "data": data, "schema": codec.schema()}, settings)
+    asked = {"text": text, "data": data, "schema": codec.schema()}
+    body = ANY.encode("the question's data", asked, settings)
     identity = run.identify("ask", [text, data], key)
+    while True:
+        answer = await _until_answered(run, identity, body, timeout)
+        try:
+            return codec.decode("the last answer", answer)
+        except InvalidInput as error:  # the answerer has only the schema, which cannot hold every rule of a type
+            body = ANY.encode("the question's data", asked | {"text": f"{text} ({error})"}, settings)
+            identity += "/#again"
+
+
+async def _until_answered(run: Run, identity: str, body: str, timeout: float | None) -> str:
+    store, lease = run.store, run.lease
     while True:
         expires_at = None if timeout is None else lease.store_time(time.monotonic() + timeout)
         opening = partial(store.ask, identity=identity, question_id=mint("ask"), body=body, expires_at=expires_at)
         asked = (await run.journal.once(identity, partial(lease.write, opening)))["value"]
-        question = asked if "answer" in asked else await _await_answer(run, asked["id"], asked.get("expires_at"))
-        if "answer" in question:
-            if question is not asked:
-                await run.journal.write(identity, value_entry(to_json(asked | {"answer": question["answer"]}).decode()))
-            return codec.decode(f"the answer to question {asked['id']}", question["answer"])
+        if "answer" in asked:
+            return str(asked["answer"])
+        question = await _await_answer(run, asked["id"], asked.get("expires_at"))
+        if question["state"] == "answered":
+            # A run's journal outlasts the occurrence that asked, and its questions.
+            await run.journal.write(identity, value_entry(to_json(asked | {"answer": question["answer"]}).decode()))
+            return question["answer"]
         if question["state"] == "expired":
             error = TimeoutError(f"question {asked['id']} got no answer within {timeout} s")
             await run.journal.refuse(identity, error)

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from depute.records.attempts import ExecutionStatus
+from depute.records.errors import Conflict
 from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
@@ -40,6 +41,13 @@ class Run:
         self.activity = Activity(lease, self.root, slot, can_unload=claim["recoveries"] > 0)
         self.appends: dict[str, list[Entry]] = {}
         """What a turn has appended, by the identity of the call, so that a step's retry adds nothing twice."""
+        self.has_ended = False
+        """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
+
+    def unstage(self, path: str) -> None:
+        """Drops what an earlier try of that step appended."""
+        for identity in [identity for identity in self.appends if identity.startswith(f"{path}/")]:
+            del self.appends[identity]
 
     @property
     def staged(self) -> list[Entry]:
@@ -52,6 +60,8 @@ class Run:
     @property
     def scope(self) -> Scope:
         """The innermost step or activation of this run that the caller is in."""
+        if self.has_ended:
+            raise Conflict(f"turn {self.attempt_id} has ended; use its session, or open another turn")
         current = _current.get()
         return current[1] if current and current[0] is self else self.root
 

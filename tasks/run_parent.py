@@ -13,7 +13,7 @@ from depute.records.results import StoredResult
 from depute.records.values import ANY, codec_for
 from depute.tasks.journal import DEADLINE, value_entry
 from depute.tasks.leases import pages, persist
-from depute.tasks.parents import Effect, Parent, T, read_transcript
+from depute.tasks.parents import Effect, Observer, Parent, SessionParent, T, read_transcript
 from depute.tasks.requests import Request
 from depute.tasks.run import Run
 from depute.tasks.waits import Until, collect, until_ended, watch
@@ -28,6 +28,10 @@ class RunParent(Parent):
         self.session_id, self.profile = run.claim["session_id"], run.claim.get("profile", "default")
         self.traits = run.traits
         self._places = itertools.count()
+
+    @property
+    def heir(self) -> Observer:
+        return SessionParent(self.runtime, self.session_id, self.profile) if self.run.has_ended else self
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:

@@ -17,6 +17,7 @@ from depute.tasks.threads import call
 
 
 async def _try(run: Run, identity: str, function: Callable[[], Any], timeout: float | None) -> Any:
+    run.unstage(identity)
     async with run.enter(identity):
         try:
             async with asyncio.timeout(timeout) as limit:
@@ -43,7 +44,7 @@ async def try_with_retries(
     retries_used = 0
     while True:
         try:
-            with span(what):
+            with span(what), run.activity.pinned(policy.timeout is not None):
                 value = await _try(run, identity, function, policy.timeout)
             return entry_of(value), None
         except (asyncio.CancelledError, GeneratorExit, RetryAfter):
@@ -51,8 +52,9 @@ async def try_with_retries(
         except BaseException as error:
             if retries_used >= policy.retries or not matches(error, policy.retry_on):
                 return error_entry(error), error
-        await run.journal.forget_failures(identity)
-        await asyncio.sleep(backoff(retries_used))
+        with run.activity.pinned():
+            await run.journal.forget_failures(identity)
+            await asyncio.sleep(backoff(retries_used))
         retries_used += 1
 
 
@@ -69,6 +71,8 @@ async def run_step(
     entry, cause = run.journal.get(identity), None
     if entry is None:
         entry, cause = await try_with_retries(run, what, identity, function, entry_of, policy)
+        # What an earlier run of the step appended, and this one did not, must not come back in a replay.
+        await run.journal.forget([old for old in run.journal.staged_under(identity) if old not in run.appends])
         await run.journal.write(identity, entry)
     else:
         run.appends |= run.journal.staged_under(identity)

@@ -140,6 +140,7 @@ class ExplicitTurn:
                 raise self._lost() from None
             raise
         finally:
+            run.has_ended = True
             self._link.keeper.close(lease)
 
     async def _take(self, lease: Lease) -> Claim:

@@ -20,10 +20,14 @@ class WorkflowRun(Generic[Out_co]):
         self, holder: Observer, id: str, definition: Definition | None = None, first: str | None = None
     ) -> None:
         self.id = id
-        self._holder, self._definition, self._known_attempt_id = holder, definition, first
+        self._first_holder, self._definition, self._known_attempt_id = holder, definition, first
 
     def __repr__(self) -> str:
         return f"<WorkflowRun {self.id}>"
+
+    @property
+    def _holder(self) -> Observer:
+        return self._first_holder.heir
 
     async def status(self) -> RunStatus:
         """Its lifecycle, outcome, nodes and exports. This consumes nothing."""
