@@ -1,0 +1,147 @@
+"""The real scripts with no worker, no alarm and no sweep: the test plays each of them, and moves the store's clock."""
+
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from depute import Context, Depute
+from depute.records.names import mint
+from depute.records.outcomes import Outcome
+from depute.records.values import ANY
+from depute.store.store import key_prefix
+from depute.tasks.inspection import Inspector
+from depute.tasks.leases import Lease
+from depute.tasks.run import Run
+from depute.tasks.runtime import Link
+from tests.support.servers import RedisServer
+
+HOUR, DAY = 3600, 86_400
+# Both far longer than a test takes, so only the shifted clock gets there.
+LEASE, GRACE = 1000, 500
+
+
+class Owner(Run):
+    """An attempt that the test has claimed."""
+
+    def __init__(self, runtime, lease, claim):
+        super().__init__(runtime, lease, claim, None)
+        self.fence, self.ctx = lease.fence, Context(self)
+
+    async def succeed(self, value=None):
+        return await self.commit(Outcome.of_json(ANY.dump("the result", value, None)))
+
+    async def fail(self):
+        return await self.commit(Outcome.of_error(ValueError("no good")))
+
+
+class Engine:
+    def __init__(self, server, **settings):
+        slow = {"lease_seconds": LEASE, "sweep_seconds": LEASE, "cancel_grace_seconds": GRACE}
+        self.app = Depute(server.url, namespace=mint("test"), **slow | settings)
+        self.runtime, self.client = self.app._runtime, server.client
+        self.prefix = key_prefix(self.runtime.settings.namespace)
+        self._stack = ExitStack()
+        self._stack.enter_context(self.runtime.linked_to(Link(self.runtime.settings, server.url, lambda wakeups: None)))
+        self.store, self.inspector = self.runtime.store, Inspector(self.runtime)
+        self.store.on_alarm = lambda seconds: None
+        self.session, self.job = self.app.session("chat"), self.declare("job")
+
+    def close(self):
+        self._stack.close()
+
+    def declare(self, name, **options):
+        return self.app.subagent(name=name, **options)(lambda ctx, value: value)
+
+    async def publish(self, definition, **limits):
+        names = {"route": definition._route, "queue": "depute", "name": definition.name}
+        await self.store.register(definitions=[names | limits | {"entry": definition._entry().model_dump_json()}])
+
+    async def claim(self, definition=None, host=None):
+        definition, lease = definition or self.job, Lease(self.store)
+        claim = await self.store.claim(
+            queue="depute", routes={definition._route: definition.name}, host=host or mint("host"), token=lease.token
+        )
+        return claim and Owner(self.runtime, lease, claim)
+
+    async def start(self, parent=None, definition=None, **options):
+        """Delegates and claims. Returns the parent's handle and the owner."""
+        attempt = await (parent or self.session).delegate(definition or self.job, **options)
+        owner = await self.claim(definition)
+        assert owner.attempt_id == attempt.id
+        return attempt, owner
+
+    async def finished(self, value=None, parent=None, **options):
+        attempt, owner = await self.start(parent, **options)
+        await owner.succeed(value)
+        return attempt
+
+    def advance(self, seconds):
+        self.store.clock_shift += round(seconds * 1000)
+
+    async def renew(self, *owners):
+        return await self.store.renew(leases={owner.fence["token"]: owner.attempt_id for owner in owners})
+
+    async def lapse(self, sparing=()):
+        """Lets a lease length pass in which only some owners renew, and reclaims the other leases."""
+        await self.runtime.link.sweeper.leases()
+        self.advance(LEASE + 1)
+        await self.renew(*sparing)
+        await self.runtime.link.sweeper.leases()
+
+    async def timers(self, after=0):
+        self.advance(after)
+        while (await self.store.sweep_timers()).get("wait") == 0:
+            pass
+
+    async def expire(self, after=0):
+        self.advance(after)
+        await self.runtime.link.sweeper.retention()
+        await self.timers()
+
+    async def artifact_bytes(self):
+        return (await self.inspector.fleet()).artifact_bytes
+
+    def lasting_keys(self):
+        """All but the namespace's own counters, and the keys that Redis will expire."""
+        names = {key.removeprefix(self.prefix) for key in self._keys() if self.client.pttl(key) == -1}
+        return names - {"meta", "rung"}
+
+    @contextmanager
+    def refuses(self, error, match=None):
+        """The block raises that error and writes nothing."""
+        before = self.snapshot()
+        with pytest.raises(error, match=match) as raised:
+            yield raised
+        assert self.snapshot() == before
+
+    def snapshot(self):
+        return {key: self.client.dump(key) for key in self._keys()}
+
+    def _keys(self):
+        return self.client.keys(f"{self.prefix}*")
+
+
+@pytest.fixture(scope="session")
+def shared_redis():
+    """For tests that each keep to a namespace of their own."""
+    server = RedisServer().start()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def make_engine(shared_redis):
+    with ExitStack() as stack:
+
+        async def make(**settings):
+            engine = Engine(shared_redis, **settings)
+            stack.callback(engine.close)
+            await engine.inspector.fleet()  # connecting marks the namespace, which no test should take for a write
+            return engine
+
+        yield make
+
+
+@pytest.fixture
+async def engine(make_engine):
+    return await make_engine()
