@@ -42,8 +42,9 @@ def read_value(argument: str, schema: Mapping[str, Any], what: str = "the input"
     try:
         value = from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
     except ValueError as error:
-        if "string" not in types and text.lstrip().startswith(("{", "[")):
-            cure = "check its quotes" if types else "check its quotes, or write text as a JSON string"
+        wants_structure = types - {"null"} and types <= {"object", "array", "null"}
+        if wants_structure or ("string" not in types and text.lstrip().startswith(("{", "["))):
+            cure = "correct it" if types else "correct it, or write text as a JSON string"
             raise InvalidInput(f"{what} is not valid JSON: {error}; {cure}") from None
         return text
     if "string" in types and not isinstance(value, str):

@@ -7,14 +7,20 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.segment import SegmentLines
 from rich.table import Table
+from rich.text import Text
 
 from depute.cli.explaining import STATUS_STYLES, Explainer
-from depute.cli.printing import duration, one_line, styled, table
+from depute.cli.printing import console, duration, one_line, styled, table
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import NotFound
 from depute.records.watching import Question
 from depute.tasks.inspection import Inspector
+
+_WIDE = 120
+_UNBROKEN = ("name", "status", "age")
 
 
 def question_table(questions: list[Question]) -> Table:
@@ -59,6 +65,16 @@ def _branches(records: list[AttemptRecord]) -> Iterator[tuple[str, AttemptRecord
         yield from below(root, "")
 
 
+def _stacked(columns: list[str], rows: list[list[object]]) -> Iterator[RenderableType]:
+    """For a narrow terminal: the last cell of each row goes under it."""
+    header, *lines = console().render_lines(table(columns, (row[:-1] for row in rows), _UNBROKEN), pad=False)
+    yield SegmentLines([header], new_lines=True)
+    for line, row in zip(lines, rows, strict=True):
+        yield SegmentLines([line], new_lines=True)
+        if row[-1]:
+            yield Padding(styled(str(row[-1]), "dim"), (0, 0, 0, 4))
+
+
 @dataclass
 class Listing:
     rows: list[tuple[str, AttemptRecord]]
@@ -92,16 +108,21 @@ class Listing:
     def view(self) -> RenderableType:
         if not self.rows:
             return styled("No attempts.")
-        columns = ["attempt", "name", *["session"] * (self.session_id is None), "status", "age", "detail"]
-        grid = table(columns, (self._cells(*row) for row in self.rows), unbroken=("name", "status", "age"))
+        columns = ["attempt", "name", *["session"] * (self.session_id is None), "status", "age"]
+        rows = [self._cells(*row) for row in self.rows]
+        if console().width < _WIDE:
+            grid: RenderableType = Group(*_stacked(columns, rows))
+        else:
+            grid = table([*columns, "detail"], rows, _UNBROKEN)
         return Group(grid, "", question_table(self.questions)) if self.questions else grid
 
     def _cells(self, branch: str, record: AttemptRecord) -> list[object]:
         status = record.execution_status
+        session = Text(one_line(record.parent_session_id, 40), no_wrap=True, overflow="ellipsis")
         return [
             record.attempt_id,
             branch + one_line(record.subagent_name, 32),
-            *[one_line(record.parent_session_id, 40)] * (self.session_id is None),
+            *[session] * (self.session_id is None),
             styled(status, STATUS_STYLES.get(status, "")),
             duration((self.explainer.fleet.now - record.accepted_at).total_seconds()),
             self.explainer.explain(record),

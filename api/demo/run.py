@@ -105,6 +105,7 @@ def run_demo(tree: Tree) -> bool:
     files = counted(chosen, "file") if chosen == tree.files_found else f"{chosen:,} of its {tree.files_found:,} files"
     print_view(styled(f"Reviewing {tree.root}", "bold"))
     print_view(styled(f"{files} in {counted(len(assignments), 'package')}, with a subagent for each package", "dim"))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     evidence = Evidence()

@@ -8,6 +8,8 @@ import pytest
 from depute import Depute
 from tests.support.waiting import until, until_record
 
+# A suite that a shell runs in the background passes SIGINT on as ignored.
+IN_FOREGROUND = "import signal, depute.cli; signal.signal(signal.SIGINT, signal.default_int_handler); depute.cli.main()"
 HOSTILE = "\x1b]0;title\x07\x9b2J[red]x[/nope]:smile:\u202e"
 
 
@@ -121,6 +123,18 @@ async def test_pages_list_each_attempt_once_newest_first(served, depute):
     assert (await depute("ps", "--status", "runing")).refused(2, "did you mean 'running'?")
 
 
+async def test_in_a_narrow_terminal_the_reason_goes_under_a_row_with_a_whole_id(served, depute, monkeypatch):
+    attempt = await served.app.session("a session with a name that is far too long").delegate("echo", delay=600)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "70")
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+
+    _, row, reason = (await depute("ps", "--limit", "1")).out.splitlines()
+
+    assert (row.split()[:2], len(row) <= 70) == ([attempt.id, "echo"], True)
+    assert reason == "    its delay has not passed"
+
+
 async def test_ps_and_doctor_name_a_version_mismatch_and_a_queue_with_no_worker(served, depute):
     newer = Depute()
 
@@ -192,7 +206,7 @@ async def test_workers_lists_processes_and_their_catalogue(served, depute):
 
 
 async def test_a_watch_in_a_pipe_prints_each_change_until_ctrl_c(served):
-    watcher = served.spawn("-m", "depute", "ps", "--watch", "--json", "--session", "watched")
+    watcher = served.spawn("-c", IN_FOREGROUND, "ps", "--watch", "--json", "--session", "watched")
     await until(lambda: watcher.log.read_text().endswith("\n"))
 
     await served.app.session("watched").delegate("echo", delay=600)

@@ -48,6 +48,11 @@ def test_broken_json_is_not_taken_for_text(kind):
         read_value("{a: 1}", Codec(kind).schema())
 
 
+def test_text_is_refused_as_json_where_only_an_object_will_do():
+    with pytest.raises(InvalidInput, match="not valid JSON"):
+        read_value('// exported\n{"a": 1}', Codec(dict | None).schema())
+
+
 def test_a_file_that_is_missing_or_in_another_encoding_is_refused(tmp_path):
     (tmp_path / "old").write_bytes("café au lait".encode("cp1252"))
 

@@ -20,7 +20,7 @@ _YES_AND_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "f
 async def delegate(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A subagent, as `depute workers` lists it.")],
-    input: Annotated[str | None, typer.Argument(metavar="[INPUT]", help=FORMS)] = None,
+    input: Annotated[str | None, typer.Argument(metavar="INPUT", help=FORMS)] = None,
     session: Annotated[
         str | None,
         typer.Option("--session", "-s", metavar="ID", help="The parent that gets the result. Without it, nobody does."),
@@ -81,7 +81,7 @@ async def delegate(
 @asynchronous
 async def cancel(
     context: typer.Context,
-    attempt_ids: Annotated[list[str] | None, typer.Argument(metavar="[ATTEMPT]...", help="Attempts' ids.")] = None,
+    attempt_ids: Annotated[list[str] | None, typer.Argument(metavar="ATTEMPT", help="Attempts' ids.")] = None,
     session: Annotated[
         str | None, typer.Option("--session", "-s", metavar="ID", help="Cancel all that this session has started.")
     ] = None,

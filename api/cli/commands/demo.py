@@ -14,7 +14,7 @@ commands = typer.Typer()
 @commands.command(rich_help_panel=TRY)
 def demo(
     path: Annotated[
-        Path | None, typer.Argument(metavar="[PATH]", help="Python code to review. Default: the standard library.")
+        Path | None, typer.Argument(metavar="PATH", help="Python code to review. Default: the standard library.")
     ] = None,
 ) -> None:
     """Review a source tree on two workers, kill one, and lose nothing."""
