@@ -95,7 +95,8 @@ class Stopping(DeputeError):
 
 
 REFUSALS: dict[str, type[DeputeError]] = {
-    error.__name__: error for error in (Conflict, NotFound, InvalidInput, LimitExceeded, Denied, Fenced, Stopping)
+    error.__name__: error
+    for error in (DeputeError, Conflict, NotFound, InvalidInput, LimitExceeded, Denied, Fenced, Stopping)
 }
 
 

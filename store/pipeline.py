@@ -8,6 +8,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import groupby, islice
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from depute.store.connections import connect, disconnect
 from depute.store.scripts import Script
 
 _BATCH = 128
+_CALLS_A_RUN = 32
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
 
 
@@ -27,10 +29,31 @@ class Interrupted(StoreUnavailable):
     """The call may or may not have run. Every script is safe to repeat."""
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
+    script: Script
+    args: bytes
+    """As JSON."""
+    rest: tuple[str | bytes | int, ...]
+    """What follows them in ARGV."""
+    is_light: bool
+    """Whether it may share a run of its script with its neighbours."""
+
+
+class _Command(NamedTuple):
     script: Script
     argv: tuple[str | bytes | int, ...]
-    future: asyncio.Future[Any]
+    futures: list[asyncio.Future[Any]]
+
+
+def _commands(prefix: str, submitted: list[tuple[Call, asyncio.Future[Any]]]) -> list[_Command]:
+    commands = []
+    for _, same in groupby(
+        submitted, key=lambda pair: (pair[0].script.sha, pair[0].rest) if pair[0].is_light else id(pair[1])
+    ):
+        while share := list(islice(same, _CALLS_A_RUN)):  # noqa: B031 (each turn reads on)
+            first, args = share[0][0], b"[%b]" % b",".join(call.args for call, _ in share)
+            commands.append(_Command(first.script, (prefix, args, *first.rest), [future for _, future in share]))
+    return commands
 
 
 def settle(outcomes: Iterable[tuple[asyncio.Future[Any], Any]]) -> None:
@@ -50,23 +73,23 @@ def settle(outcomes: Iterable[tuple[asyncio.Future[Any], Any]]) -> None:
 
 
 class Pipeline:
-    def __init__(self, url: str, greet: Callable[[Any], None], read: Callable[[Any], Any]) -> None:
-        """`greet` checks each new connection. `read` turns a reply into a value or an exception."""
+    def __init__(self, url: str, prefix: str, greet: Callable[[Any], None], read: Callable[[Any], list[Any]]) -> None:
+        """`greet` checks each new connection. `read` turns a reply into a value or an exception for each call."""
         self.has_connected = False
-        self._url, self._greet, self._read = url, greet, read
-        self._calls: SimpleQueue[_Call | None] = SimpleQueue()
+        self._url, self._prefix, self._greet, self._read = url, prefix, greet, read
+        self._calls: SimpleQueue[tuple[Call, asyncio.Future[Any]] | None] = SimpleQueue()
         self._connection: Any = None
         self._loaded: set[str] = set()
         self._closed = False
         self._closing = threading.Lock()
         threading.Thread(target=self._serve, name="depute-store", daemon=True).start()
 
-    def submit(self, script: Script, argv: tuple[str | bytes | int, ...]) -> asyncio.Future[Any]:
+    def submit(self, call: Call) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         with self._closing:
             if self._closed:
                 raise StoreUnavailable("the connection to Redis was closed")
-            self._calls.put(_Call(script, argv, future))
+            self._calls.put((call, future))
         return future
 
     def close(self) -> None:
@@ -79,24 +102,31 @@ class Pipeline:
         while not closed:
             taken = [self._calls.get()]
             taken += [self._calls.get() for _ in range(min(self._calls.qsize(), _BATCH))]
-            batch = [call for call in taken if call]
-            closed = len(batch) < len(taken)
+            batch, closed = _commands(self._prefix, [pair for pair in taken if pair]), None in taken
             if batch:
-                settle(zip((call.future for call in batch), self._run(batch), strict=True))
+                settle(self._run(batch))
             del taken, batch  # or the last arguments, however large, stay until the next call
         self._drop()
 
-    def _run(self, batch: list[_Call]) -> list[Any]:
+    def _run(self, batch: list[_Command]) -> list[tuple[asyncio.Future[Any], Any]]:
         try:
             replies = self._exchange(batch)
         except Exception as error:
             self._drop()
-            return [self._explain(error) for _ in batch]
+            replies = [error] * len(batch)
         if any(isinstance(reply, errors.NoScriptError | errors.ReadOnlyError) for reply in replies):
             self._drop()
-        return [self._explain(reply) if isinstance(reply, Exception) else self._read(reply) for reply in replies]
+        return [pair for command, reply in zip(batch, replies, strict=True) for pair in self._outcomes(command, reply)]
 
-    def _exchange(self, batch: list[_Call]) -> list[Any]:
+    def _outcomes(self, command: _Command, reply: Any) -> list[tuple[asyncio.Future[Any], Any]]:
+        if isinstance(reply, Exception):
+            return [(future, self._explain(reply)) for future in command.futures]
+        try:
+            return list(zip(command.futures, self._read(reply), strict=True))
+        except Exception as error:  # one bad reply must not end the thread
+            return [(future, error) for future in command.futures]
+
+    def _exchange(self, batch: list[_Command]) -> list[Any]:
         if self._connection is None:
             self._connection = connect(self._url)
             self._greet(self._connection)

@@ -19,12 +19,15 @@ from depute.store.bindings.journal import JournalBindings
 from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.sessions import SessionBindings
 from depute.store.connections import check_server
-from depute.store.pipeline import Interrupted, Pipeline
+from depute.store.pipeline import Call, Interrupted, Pipeline
 from depute.store.scripts import Script, build
 from depute.store.signals import Signals
 
 # Long enough for a dropped connection or a quick restart, and short enough to count as a quick error.
 _PATIENCE_SECONDS = 2
+# Small calls of these come in crowds, and each does little work.
+_FREQUENT = frozenset({"accept", "claim", "commit", "collect", "watch", "write_entry", "park", "resume", "consume"})
+_LIGHT_BYTES = 2048
 
 
 def key_prefix(namespace: str) -> str:
@@ -49,7 +52,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         self._prefix = key_prefix(settings.namespace)
         self._scripts: dict[str, Script] = {}
         self.signals = Signals(url, f"{self._prefix}signals:{self.host}")
-        self._pipeline = Pipeline(url, self._greet, self._read)
+        self._pipeline = Pipeline(url, self._prefix, self._greet, self._read)
 
     @property
     def has_connected(self) -> bool:
@@ -64,15 +67,19 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         small: dict[str, Any] = {}
         large: list[str | bytes] = []
         for argument, value in args.items():
-            if isinstance(value, bytes):
+            if isinstance(value, bytes) and len(value) < _LIGHT_BYTES:
+                small[argument] = value.decode()
+            elif isinstance(value, bytes):
                 large += (argument, value)
             elif value is not None:
                 small[argument] = value
-        argv = (self._prefix, to_json(small), self.clock_shift, *large)
+        encoded = to_json(small)
+        is_light = name in _FREQUENT and not large and len(encoded) < _LIGHT_BYTES and len(args.get("ids", ())) < 4
+        call = Call(script, encoded, (self.clock_shift, *large), is_light)
         give_up_at, pause = time.monotonic() + _PATIENCE_SECONDS, 0.0
         while True:
             try:
-                return await self._pipeline.submit(script, argv)
+                return await self._pipeline.submit(call)
             except Interrupted as error:
                 if not self.has_connected or (pause and time.monotonic() > give_up_at):
                     raise StoreUnavailable(str(error)) from None
@@ -82,26 +89,27 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
     def _greet(self, connection: Any) -> None:
         check_server(connection, self.url)
         hello = build("hello", self.settings).source
-        connection.send_command("EVAL", hello, 1, self._prefix, to_json({"format": SCHEMA_VERSION}), 0)
-        stored = self._read(connection.read_response())
+        connection.send_command("EVAL", hello, 1, self._prefix, to_json([{"format": SCHEMA_VERSION}]), 0)
+        (stored,) = self._read(connection.read_response())
         if stored != SCHEMA_VERSION:
             raise StoreUnavailable(
                 f"namespace {self.settings.namespace!r} is stored in format {stored}, and this release of Depute "
                 f"reads format {SCHEMA_VERSION}; upgrade Depute"
             )
 
-    def _read(self, reply: list[bytes]) -> Any:
+    def _read(self, reply: list[bytes]) -> list[Any]:
         """Runs on the pipeline's thread, so what a script owes is passed on even if its caller is gone."""
-        try:
-            envelope = from_json(reply[0])
-            if "refused" in envelope:
-                return REFUSALS[envelope["refused"]](envelope["message"])
-            if "wakeups" in envelope:
-                self.on_wakeups(envelope["wakeups"])
-            if "alarm" in envelope:
-                self.on_alarm(envelope["alarm"] / 1000)
-            if len(reply) > 1:
-                envelope["value"]["attachment"] = reply[1].decode(errors="replace")
-            return envelope.get("value")
-        except Exception as error:  # one bad reply must not end the thread
-            return error
+        envelope = from_json(reply[0])
+        if "wakeups" in envelope:
+            self.on_wakeups(envelope["wakeups"])
+        if "alarm" in envelope:
+            self.on_alarm(envelope["alarm"] / 1000)
+        return [_outcome(answer, reply) for answer in envelope["answers"]]
+
+
+def _outcome(answer: dict[str, Any], reply: list[bytes]) -> Any:
+    if "refused" in answer:
+        return REFUSALS[answer["refused"]](answer["message"])
+    if "attachment" in answer:
+        answer["value"]["attachment"] = reply[answer["attachment"]].decode(errors="replace")
+    return answer.get("value")

@@ -21,8 +21,8 @@ class Bindings:
 def script(signature: F) -> F:
     """Binds `lua/<name>.lua`. An owner's script takes its fence first; every other argument is a keyword.
 
-    Durations and times are milliseconds. An argument that is None is left out, and one that is `bytes`
-    travels beside the JSON. Lua returns an empty list as `{}`.
+    Durations and times are milliseconds. An argument that is None is left out, and long `bytes`
+    travel beside the JSON. Lua returns an empty list as `{}`.
     """
     name = signature.__name__
 

@@ -1,6 +1,9 @@
 -- The frame of every script: its arguments, its clock, and its reply.
--- ARGV: the arguments as JSON, a shift of the clock in ms, then name and value of each large argument.
--- The reply is {value, wakeups, alarm} or {refused, message} as JSON, then at most one attachment.
+-- Setting a script up costs as much as a transition, so one run may serve several calls, one after another.
+-- ARGV: a JSON list of each call's arguments, a shift of the clock in ms, then for a lone call the name and
+-- value of each large argument.
+-- The reply is {answers, wakeups, alarm} as JSON, then the attachments. An answer is {value, attachment}
+-- or {refused, message}.
 local docs = require("docs")
 local keys = require("keys")
 local settings = require("settings")
@@ -52,19 +55,32 @@ local function owed_wakeups()
   return owed
 end
 
-function call.run(body)
-  local args = cjson.decode(ARGV[1])
-  for i = 3, #ARGV, 2 do
-    args[ARGV[i]] = ARGV[i + 1]
-  end
+local function answer(body, args)
+  attachment = nil
   local ok, value = pcall(body, args)
   if ok then
-    docs.flush()
-    return { cjson.encode({ value = value, wakeups = owed_wakeups(), alarm = alarm }), attachment }
+    return { value = value }
   elseif type(value) == "table" and value.refused then
-    return { cjson.encode(value) }
+    return value
   end
-  error(value)
+  return { refused = "DeputeError", message = "a script failed: " .. tostring(value) }
+end
+
+function call.run(body)
+  local calls, answers, reply = cjson.decode(ARGV[1]), {}, { false }
+  for i = 3, #ARGV, 2 do
+    calls[1][ARGV[i]] = ARGV[i + 1]
+  end
+  for i, args in ipairs(calls) do
+    answers[i] = answer(body, args)
+    if attachment and not answers[i].refused then
+      answers[i].attachment = #reply
+      reply[#reply + 1] = attachment
+    end
+  end
+  docs.flush()
+  reply[1] = cjson.encode({ answers = answers, wakeups = owed_wakeups(), alarm = alarm })
+  return reply
 end
 
 return call
