@@ -50,7 +50,7 @@ def _commands(prefix: str, submitted: list[tuple[Call, asyncio.Future[Any]]]) ->
     for _, same in groupby(
         submitted, key=lambda pair: (pair[0].script.sha, pair[0].rest) if pair[0].is_light else id(pair[1])
     ):
-        while share := list(islice(same, _CALLS_A_RUN)):  # noqa: B031 (each turn reads on)
+        while share := list(islice(same, _CALLS_A_RUN)):
             first, args = share[0][0], b"[%b]" % b",".join(call.args for call, _ in share)
             commands.append(_Command(first.script, (prefix, args, *first.rest), [future for _, future in share]))
     return commands

@@ -110,7 +110,7 @@ class AttemptBindings(Bindings):
         *,
         delay: int,
         traceback: str | None = None,
-        reason: str = "retry",
+        reason: str,
         detail: str | None = None,
     ) -> None: ...
 
