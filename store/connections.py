@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from redis import ConnectionPool, RedisError, ResponseError
 
@@ -12,18 +13,27 @@ CONNECT_SECONDS = 2
 REPLY_SECONDS = 5
 
 
+def check_url(url: str) -> None:
+    """A password with a bare / ? or # is read as a host and a port, which other libraries' errors would print."""
+    with suppress(ValueError, TypeError):
+        parts = urlsplit(url)
+        after_host = f"{parts.path}?{parts.query}#{parts.fragment}".partition("password=")[0]
+        if parts.scheme == "unix" or "@" not in after_host:
+            ConnectionPool.from_url(url).make_connection()
+            return
+    raise InvalidInput(
+        f"{redact(url)} is no valid Redis URL; write redis://[user:password@]host:port/db, "
+        "with special characters in the password percent-encoded"
+    )
+
+
 def connect(url: str) -> Any:
     """A bare redis-py connection, which never retries by itself: a script must not run twice unseen."""
-    try:
-        pool = ConnectionPool.from_url(
-            url, protocol=2, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS
-        )
-        connection = pool.make_connection()
-    except (ValueError, TypeError):
-        raise InvalidInput(
-            f"{redact(url)} is no valid Redis URL; write redis://[user:password@]host:port/db, "
-            "with special characters in the password percent-encoded"
-        ) from None
+    check_url(url)
+    pool = ConnectionPool.from_url(
+        url, protocol=2, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS
+    )
+    connection = pool.make_connection()
     connection.connect()  # type: ignore[no-untyped-call]
     return connection
 

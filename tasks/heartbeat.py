@@ -47,6 +47,12 @@ class Heartbeat:
         self._runtime, self._link = runtime, runtime.link
         self._node, self._pool, self._load, self._wake = node, pool, load, wake
         self._published: set[str] = set()
+        self._fed: dict[str, int] = {}
+        self._had_room = True
+
+    def note_wakeup(self, queue: str) -> None:
+        """The broker has brought this worker a wake-up. From any thread."""
+        self._fed[queue] = 1
 
     async def run(self) -> None:
         is_down = False
@@ -83,12 +89,17 @@ class Heartbeat:
             routes=[definition._route for definition in served],
             draining=load.is_draining,
         )
+        # Wake-ups count as lost only if none came during a whole beat with room. In the instant between two slots
+        # they are merely still in the broker, and replacing them there would flood it.
+        had_room, self._had_room = self._had_room, load.busy < load.slots
+        fed, self._fed = self._fed, {}
         reply = await store.heartbeat(
             host=store.host,
             info=info.model_dump_json(),
             queues={queue: self._runtime.routes[queue] for queue in {d._policy.queue for d in served}},
             profiles=[d.name.removeprefix(CONTINUATION) for d in served if d.kind == "turn"],
-            has_room=load.busy < load.slots,
+            has_room=had_room and self._had_room,
+            fed=dict(fed),
         )
         if reply.get("unregistered"):
             self._published.clear()

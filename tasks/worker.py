@@ -60,6 +60,8 @@ class Worker:
         """Called when one of those frees its slot."""
         self.changed = asyncio.Event()
         self.is_draining = False
+        self._grace: asyncio.Timeout | None = None
+        self._grace_is_over = False
         self._link = runtime.link
         self._runs: set[Run] = set()
         self._started, self._stopped = asyncio.Event(), asyncio.Event()
@@ -103,31 +105,48 @@ class Worker:
             if not claim:
                 break
             run = Run(self.runtime, lease, claim, slot)
+            if self._grace_is_over:  # the claim was on its way during the hand-over
+                await self._hand_over([run])
+                self._link.keeper.close(lease)
+                slot.vacate()
+                break
             self._runs.add(run)
             spawn(self._execute(run, slot))
             count += 1
             await asyncio.shield(slot.freed)
         return count
 
-    async def drain(self, grace: float) -> None:
-        """Stops claiming, lets running work finish within `grace`, and hands over the rest."""
+    async def stop(self, grace: float) -> None:
+        """Stops claiming, lets running work finish within `grace`, hands over the rest, and ends the lifespans."""
         self.is_draining = True
         self.changed.set()
-        deadline = time.monotonic() + grace
-        while (self._runs or self.busy) and (left := deadline - time.monotonic()) > 0:
-            await self._hand_over([run for run in self._runs if run.activity.is_parked and not run.activity.pins])
-            self.changed.clear()
-            if self._runs or self.busy:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self.changed.wait(), min(left, RETRY_SECONDS))
+        if grace and not self._grace_is_over:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(grace) as self._grace:
+                    await self._let_finish()
+        self._grace, self._grace_is_over = None, True
         await self._hand_over(list(self._runs))
-
-    async def stop(self, grace: float) -> None:
-        await self.drain(grace)
         self._stopped.set()
         await asyncio.wait([self._life])
         if self._started.is_set() and not self._life.cancelled() and (error := self._life.exception()):
             log.error("a lifespan failed", exc_info=error)
+
+    def hurry(self) -> None:
+        """Ends the grace period, even one that has not begun."""
+        self._grace_is_over = True
+        if self._grace and not self._grace.expired():
+            self._grace.reschedule(0)
+
+    async def _let_finish(self) -> None:
+        """Attempts that only wait are unloaded. Handed over, each would be replayed just to wait again."""
+        while True:
+            self.changed.clear()
+            waiting = {run for run in self._runs if run.activity.is_parked and not run.activity.pins}
+            if waiting:
+                await asyncio.wait([spawn(run.activity.unload()) for run in waiting])
+            if not self.busy and all(run in waiting and run.activity.is_parked for run in self._runs):
+                return
+            await self.changed.wait()
 
     async def _claim(self, queue: str, lease: Lease, woken: bool) -> Claim | None:
         store = self._link.store

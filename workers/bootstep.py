@@ -1,34 +1,29 @@
 """Ties Depute into the life of a Celery worker, on any pool."""
 
 import asyncio
-import logging
-import os
-import signal
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any, ClassVar
 
-from billiard.process import current_process
-from celery import bootsteps, current_app, signals
+from celery import bootsteps, signals
 from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.concurrency.thread import TaskPool as ThreadPool
 from celery.utils.functional import noop
+from celery.utils.text import str_to_list
 from celery.worker import state
 from kombu import Message
 
 from depute.records.errors import InvalidInput
 from depute.tasks.heartbeat import Heartbeat, Load
 from depute.tasks.threads import background_loop, block_on
-from depute.workers.node import DRAIN_SIGNAL, Node
+from depute.workers import prefork
 from depute.workers.pool import AsyncioPool
 from depute.workers.publisher import RUN_TASK, broker_queue, wakeup
 
-log = logging.getLogger("depute")
 
-
-def _node_of(celery: Any) -> Node | None:
-    node: Node | None = celery.tasks[RUN_TASK].node if RUN_TASK in celery.tasks else None
-    return node
+@signals.celeryd_init.connect  # type: ignore[untyped-decorator]
+def _note_excluded_queues(instance: Any, options: dict[str, Any], **_: Any) -> None:
+    """Celery applies -X, and forgets it, before any step is made."""
+    instance.excluded_queues = str_to_list(options.get("exclude_queues") or [])
 
 
 class DeputeStep(bootsteps.StartStopStep):
@@ -43,14 +38,18 @@ class DeputeStep(bootsteps.StartStopStep):
         queues = worker.app.amqp.queues
         if queues._consume_from is None:  # no -Q was given
             for name in self._node.runtime.default_queues():
-                if name not in queues.consume_from and name not in (options.get("exclude_queues") or ()):
+                if name not in queues.consume_from and name not in getattr(worker, "excluded_queues", ()):
                     queues.select_add(broker_queue(worker.app, name))
+        if issubclass(worker.pool_cls, PreforkPool):
+            prefork.stop_when_a_child_cannot_start()
 
     def start(self, worker: Any) -> None:
         node, pool = self._node, worker.pool
         if pool.is_green:
             raise InvalidInput("Depute does not run on gevent or eventlet; use `depute worker`, prefork or threads")
-        if not isinstance(pool, PreforkPool):
+        if isinstance(pool, PreforkPool):
+            prefork.lift_time_limits(pool)
+        else:
             node.start(pool.limit).result()
         if isinstance(pool, ThreadPool):
             self._wake_hub_after_each_task(pool)
@@ -58,8 +57,10 @@ class DeputeStep(bootsteps.StartStopStep):
             node.worker.on_room = pool.wake
         name = "asyncio" if isinstance(pool, AsyncioPool) else type(pool).__module__.rpartition(".")[2]
         self._heartbeat = Heartbeat(node.runtime, worker.hostname, name, self._load, self._wake)
+        signals.task_received.connect(self._on_task)
         signals.worker_ready.connect(self._on_ready)
         signals.worker_shutting_down.connect(self._on_signal)
+        self._hurry_in_a_cold_shutdown(worker)
 
     def close(self, worker: Any) -> None:
         self._drain()
@@ -74,26 +75,43 @@ class DeputeStep(bootsteps.StartStopStep):
             block_on(background_loop("house"), self._heartbeat.leave())
 
     def terminate(self, worker: Any) -> None:
-        self._node.hurry()
+        self._hurry()
         self.stop(worker)
 
     def _on_ready(self, **_: Any) -> None:
         self._beating = asyncio.run_coroutine_threadsafe(self._heartbeat.run(), background_loop("house"))
 
-    def _on_signal(self, how: str, **_: Any) -> None:
+    def _on_task(self, request: Any, **_: Any) -> None:
+        if request.name == RUN_TASK and request.args[1:] == [True]:
+            self._heartbeat.note_wakeup(request.args[0])
+
+    def _on_signal(self, **_: Any) -> None:
         self._drain()
-        if how == "Cold":
-            self._node.hurry()
+        if hub := self._worker.hub:
+            # The hub would sleep on until its next timer. From another thread, since this one may hold its lock.
+            background_loop("house").call_soon_threadsafe(hub.call_soon, noop)
 
     def _drain(self) -> None:
-        if self._is_draining:
-            return
+        if not self._is_draining:
+            self._is_draining = True
+            self._node.stop_soon()
+            prefork.tell_children(self._worker.pool, prefork.DRAIN)
+
+    def _hurry(self) -> None:
         self._is_draining = True
-        self._node.stop_soon()
-        if isinstance(self._worker.pool, PreforkPool) and self._worker.pool._pool:
-            for pid in self._worker.pool.info["processes"]:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, DRAIN_SIGNAL)
+        self._node.hurry()
+        prefork.tell_children(self._worker.pool, prefork.HURRY)
+
+    def _hurry_in_a_cold_shutdown(self, worker: Any) -> None:
+        """Celery waits for the pool's tasks before it announces a cold shutdown. This call alone comes earlier."""
+        wait = worker.wait_for_soft_shutdown
+
+        def wait_then_hurry() -> None:
+            self._drain()
+            wait()
+            self._hurry()
+
+        worker.wait_for_soft_shutdown = wait_then_hurry
 
     def _load(self) -> Load:
         worker = self._worker
@@ -123,27 +141,3 @@ class DeputeStep(bootsteps.StartStopStep):
 
         if hub is not None:
             pool.on_apply = apply
-
-
-@signals.worker_process_init.connect  # type: ignore[untyped-decorator]
-def _start_child(**_: Any) -> None:
-    node = _node_of(current_app)
-    # The solo pool sends this in the main process, where the step starts the node.
-    if node is None or current_process().name == "MainProcess":
-        return
-
-    def stop_worker_on_failure(started: Future[None]) -> None:
-        if error := started.exception():
-            log.critical("a lifespan failed, so the worker stops", exc_info=error)
-            os.kill(os.getppid(), signal.SIGTERM)
-
-    signal.signal(DRAIN_SIGNAL, lambda *_: node.stop_soon())
-    # Not awaited: Celery kills a child that takes four seconds to come up.
-    node.start(1).add_done_callback(stop_worker_on_failure)
-
-
-@signals.worker_process_shutdown.connect  # type: ignore[untyped-decorator]
-def _stop_child(**_: Any) -> None:
-    """Attempts that wait outlive their Celery task, and would be abandoned with the child."""
-    if node := _node_of(current_app):
-        node.stop()

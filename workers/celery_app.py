@@ -1,15 +1,20 @@
 """Makes Depute's own Celery app, or adds Depute to a user's."""
 
+from pkgutil import resolve_name
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery, Task, signals
+from celery.app.utils import find_app
+from celery.utils.imports import cwd_in_path
 
 from depute.records.errors import InvalidInput
 from depute.records.options import DEFAULT_QUEUE
+from depute.store.connections import check_url
 from depute.store.store import key_prefix
 from depute.tasks.runtime import Runtime
 from depute.workers.bootstep import DeputeStep
+from depute.workers.dotted import celery_target
 from depute.workers.node import Node
 from depute.workers.publisher import RUN_TASK
 
@@ -28,6 +33,7 @@ REDIS_TRANSPORT_OPTIONS = {"ack_emulation": False, "socket_timeout": 10, "socket
 
 def broker_url_for(redis_url: str) -> str:
     """kombu spells a Unix socket, and a TLS connection's checks, in its own way."""
+    check_url(redis_url)
     url = urlsplit(redis_url)
     if url.scheme == "unix":
         database = parse_qs(url.query).get("db", ["0"])[0]
@@ -53,9 +59,20 @@ def own_configuration(broker_url: str, namespace: str) -> dict[str, Any]:
     return configuration
 
 
+def _import_celery(target: str) -> Any:
+    with cwd_in_path():
+        return resolve_name(target) if ":" in target else find_app(target)
+
+
+class _OwnCelery(Celery):
+    def __reduce__(self) -> Any:
+        """A prefork child that is spawned, as on macOS, must import the app. A copy would have no definitions."""
+        return (_import_celery, (target,)) if (target := celery_target()) else super().__reduce__()
+
+
 def own_celery(configuration: Any) -> Any:
     """`configuration` is called when Celery first needs a setting, so no URL has to be known at import."""
-    celery = Celery("depute", set_as_current=False)
+    celery = _OwnCelery("depute", set_as_current=False)
     celery.add_defaults(configuration)
     return celery
 
@@ -77,8 +94,8 @@ def install(celery: Any, runtime: Runtime) -> None:
     def sweep() -> None:
         runtime.link.sweeper.sweep_soon()
 
-    # The store, not the broker, keeps an attempt safe, so the app's own acks and time limits must not apply.
-    options = {"shared": False, "ignore_result": True, "acks_late": False, "time_limit": 0, "soft_time_limit": 0}
+    # The store, not the broker, keeps an attempt safe, so the app's own acks and limits must not apply.
+    options = {"shared": False, "ignore_result": True, "acks_late": False}
     celery.task(name=RUN_TASK, base=Task, node=node, rate_limit=0, **options)(run)
     celery.task(name=SWEEP_TASK, base=SweepTask, **options)(sweep)
     celery.steps["worker"].add(DeputeStep)

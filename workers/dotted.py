@@ -5,14 +5,19 @@ from operator import attrgetter
 from typing import Any
 
 
-def support_dotted_target() -> None:
-    """While Celery's command line imports such a target, teaches its module that one name."""
+def celery_target() -> str:
+    """What Celery's command line was given with -A, if that is what runs."""
     if "celery.bin.celery" not in sys.modules:
-        return
+        return ""
     import click
 
     context = click.get_current_context(silent=True)
-    module_name, _, path = str(context.params.get("app") if context else "").partition(":")
+    return str(context.find_root().params.get("app") or "") if context else ""
+
+
+def support_dotted_target() -> None:
+    """While Celery's command line imports such a target, teaches its module that one name."""
+    module_name, _, path = celery_target().partition(":")
     module = sys.modules.get(module_name)
     if module is None or "." not in path or "__getattr__" in vars(module):
         return

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import math
 import os
-import signal
 import threading
 import time
 from concurrent.futures import Future
@@ -12,8 +12,6 @@ from depute.tasks.runtime import Runtime
 from depute.tasks.threads import background_loop
 from depute.tasks.worker import Worker
 
-# How a prefork worker tells its children to drain. A child that is not listening yet ignores it.
-DRAIN_SIGNAL = signal.SIGURG
 _EXIT_STALLED = 70
 log = logging.getLogger("depute")
 
@@ -23,6 +21,7 @@ class Node:
         self.runtime = runtime
         self.worker: Worker | None = None
         self._stopping: Future[None] | None = None
+        self._grace_ends_at = math.inf
 
     @property
     def resumed(self) -> int:
@@ -47,12 +46,15 @@ class Node:
         if self.worker and not self._stopping:
             self.worker.is_draining = True
             grace = self.runtime.settings.shutdown_grace_seconds
+            self._grace_ends_at = min(self._grace_ends_at, time.monotonic() + grace)
             self._stopping = asyncio.run_coroutine_threadsafe(self.worker.stop(grace), self.worker.loop)
 
     def hurry(self) -> None:
-        """Ends the grace period."""
+        """Stops with no grace period. Safe in a signal handler."""
         if self.worker:
-            asyncio.run_coroutine_threadsafe(self.worker.drain(0), self.worker.loop)
+            self._grace_ends_at = 0
+            self.worker.loop.call_soon_threadsafe(self.worker.hurry)
+            self.stop_soon()
 
     def stop(self) -> None:
         self.stop_soon()
@@ -61,12 +63,21 @@ class Node:
 
     def _watch_for_stall(self, loop: asyncio.AbstractEventLoop) -> None:
         """Leases are renewed off the loop, so a loop that is stuck would hold its attempts for ever."""
-        limit = self.runtime.settings.stall_seconds
+        settings = self.runtime.settings
+        tick = min(settings.stall_seconds / 10, settings.sweep_seconds)
         while True:
-            answered = threading.Event()
+            answered, blocked = threading.Event(), 0.0
             loop.call_soon_threadsafe(answered.set)
-            # In slices, so that a pause of the whole process does not count as a stall of the loop.
-            if not any(answered.wait(limit / 10) for _ in range(10)):
-                log.critical("the event loop has been blocked for %g s (stall_seconds), so this worker exits", limit)
-                os._exit(_EXIT_STALLED)
-            time.sleep(limit / 10)
+            # Counted in ticks, so that a pause of the whole process is not taken for a stall of the loop.
+            while not answered.wait(tick):
+                blocked += tick
+                if blocked >= settings.stall_seconds:
+                    _exit_stalled(f"for {settings.stall_seconds:g} s (stall_seconds)")
+                if blocked >= settings.lease_seconds and time.monotonic() > self._grace_ends_at:
+                    _exit_stalled("past the shutdown's grace period")
+            time.sleep(tick)
+
+
+def _exit_stalled(how_long: str) -> None:
+    log.critical("the event loop has been blocked %s, so this worker exits; move blocking code into a step", how_long)
+    os._exit(_EXIT_STALLED)

@@ -14,6 +14,7 @@ from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.task import Context
 from celery.concurrency.base import BasePool
+from celery.worker import state
 from vine import promise
 
 from depute.tasks.threads import background_loop, spawn
@@ -56,6 +57,8 @@ class AsyncioPool(BasePool):
             self._threads.submit(self._trace_in_thread, target, args, kwargs, done)
 
     def on_stop(self) -> None:
+        if state.should_terminate:  # a cold shutdown calls this in a signal handler, maybe in the midst of `_settle`
+            return
         while self._running:
             self._settle(wait=True)
         self._threads.shutdown()
@@ -78,11 +81,11 @@ class AsyncioPool(BasePool):
         self._send(signals.task_prerun, request, about)
         try:
             value: Any = await task.node.serve(*request["args"])
-            state, result = states.SUCCESS, (0, repr(value), time.monotonic() - began)
+            ending, result = states.SUCCESS, (0, repr(value), time.monotonic() - began)
         except Exception as error:
             log.exception("task %s[%s] raised", RUN_TASK, task_id)
-            value, state, result = error, states.FAILURE, (1, ExceptionInfo(), time.monotonic() - began)
-        self._send(signals.task_postrun, request, about | {"retval": value, "state": state})
+            value, ending, result = error, states.FAILURE, (1, ExceptionInfo(), time.monotonic() - began)
+        self._send(signals.task_postrun, request, about | {"retval": value, "state": ending})
         done(result)
 
     def _send(self, signal: Any, request: dict[str, Any], about: dict[str, Any]) -> None:

@@ -1,0 +1,80 @@
+"""Depute on Celery's prefork pool, where each child runs attempts and the parent only tells them when to stop."""
+
+import logging
+import os
+import signal
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from billiard.process import current_process
+from celery import current_app, signals
+from celery.concurrency.prefork import TaskPool
+from celery.worker import state
+
+from depute.workers.node import Node
+from depute.workers.publisher import RUN_TASK
+
+# Neither Celery nor billiard uses these two. A process that is not listening yet ignores the first.
+DRAIN = signal.SIGURG
+HURRY = signal.SIGIO
+log = logging.getLogger("depute")
+
+
+def tell_children(pool: Any, message: signal.Signals) -> None:
+    if isinstance(pool, TaskPool) and pool._pool:
+        for pid in pool.info["processes"]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, message)
+
+
+def stop_when_a_child_cannot_start() -> None:
+    """Celery would replace that child for ever, and a SIGTERM from it would make the worker exit with 0."""
+    with suppress(ValueError):  # a worker that is embedded in a thread has no signals
+        signal.signal(DRAIN, lambda *_: setattr(state, "should_stop", 1))
+
+
+def lift_time_limits(pool: Any) -> None:
+    """billiard gives a task that has no time limit those of the pool, and would kill a healthy attempt."""
+    on_apply, processes = pool.on_apply, pool._pool
+
+    def apply(target: Any, args: Any, kwargs: Any, **options: Any) -> Any:
+        if args[0] != RUN_TASK:
+            return on_apply(target, args, kwargs, **options)
+        limits = processes.timeout, processes.soft_timeout
+        processes.timeout = processes.soft_timeout = None
+        try:
+            return on_apply(target, args, kwargs, **options | {"timeout": None, "soft_timeout": None})
+        finally:
+            processes.timeout, processes.soft_timeout = limits
+
+    pool.on_apply = apply
+
+
+def _node_of_child() -> Node | None:
+    # The solo pool sends a child's signals in the main process, where the step looks after the node.
+    if current_process().name == "MainProcess" or RUN_TASK not in current_app.tasks:
+        return None
+    node: Node = current_app.tasks[RUN_TASK].node
+    return node
+
+
+@signals.worker_process_init.connect  # type: ignore[untyped-decorator]
+def _start_child(**_: Any) -> None:
+    def stop_worker_on_failure(started: Future[None]) -> None:
+        if error := started.exception():
+            log.critical("a lifespan failed, so the worker stops", exc_info=error)
+            os.kill(os.getppid(), DRAIN)
+
+    if node := _node_of_child():
+        # Not awaited: Celery kills a child that takes four seconds to come up.
+        node.start(1).add_done_callback(stop_worker_on_failure)
+        signal.signal(DRAIN, lambda *_: node.stop_soon())
+        signal.signal(HURRY, lambda *_: node.hurry())
+
+
+@signals.worker_process_shutdown.connect  # type: ignore[untyped-decorator]
+def _stop_child(**_: Any) -> None:
+    """Attempts that wait outlive their Celery task, and would be abandoned with the child."""
+    if node := _node_of_child():
+        node.stop()
