@@ -22,6 +22,7 @@ from depute.store.scripts import Script
 
 _BATCH = 128
 _CALLS_A_RUN = 32
+_WRITE_BYTES = 2**18
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
 
 
@@ -134,7 +135,10 @@ class Pipeline:
         new = {call.script for call in batch if call.script.sha not in self._loaded}
         commands: list[Any] = [("SCRIPT", "LOAD", script.source) for script in new]
         commands += [("EVALSHA", call.script.sha, 1, *call.argv) for call in batch]
-        self._connection.send_packed_command([b"".join(map(pack_command, commands))], check_health=False)
+        packed = memoryview(b"".join(map(pack_command, commands)))
+        # The socket's timeout covers a whole write, which a large value on a slow link would never finish.
+        writes = [packed[start : start + _WRITE_BYTES] for start in range(0, len(packed), _WRITE_BYTES)]
+        self._connection.send_packed_command(writes, check_health=False)
         replies = [self._reply() for _ in commands]
         for reply in replies[: len(new)]:
             if isinstance(reply, Exception):

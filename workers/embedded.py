@@ -118,6 +118,8 @@ def embedded_redis(data: Path | None = None) -> Iterator[str]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise StoreUnavailable(f"an embedded Redis already runs on {data}; use it, or stop it first") from None
+        # Closing the file is not enough, since the server's watcher holds a copy for a moment longer.
+        stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)
         path, output = _socket_of(data), stack.enter_context((data / "redis.log").open("wb"))
         options = {"port": 0, "unixsocket": path, "unixsocketperm": 700, "appendonly": "yes", "save": ""}
         argv = [binary, *(word for name, value in options.items() for word in (f"--{name}", str(value)))]

@@ -17,6 +17,10 @@ _EXIT_SECONDS = 1
 _RECONNECT_SECONDS = 0.5
 log = logging.getLogger("depute")
 
+# A child that was forked while this module's thread imported Celery would wait for those imports for ever.
+_loading = threading.RLock()
+os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
+
 
 def wakeup(queue: str, woken: bool) -> dict[str, Any]:
     """A message of Celery's protocol 2 that says "this queue has work", and nothing else."""
@@ -78,9 +82,12 @@ class KombuPublisher:
     def _publish(self, wakeups: Counter[str]) -> str | None:
         """Returns what went wrong, if anything."""
         try:
-            celery = self._celery()
+            with _loading:
+                celery = self._celery()
             if wakeups and self._producer is None:
-                connection = celery.connection_for_write()
+                with _loading:
+                    connection = celery.connection_for_write()
+                    connection.get_transport_cls()
                 self._producer = connection.ensure_connection(max_retries=0).Producer(auto_declare=False)
             for name in wakeups.elements():
                 queue = broker_queue(celery, name)
