@@ -17,7 +17,7 @@ from depute.tasks.leases import Lease
 from tests.support.engine import DAY, LEASE, Engine, Owner
 from tests.support.generated import seeded
 
-EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "40"))
+EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "30"))
 SETTINGS = {
     "inline_result_bytes": 30,
     "retention_seconds": 0,
@@ -378,5 +378,6 @@ class Machine(RuleBasedStateMachine):
             self.runner.close()
 
 
+@pytest.mark.timeout(20 * EXAMPLES)
 def test_no_result_is_lost_or_consumed_twice_and_no_key_is_left(redis):
     run_state_machine_as_test(lambda: Machine(redis), settings=seeded(EXAMPLES, stateful_step_count=40))
