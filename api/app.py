@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Never, Protocol, TypeVar, Unpack, overload
 
+from depute.records.commands import CommandSpec, Detect, Word
 from depute.records.errors import InvalidInput
 from depute.records.names import check_name
 from depute.records.options import DEFAULT_QUEUE, Policy, SubagentOptions
@@ -15,6 +17,8 @@ from depute.records.settings import load_settings
 from depute.records.states import State
 from depute.records.watching import Question
 from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, SyncWorkflowRun, Twin
+from depute.tasks.commands.janitor import janitor
+from depute.tasks.commands.registered import RegisteredCommand
 from depute.tasks.context import Context
 from depute.tasks.definitions import Continuation, Subagent
 from depute.tasks.handles import Attempt
@@ -78,6 +82,7 @@ class Depute:
         **settings: Any,
     ) -> None:
         self._runtime = Runtime(load_settings(redis_url=redis_url, namespace=namespace, **settings), self._connect)
+        self._runtime.lifespans.append(partial(janitor, self._runtime))
         self._celery, self._owns_celery = celery, celery is None
         self._making_celery = threading.Lock()
         self.sync = SyncDepute(self)
@@ -116,6 +121,27 @@ class Depute:
             return subagent
 
         return declare
+
+    def command(
+        self,
+        name: str,
+        argv: Sequence[Word],
+        *,
+        pty: bool = False,
+        description: str | None = None,
+        cwd: Word | None = None,
+        env: Mapping[str, str | None] | None = None,
+        detect: Detect | None = None,
+        **options: Unpack[SubagentOptions],
+    ) -> Subagent[str | None, str]:
+        """Declares a program as a subagent, whose result is its output. Steering it writes to its input.
+
+        The input replaces an argument that is exactly "{input}", and goes to stdin if there is none.
+        """
+        spec = CommandSpec.parse(check_name(name), {"argv": argv, "pty": pty, "cwd": cwd, "env": env, "detect": detect})
+        command = RegisteredCommand(name, _policy(name, {"recoveries": 0, **options}), spec, description)
+        self._runtime.declare(command)
+        return command
 
     def continuation(
         self,

@@ -5,6 +5,7 @@ from depute.records.attempts import AttemptRecord
 from depute.records.errors import (
     AttemptCancelled,
     AttemptFailed,
+    CommandFailed,
     Conflict,
     Denied,
     DeputeError,
@@ -17,12 +18,21 @@ from depute.records.errors import (
     StoreUnavailable,
 )
 from depute.records.executions import ExecutionRecord, OutputPage
-from depute.records.options import Budget
+from depute.records.options import Budget, Worktree
 from depute.records.results import ContinuationCause, Result
 from depute.records.states import Append, Collect, Merge, Sum
 from depute.records.watching import AgentProcess, Event, Question, RailRow
 from depute.records.workflows import Action, Checkpoint, HistoryPage, RunStatus, Sequence
-from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncToolset, SyncTurn, SyncWorkflowRun
+from depute.tasks.blocking import (
+    SyncAttempt,
+    SyncContext,
+    SyncExecution,
+    SyncSession,
+    SyncToolset,
+    SyncTurn,
+    SyncWorkflowRun,
+)
+from depute.tasks.commands.command import Execution
 from depute.tasks.context import Context
 from depute.tasks.definitions import Subagent
 from depute.tasks.delegator import Delegator
@@ -45,6 +55,7 @@ __all__ = [
     "Budget",
     "Checkpoint",
     "Collect",
+    "CommandFailed",
     "Conflict",
     "Context",
     "ContinuationCause",
@@ -53,6 +64,7 @@ __all__ = [
     "Depute",
     "DeputeError",
     "Event",
+    "Execution",
     "ExecutionRecord",
     "Goto",
     "HistoryPage",
@@ -77,6 +89,7 @@ __all__ = [
     "SyncAttempt",
     "SyncContext",
     "SyncDepute",
+    "SyncExecution",
     "SyncSession",
     "SyncToolset",
     "SyncTurn",
@@ -85,4 +98,5 @@ __all__ = [
     "Turn",
     "Workflow",
     "WorkflowRun",
+    "Worktree",
 ]

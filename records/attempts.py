@@ -104,6 +104,17 @@ class Transition(Record):
     fencing_generation: int | None = None
 
 
+class Workspace(Record):
+    """A git worktree."""
+
+    host: str
+    """Names the `work_dir` that holds it, and begins with the name of the host that made that."""
+    path: str
+    branch: str
+    commit: str
+    """Where it began, and once the attempt's function has ended, where that left it."""
+
+
 class AttemptRecord(Record):
     schema_version: int = SCHEMA_VERSION
     attempt_id: str
@@ -128,6 +139,7 @@ class AttemptRecord(Record):
     isolation: Isolation = "shared"
     context_inheritance: Inheritance = "none"
     permitted_capability_ids: list[str] | None = None
+    workspace: Workspace | None = None
     budget: Budget | None = None
     usage: Usage = Field(default_factory=Usage)
 

@@ -48,6 +48,17 @@ class StepFailed(DeputeError):
         return str(self.args[0])
 
 
+class CommandFailed(DeputeError):
+    """A command exited with a code other than 0. The message quotes the end of its output."""
+
+    def __init__(self, message: str, execution_id: str, exit_code: int, output: str) -> None:
+        super().__init__(message)
+        self.execution_id, self.exit_code, self.output = execution_id, exit_code, output
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.execution_id, self.exit_code, self.output)
+
+
 class ResultExpired(DeputeError):
     """The result's content is past its retention, or is damaged."""
 

@@ -1,5 +1,6 @@
 """What users may say about a definition and about one delegation."""
 
+import os
 import random
 import re
 from collections.abc import Collection, Mapping
@@ -64,6 +65,19 @@ class Budget(Options):
         for meter, limit in (other.model_dump(exclude_none=True) if other else {}).items():
             limits[meter] = min(limit, limits.get(meter, limit))
         return Budget(**limits)
+
+
+class Worktree(Options):
+    """Where an agent's own git worktree and branch begin: a repository on the worker, and a commit in it."""
+
+    repo: str = Field(min_length=1, max_length=4096, pattern=r"^[^\x00]+$")
+    ref: str = Field(min_length=1, max_length=1024, pattern=r"^[^\x00]+$")
+
+    def __init__(self, repo: str | os.PathLike[str], ref: str = "HEAD") -> None:
+        try:
+            BaseModel.__init__(self, repo=os.fspath(repo) if isinstance(repo, os.PathLike) else repo, ref=ref)
+        except ValidationError as error:
+            raise invalid("bad worktree", error) from None
 
 
 class Spending(Options):
@@ -143,6 +157,7 @@ class Delegation(Options):
     timeout: PositiveSeconds | None = None
     budget: Budget | None = None
     capabilities: Capabilities | None = None
+    worktree: Worktree | None = None
     notify: Notify = "wake"
     detach: bool = False
 
@@ -159,6 +174,7 @@ class DelegateOptions(TypedDict, total=False):
     timeout: float | None
     budget: Budget | None
     capabilities: Collection[str] | None
+    worktree: Worktree | None
     notify: Notify
     detach: bool
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from depute.records.errors import Denied
-from depute.records.options import INHERITANCE, Delegation, Inheritance, Isolation, Policy, Role
+from depute.records.options import INHERITANCE, Delegation, Inheritance, Isolation, Policy, Role, Worktree
 
 DELEGATE = "delegate"
 
@@ -21,6 +21,7 @@ class Traits(BaseModel):
     role: Role = "custom"
     isolation: Isolation = "shared"
     read_only: bool = False
+    worktree: Worktree | None = None
     context_inheritance: Inheritance = "none"
     permitted_capability_ids: list[str] | None = None
     """None is every capability."""
@@ -48,12 +49,14 @@ class Traits(BaseModel):
         grants = (self.permitted_capability_ids, policy.capabilities, options.capabilities)
         lists = [set(grant) for grant in grants if grant is not None]
         read_only = self.read_only or policy.isolation == "read_only"
+        implied: Isolation = "worktree" if options.worktree else "read_only" if read_only else "shared"
         return Traits(
             metadata=self.metadata | (options.metadata or {}),
             linked_task_id=options.task_id,
             trace_context=self.trace_context,
             role=policy.role,
-            isolation="read_only" if read_only and policy.isolation == "shared" else policy.isolation,
+            isolation=implied if policy.isolation == "shared" else policy.isolation,
+            worktree=options.worktree,
             read_only=read_only,
             context_inheritance=policy.inherit or INHERITANCE[policy.role],
             permitted_capability_ids=sorted(set.intersection(*lists)) if lists else None,

@@ -2,17 +2,29 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, TypeVarTuple, Unpack, overload
 
+from depute.records.commands import ExecOptions, Word
 from depute.records.executions import OutputPage
 from depute.records.options import DelegateOptions, Errors
 from depute.records.results import Result
 from depute.records.states import State
 from depute.records.watching import Event
 from depute.records.workflows import Position, Selector
+from depute.tasks.commands.command import Execution, ExecutionFacts
 from depute.tasks.commands.history import Executions
 from depute.tasks.context import Context, ContextFacts
 from depute.tasks.definitions import Subagent
@@ -244,6 +256,23 @@ def _here(items: Any) -> Any:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes | dict) else items
 
 
+class SyncExecution(ExecutionFacts, Twin):
+    """`Execution`, blocking."""
+
+    _async: Execution
+
+    def __init__(self, execution: Execution) -> None:
+        self._async, self._source = execution, execution._source
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._run.lease.loop
+
+    send = twin(Execution.send)
+    wait = twin(Execution.wait)
+    kill = twin(Execution.kill)
+
+
 class SyncContext(ContextFacts, SyncDelegator):
     """`Context`, for a plain `def`. A cancel reaches it as `CancelledError` at its next call."""
 
@@ -302,6 +331,9 @@ class SyncContext(ContextFacts, SyncDelegator):
     ) -> Any: ...
     def ask(self, text: str, answer_type: object = bool, **options: Any) -> Any:
         return self._block(self._async.ask(text, answer_type, **options))
+
+    def exec(self, argv: Sequence[Word], **options: Unpack[ExecOptions]) -> SyncExecution:
+        return SyncExecution(self._block(self._async.exec(argv, **options)))
 
     sleep = twin(Context.sleep)
     messages = twin(Context.messages)

@@ -1,18 +1,20 @@
 """What a subagent's function is given."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, TypeVarTuple, overload
+from typing import Any, TypeVar, TypeVarTuple, Unpack, overload
 
 from pydantic import JsonValue
 
+from depute.records.commands import CommandSpec, ExecOptions, Word
 from depute.records.errors import InvalidInput
 from depute.records.names import check_seconds
 from depute.records.options import Errors, Spending, StepPolicy
 from depute.records.values import ANY, codec_for, fingerprint
 from depute.store.bindings.attempts import Entry
 from depute.tasks import questions
+from depute.tasks.commands.command import Execution, run_command
 from depute.tasks.commands.workbench import Workbench
 from depute.tasks.definitions import annotation_of
 from depute.tasks.delegator import Delegator
@@ -52,7 +54,8 @@ class ContextFacts:
 
     @property
     def workspace(self) -> Path:
-        return Path.cwd()
+        """Its worktree if it has one, and else the worker's folder. Commands run there."""
+        return self._run.workspace
 
     @property
     def idempotency_key(self) -> str:
@@ -177,6 +180,13 @@ class Context(ContextFacts, Delegator):
     async def log(self, text: str) -> None:
         """Adds text, as it is, to the attempt's output. A replay repeats only what a step in flight had logged."""
         await Workbench.of(self._run).log.write(text)
+
+    async def exec(self, argv: Sequence[Word], **options: Unpack[ExecOptions]) -> Execution:
+        """Runs a program in the workspace, and waits for it unless `background`. A finished one is not run again.
+
+        Raises `CommandFailed` if it fails and `check` is not off, and `TimeoutError` past its `timeout`.
+        """
+        return await run_command(self._run, CommandSpec.parse("exec", {"argv": argv, **options}))
 
     async def spend(self, *, turns: int = 0, tokens: int = 0, cost: float = 0, key: str | None = None) -> None:
         """Charges this attempt and its ancestors. Whichever is then past its budget ends, with its descendants."""

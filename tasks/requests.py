@@ -66,6 +66,7 @@ class Request:
             "timeout": milliseconds(given.timeout or policy.timeout or 0) or None,
             "inherit": None if traits.context_inheritance == "none" else traits.context_inheritance,
             "detach": given.detach or None,
+            "names_repo": bool(given.worktree) or None,
         }
 
     @property

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from depute.records.attempts import ExecutionStatus
@@ -28,6 +29,7 @@ _current: ContextVar[tuple["Run", Scope] | None] = ContextVar("depute_scope", de
 
 class Run:
     workbench: "Workbench | None" = None
+    worktree: Path | None = None
 
     def __init__(self, runtime: Runtime, lease: Lease, claim: Claim, slot: Slot | None) -> None:
         lease.bind(claim)
@@ -52,6 +54,10 @@ class Run:
     @property
     def staged(self) -> list[Entry]:
         return [entry for entries in self.appends.values() for entry in entries]
+
+    @property
+    def workspace(self) -> Path:
+        return self.worktree or Path.cwd()
 
     @property
     def is_turn(self) -> bool:

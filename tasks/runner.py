@@ -14,6 +14,7 @@ from depute.records.names import milliseconds
 from depute.records.options import backoff
 from depute.records.outcomes import Outcome, describe, format_traceback
 from depute.tasks.blocking import with_context
+from depute.tasks.commands.workbench import Workbench
 from depute.tasks.context import Context
 from depute.tasks.definitions import Continuation, Definition, Subagent
 from depute.tasks.leases import persist
@@ -48,7 +49,12 @@ async def run_continuation(run: Run, continuation: Continuation) -> Outcome:
     return Outcome()
 
 
-BODIES: dict[Kind, Body] = {"subagent": run_subagent, "workflow": run_workflow, "turn": run_continuation}
+BODIES: dict[Kind, Body] = {
+    "subagent": run_subagent,
+    "command": run_subagent,
+    "workflow": run_workflow,
+    "turn": run_continuation,
+}
 
 
 async def execute(run: Run, definition: Definition, body: Body, vacate: Callable[[], None]) -> None:
@@ -72,6 +78,8 @@ async def execute(run: Run, definition: Definition, body: Body, vacate: Callable
         if not run.claim.get("began"):
             await lease.write(run.store.begin)
         try:
+            if "workspace" in run.claim or run.traits.worktree or run.traits.isolation == "worktree":
+                await Workbench.of(run).enter_worktree()
             with attempt_span(run.claim, definition.name, run.traits.trace_context):
                 ending = await body(run, definition)
         finally:

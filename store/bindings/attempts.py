@@ -36,6 +36,7 @@ class Claim(TypedDict):
     run_id: NotRequired[str]
     profile: NotRequired[str]
     traits: NotRequired[str]
+    workspace: NotRequired[dict[str, Any]]
     began: NotRequired[bool]
     retries_used: NotRequired[int]
     attachment: NotRequired[str]
@@ -59,6 +60,7 @@ class AttemptBindings(Bindings):
         inherit: str | None = None,
         staged: Sequence[Entry] | None = None,
         detach: bool = False,
+        names_repo: bool = False,
         run_id: str | None = None,
         plan: Mapping[str, Any] | None = None,
         recover_uncertain: bool = False,

@@ -1,8 +1,8 @@
 #!lua
 -- Accepts attempts of one definition: all of them or none. Refused while Redis is out of memory.
 -- Args: session_id, spec, items ({id, input, key, digest, identity, awaited, place}), remaining (these and the items of
---   later calls), delay, timeout, inherit, staged; from inside an attempt, fence and detach; for a workflow, run_id,
---   and either the plan of a new run or, to resume one, recover_uncertain.
+--   later calls), delay, timeout, inherit, staged, names_repo; from inside an attempt, fence and detach; for a
+--   workflow, run_id, and either the plan of a new run or, to resume one, recover_uncertain.
 -- Returns each item's attempt id, which is an earlier one if it is a repeat.
 local attempts = require("attempts")
 local call = require("call")
@@ -13,6 +13,7 @@ local ready = require("ready")
 local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
+local sites = require("sites")
 local timers = require("timers")
 local transcripts = require("transcripts")
 
@@ -83,12 +84,22 @@ local function check_resume(args, session)
   runs.check_resumable(run, args.recover_uncertain)
 end
 
+local function find_worktree(args, attempt, parent, previous)
+  if previous and previous.workspace and not previous.workspace.is_parents then
+    sites.take_over(attempt, previous)
+    attempts.save(previous)
+  elseif attempt.parent_attempt_id and parent.workspace and parent.queue == attempt.queue and not args.names_repo then
+    sites.share(attempt, parent)
+  end
+end
+
 local function create(args, item, session, parent, agent)
   local attempt = attempts.create(session, item.id, args.spec, item.input)
   if item.key then
     attempt.key, attempt.request_digest = item.key, item.digest
     redis.call("HSET", keys.keyed .. session.sid, item.key, item.id)
   end
+  find_worktree(args, attempt, parent, agent)
   if args.run_id then
     begin_occurrence(args, attempt, session, item.input)
   end

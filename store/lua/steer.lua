@@ -6,6 +6,7 @@ local call = require("call")
 local journal = require("journal")
 local keys = require("keys")
 local settings = require("settings")
+local signals = require("signals")
 
 local function steer(args)
   local attempt, id = attempts.find(args.attempt_id), args.attempt_id
@@ -25,6 +26,9 @@ local function steer(args)
   redis.call("RPUSH", keys.messages .. id, args.message)
   attempt.was_steered = true
   attempts.save(attempt)
+  if attempt.kind == "command" and attempt.owner then
+    signals.tell_owner(attempt, "steer")
+  end
 end
 
 return call.run(function(args)

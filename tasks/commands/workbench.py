@@ -1,20 +1,26 @@
 """All that one run has going on its worker beside its function. A run that needs none of it has no workbench."""
 
+import asyncio
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from depute.tasks.commands.worktrees import Checkout
 from depute.tasks.commands.writers import Log
+from depute.tasks.run import Run
 
 if TYPE_CHECKING:
-    from depute.tasks.run import Run
+    from depute.tasks.commands.command import Command
 
 
 class Workbench:
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
+        self._commands: dict[str, Command] = {}
+        self._checkout: Checkout | None = None
 
     @classmethod
-    def of(cls, run: "Run") -> "Workbench":
+    def of(cls, run: Run) -> "Workbench":
         run.workbench = run.workbench or cls(run)
         return run.workbench
 
@@ -22,7 +28,26 @@ class Workbench:
     def log(self) -> Log:
         return Log(self._run)
 
+    def command(self, identity: str, start: Callable[[], "Command"]) -> "Command":
+        """A step that is tried again finds the background command of its last try, and does not start a second."""
+        if identity not in self._commands:
+            self._commands[identity] = start()
+            self._commands[identity].task.add_done_callback(lambda _: self._commands.pop(identity))
+        return self._commands[identity]
+
+    async def enter_worktree(self) -> None:
+        checkout = Checkout(self._run)
+        await checkout.enter()
+        self._checkout = checkout
+
     async def close(self) -> None:
-        """Before the run's last write."""
-        if not self._run.lease.is_lost:
-            await self.log.close()
+        """Before the run's last write. With the lease lost nothing can be stored, and the commands are killed."""
+        if self._run.lease.is_lost:
+            return
+        if commands := list(self._commands.values()):
+            for command in commands:
+                command.stop()
+            await asyncio.wait([command.task for command in commands])
+        await self.log.close()
+        if self._checkout:
+            await self._checkout.note_commit()

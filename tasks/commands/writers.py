@@ -3,17 +3,15 @@
 import asyncio
 import os
 from collections import Counter
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.names import mint
 from depute.records.redaction import Redactor
 from depute.records.values import fingerprint
 from depute.store.store import present
+from depute.tasks.run import Run
 from depute.tasks.threads import spawn
-
-if TYPE_CHECKING:
-    from depute.tasks.run import Run
 
 _BATCH_SECONDS = 0.02
 # A flood is written no faster than this, since the record would keep only its end in any case.
@@ -35,7 +33,7 @@ class Writer:
 
     kind: Literal["command", "log"]
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self.execution_id = mint("exe")
         self.retained_start = 0
         self._run, self._limit = run, run.runtime.settings.max_output_bytes
@@ -100,7 +98,7 @@ class Log(Writer):
 
     kind = "log"
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._redactor = Redactor(os.environ)
         self._counts: Counter[str] = Counter()

@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from depute import Depute
+from tests.cli.conftest import depute  # noqa: F401 (a fixture)
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,13 @@
 -- Ready work, in the order that it is claimed: by priority, then sessions in turn, then by age.
 -- A lane is the work of one route (queue/name@version); suspects have their own, marked "!". A flow is one
--- session's work in a lane. A claim looks only at the head of each lane, so a backlog costs it nothing.
+-- session's work in a lane. Work that is tied to a worktree has a lane for its site: <route>!<site>.
+-- A claim looks only at the head of each lane, so a backlog costs it nothing.
 local attempts = require("attempts")
 local call = require("call")
 local gates = require("gates")
 local keys = require("keys")
 local sessions = require("sessions")
+local sites = require("sites")
 local suspects = require("suspects")
 local timers = require("timers")
 
@@ -47,7 +49,14 @@ local function place(lane, sid)
 end
 
 function ready.add(attempt)
-  local name, lane = attempt.subagent_name, attempts.route(attempt) .. (attempt.losses and "!" or "")
+  local name, site = attempt.subagent_name, sites.of(attempt)
+  local lane = attempts.route(attempt) .. (site and "!" .. site or "") .. (attempt.losses and "!" or "")
+  if site then
+    local session = attempts.session(attempt)
+    session.sites = session.sites or {}
+    session.sites[site] = true
+    sessions.save(session)
+  end
   attempt.lane, attempt.waiting_for, attempt.waiting_detail, attempt.dormant = lane, nil, nil, nil
   attempts.save(attempt)
   redis.call("ZADD", flow(lane, attempt.sid), attempt.sequence - (attempt.priority or 0) * BAND,
@@ -92,7 +101,12 @@ end
 -- A limit has room again: brings back the session's flows that were set aside, and rings if there is work.
 function ready.reopen(name, sid)
   for route, queue in pairs(gates.load(name).routes) do
-    for _, lane in ipairs({ route, route .. "!" }) do
+    local lanes = { route, route .. "!" }
+    for site in pairs(sessions.load(sid).sites or {}) do
+      table.insert(lanes, route .. "!" .. site)
+      table.insert(lanes, route .. "!" .. site .. "!")
+    end
+    for _, lane in ipairs(lanes) do
       if place(lane, sid) or redis.call("SISMEMBER", keys.lanes, lane) == 1 then
         call.ring(queue)
       end
@@ -133,8 +147,8 @@ end
 function ready.best(queue, routes, host)
   local best
   for _, lane in ipairs(redis.call("SMEMBERS", keys.lanes)) do
-    local name = routes[lane:match("[^!]+")]
-    local found = name and open_head(lane, name, queue, host)
+    local name, site = routes[lane:match("[^!]+")], lane:match("!([^!]+)")
+    local found = name and (not site or sites.admits(site, host)) and open_head(lane, name, queue, host)
     if found and (not best or found.turn < best.turn or found.turn == best.turn and found.score < best.score) then
       best = found
     end

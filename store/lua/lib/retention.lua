@@ -12,6 +12,7 @@ local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
 local signals = require("signals")
+local sites = require("sites")
 local timers = require("timers")
 local transcripts = require("transcripts")
 
@@ -26,6 +27,9 @@ local function drop_content(attempt)
     runs.remove(run)
   end
   content.drop_result(attempt)
+  if attempt.workspace then
+    sites.expire(attempt)
+  end
   if attempt.has_asked then
     questions.remove_all(attempt)
   end

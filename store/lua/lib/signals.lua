@@ -16,7 +16,7 @@ function signals.notify(topic)
   end
 end
 
--- `news` is "stop" (cancel was asked for), "lost" (fenced) or "go" (it holds its limits again).
+-- `news` is "stop" (cancel was asked for), "lost" (fenced), "go" (it holds its limits again) or "steer".
 function signals.tell_owner(attempt, news)
   redis.call("PUBLISH", keys.channel .. attempt.owner.host, news .. ":" .. attempt.owner.token)
 end

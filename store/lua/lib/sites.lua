@@ -23,4 +23,32 @@ function sites.discard(site, litter)
   redis.call("PEXPIRE", keys.litter .. site, settings.session_retention)
 end
 
+-- The site that the attempt must run at. On another queue than its worktree's, no worker there need serve it.
+function sites.of(attempt)
+  local workspace = attempt.workspace
+  return workspace and not workspace.is_removed and workspace.queue == attempt.queue and workspace.host or nil
+end
+
+local function copy(workspace)
+  return cjson.decode(cjson.encode(workspace))
+end
+
+-- An agent's next attempt takes its worktree over, and with it the duty to have it removed.
+function sites.take_over(attempt, earlier)
+  attempt.workspace, earlier.gave_workspace = copy(earlier.workspace), true
+end
+
+function sites.share(child, parent)
+  child.workspace = copy(parent.workspace)
+  child.workspace.is_parents = true
+end
+
+function sites.expire(attempt)
+  local workspace = attempt.workspace
+  if not (workspace.is_parents or workspace.is_removed or attempt.gave_workspace) then
+    sites.discard(workspace.host, { path = workspace.path, repo = workspace.repo, branch = workspace.branch })
+    workspace.is_removed = true
+  end
+end
+
 return sites

@@ -94,6 +94,7 @@ function views.claim(attempt)
     attempt_id = id, agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,
     kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
+    workspace = attempt.workspace,
     recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,
   }
 end

@@ -1,0 +1,169 @@
+"""A program in a process group of its own, which does not outlive this process."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import termios
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from depute.records.errors import NotFound
+from depute.tasks.threads import call, spawn
+
+COLUMNS, LINES = 120, 40
+
+# The shell becomes the program, whose arguments it never parses. First it leaves a watcher in the group, which kills
+# the group when its pipe closes, as that does however this process dies. The program's input arrives as the shell's
+# stderr, and opening a terminal by name makes it the controlling one.
+_WATCHER = """exec 3<&0
+(trap '' HUP INT QUIT TERM TSTP TTIN TTOU USR1 USR2; exec >/dev/null 2>&1; (read -r _ <&3; kill -s KILL 0) &)
+"""
+_ON_PIPES = _WATCHER + 'exec "$@" <&2 2>&1 3<&-'
+_ON_TERMINAL = _WATCHER + 'exec "$@" <>"$0" 3<&-'
+# How long output may stay open once the group is dead. Only a process that left the group can hold it.
+_DRAIN_SECONDS = 1
+
+_tethers: set[int] = set()
+
+
+def _drop_tethers() -> None:
+    """A forked child that held them would keep commands alive after this process."""
+    while _tethers:
+        os.close(_tethers.pop())
+
+
+os.register_at_fork(after_in_child=_drop_tethers)
+
+
+def check_program(program: str, cwd: Path, env: Mapping[str, str]) -> None:
+    if not os.path.isdir(cwd):
+        raise NotFound(f"there is no folder {str(cwd)!r} on this worker; check cwd")
+    folders = os.pathsep.join(str(cwd / folder) for folder in os.get_exec_path(env))
+    if not shutil.which(str(cwd / program) if "/" in program else program, path=folders):
+        raise NotFound(
+            f"there is no executable program {program!r:.200} on this worker; install it there, or check PATH"
+        )
+
+
+class _Pipe(asyncio.Protocol):
+    def __init__(self, on_data: Callable[[bytes], None]) -> None:
+        self._on_data = on_data
+        self.closed = asyncio.get_running_loop().create_future()
+        self.has_room = asyncio.Event()
+        self.has_room.set()
+
+    def data_received(self, data: bytes) -> None:
+        self._on_data(data)
+
+    def pause_writing(self) -> None:
+        self.has_room.clear()
+
+    def resume_writing(self) -> None:
+        self.has_room.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.has_room.set()
+        self.closed.set_result(None)
+
+
+class Process:
+    """`start` it, and then `close` it whatever happens."""
+
+    def __init__(self, on_output: Callable[[bytes], None], pty: bool) -> None:
+        self._pty, self._output, self._input = pty, _Pipe(on_output), _Pipe(on_output)
+        self._cleanup = ExitStack()
+        self._group: int | None = None
+
+    async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        loop = asyncio.get_running_loop()
+        with ExitStack() as theirs:
+            watched, tether = os.pipe()
+            theirs.callback(os.close, watched)
+            _tethers.add(tether)
+            self._cleanup.callback(os.close, tether)
+            self._cleanup.callback(_tethers.discard, tether)
+            if self._pty:
+                master, stdout = os.openpty()
+                theirs.callback(os.close, stdout)
+                reader, writer, stdin = self._own(master, "rb"), self._own(os.dup(master), "wb"), stdout
+                termios.tcsetwinsize(stdout, (LINES, COLUMNS))
+                shell = [_ON_TERMINAL, os.ttyname(stdout)]
+            else:
+                ours, stdout = os.pipe()
+                reader = self._own(ours, "rb")
+                theirs.callback(os.close, stdout)
+                stdin, ours = os.pipe()
+                writer = self._own(ours, "wb")
+                theirs.callback(os.close, stdin)
+                shell = [_ON_PIPES, "sh"]
+            self._writer, _ = await loop.connect_write_pipe(lambda: self._input, writer)
+            self._cleanup.callback(self._drop_input)
+            self._cleanup.callback((await loop.connect_read_pipe(lambda: self._output, reader))[0].close)
+            child = subprocess.Popen(
+                ["/bin/sh", "-c", *shell, *argv],
+                stdin=watched,
+                stdout=stdout,
+                stderr=stdin,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,
+            )
+        self._group = child.pid
+        self.exited: asyncio.Task[int] = spawn(call(child.wait))
+
+    @property
+    def takes_input(self) -> bool:
+        return self._group is not None and not self._writer.is_closing() and not self.exited.done()
+
+    async def until_room(self) -> None:
+        await self._input.has_room.wait()
+
+    def write(self, data: bytes) -> None:
+        if self.takes_input:
+            self._writer.write(data)
+
+    def answer(self, data: bytes) -> None:
+        """What a terminal says by itself, which is dropped if the program does not read it."""
+        if self._input.has_room.is_set():
+            self.write(data)
+
+    def close_input(self) -> None:
+        """A terminal's input has no end."""
+        if not self._pty:
+            self._writer.close()
+
+    async def end(self, grace: float) -> int:
+        """Ends what is left of the group, reads the rest of its output, and returns the program's exit code."""
+        self._signal(signal.SIGTERM)
+        if self._pty:  # an interactive shell heeds only this, and passes it on to its jobs
+            self._signal(signal.SIGHUP)
+        await asyncio.wait([self.exited, self._output.closed], timeout=grace)
+        self._kill()
+        await asyncio.wait([self._output.closed], timeout=_DRAIN_SECONDS)
+        return await asyncio.shield(self.exited)
+
+    def close(self) -> None:
+        self._kill()
+        self._cleanup.close()
+
+    def _own(self, descriptor: int, mode: str) -> Any:
+        file = open(descriptor, mode, buffering=0)  # noqa: SIM115 (closed with the process)
+        return self._cleanup.enter_context(file)
+
+    def _drop_input(self) -> None:
+        if not self._writer.is_closing() or self._writer.get_write_buffer_size():
+            self._writer.abort()
+
+    def _signal(self, number: int) -> None:
+        # The watcher keeps the group's id from being reused until it is killed.
+        if self._group is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._group, number)
+
+    def _kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._group = None
