@@ -1,16 +1,25 @@
+# export DEPUTE_TOKEN=$(openssl rand -hex 16)
 # docker compose up --detach --scale worker=4
 # docker compose run --rm cli delegate count_words "to be or not to be" --wait
 name: depute
 
 x-depute: &depute
-  build: .
+  build:
+    context: .
+    args:
+      EXTRAS: web
   init: true
-  environment:
+  environment: &environment
     DEPUTE_APP: ${DEPUTE_APP:-agents:app}
     DEPUTE_REDIS_URL: redis://redis:6379/0
   depends_on:
     redis:
       condition: service_healthy
+
+x-probe: &probe
+  interval: 15s
+  timeout: 10s
+  start_period: 30s
 
 services:
   # It has no password, so it publishes no port: only these services reach it.
@@ -30,6 +39,9 @@ services:
     <<: *depute
     command: [worker]
     scale: 2
+    healthcheck:
+      <<: *probe
+      test: [CMD, depute, health, --worker]
     # A worker lets work finish for 25 s (DEPUTE_SHUTDOWN_GRACE_SECONDS), and then hands the rest over.
     stop_grace_period: 40s
     restart: unless-stopped
@@ -37,7 +49,24 @@ services:
   beat:
     <<: *depute
     command: [beat]
+    healthcheck:
+      <<: *probe
+      test: [CMD, depute, health, --beat]
     restart: unless-stopped
+
+  # It listens beyond its container's loopback, so it starts only with a DEPUTE_TOKEN of 16 characters or more.
+  dashboard:
+    <<: *depute
+    command: [serve, --host, 0.0.0.0, --port, "8420"]
+    environment:
+      <<: *environment
+      DEPUTE_TOKEN: ${DEPUTE_TOKEN:-}
+    ports:
+      - 127.0.0.1:8420:8420
+    healthcheck:
+      <<: *probe
+      test: [CMD, depute, health, --url, "http://127.0.0.1:8420"]
+    restart: on-failure:3
 
   # Not started by `up`. It is for one command at a time.
   cli:

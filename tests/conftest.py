@@ -7,10 +7,11 @@ from tests.support.servers import RedisServer
 
 
 @pytest.fixture(autouse=True)
-def no_outside_settings(monkeypatch):
+def no_outside_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("DEPUTE_", "CELERY_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("DEPUTE_WORK_DIR", str(tmp_path / "work"))
 
 
 @pytest.fixture

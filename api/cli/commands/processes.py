@@ -23,6 +23,7 @@ LogLevel = Annotated[
     Level,
     typer.Option("--loglevel", "-l", case_sensitive=False, metavar="LEVEL", help="debug, info, warning or error."),
 ]
+LogJson = Annotated[bool, typer.Option("--log-json", envvar="DEPUTE_LOG_JSON", help="Log one JSON object a line.")]
 Slots = Annotated[
     int | None,
     typer.Option(
@@ -45,15 +46,18 @@ def _reach_store(app: Depute) -> str:
 @commands.command(rich_help_panel=RUN)
 def worker(
     context: typer.Context,
-    slots: Slots = None,
+    slots: LogJson = Annotated[bool, typer.Option("--log-json", envvar="DEPUTE_LOG_JSON", help="Log one JSON object a line.")]
+Slots = None,
     queues: Annotated[
         list[str] | None,
         typer.Option("--queues", "-Q", metavar="Q,...", help="Queues to serve. Default: all but those of remote work."),
     ] = None,
     events: Annotated[bool, typer.Option("--task-events", "-E", help="Send Celery's events, as for Flower.")] = False,
     level: LogLevel = Level.warning,
+    log_json: LogJson = False,
 ) -> None:
     """Run attempts until stopped."""
+    from depute.workers.logs import format_celery_logs
     from depute.workers.processes import run_worker
 
     app = require_app(context)
@@ -67,21 +71,25 @@ def worker(
     names = sorted({name for queue in served for name in runtime.routes.get(queue, {}).values()})
     note(f"depute: worker with {slots} slots on {place}; queues: {', '.join(served)}")
     note(f"depute: serving {', '.join(names)}" if names else "depute: this app declares nothing on those queues")
+    format_celery_logs(log_json)
     raise typer.Exit(run_worker(app.celery, slots=slots, queues=chosen, loglevel=level.upper(), events=events))
 
 
 @commands.command(rich_help_panel=RUN)
-def beat(context: typer.Context, level: LogLevel = Level.warning) -> None:
+def beat(context: typer.Context, level: LogLevel = Level.warning, log_json: LogJson = False) -> None:
     """Run the sweeps that recover lost work and fire timers."""
+    from depute.workers.logs import format_celery_logs
     from depute.workers.processes import run_beat
 
     app = get_app(context)
     note(f"depute: beat on {_reach_store(app)}")
+    format_celery_logs(log_json)
     run_beat(app.celery, loglevel=level.upper())
 
 
 @commands.command(rich_help_panel=TRY)
-def dev(context: typer.Context, slots: Slots = None, level: LogLevel = Level.warning) -> None:
+def dev(context: typer.Context, slots: LogJson = Annotated[bool, typer.Option("--log-json", envvar="DEPUTE_LOG_JSON", help="Log one JSON object a line.")]
+Slots = None, level: LogLevel = Level.warning) -> None:
     """Run an embedded Redis, a worker and beat, with the data in .depute/."""
     from depute.cli.supervising import supervise
     from depute.workers.embedded import FOLDER, embedded_redis
