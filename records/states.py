@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from depute.records.errors import InvalidInput, invalid, suggest
+from depute.records.outcomes import describe
 from depute.records.settings import Settings
 from depute.records.values import ANY, Codec, codec_for
 
@@ -99,6 +100,9 @@ class StateType(Generic[State]):
             ) from None
         except InvalidInput as error:
             raise BadUpdate(self._culprit("", writes, updates), str(error)) from None
+        except Exception as error:  # pydantic lets through all that a validator raises but a ValueError
+            message = f"a validator of the state raised {describe(error)}"
+            raise BadUpdate(self._culprit("", writes, updates), message) from error
 
     def _culprit(self, field: str, writes: dict[str, list[int]], updates: Sequence[tuple[str, dict[str, Any]]]) -> int:
         """The first writer whose own value does not fit the field, or else the last."""
@@ -122,7 +126,7 @@ class StateType(Generic[State]):
             return values[0]
         if reducer is Sum:
             return self._sum(field, old, writers, values)
-        kind = dict if reducer is Merge else str if isinstance(old, str) else list
+        kind = dict if reducer is Merge else str if isinstance(values[0] if old is None else old, str) else list
         for writer, value in zip(writers, values, strict=True):
             if not isinstance(value, kind):
                 raise BadUpdate(writer, f"{field!r} is reduced by {reducer}, so its update must be a {kind.__name__}")

@@ -11,8 +11,11 @@ local waves = require("waves")
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
   local run = runs.load(attempt.run_id)
-  if args.wave ~= run.waves or args.kind == "failed" and run.failed_in == run.occurrence then
+  if args.wave ~= run.waves then
     return
+  elseif args.kind == "failed" and run.failed_in == run.occurrence then
+    -- A new owner has replayed the wave, and showed its nodes as running meanwhile.
+    return waves.show(run, attempt, args)
   end
   run.uncertain = nil
   run.base = args.is_whole and run.head + 1 or run.base

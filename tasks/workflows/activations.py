@@ -15,6 +15,7 @@ from depute.tasks.context import Context
 from depute.tasks.journal import activation_identity, success_entry
 from depute.tasks.run import Run
 from depute.tasks.steps import error_entry, try_with_retries
+from depute.tasks.threads import call
 from depute.tasks.workflows.graph import Goto, Node, Workflow
 from depute.tasks.workflows.schedule import Ready
 
@@ -28,8 +29,9 @@ def node_state(outcomes: list[NodeOutcome]) -> NodeState:
 
 class Wave:
     def __init__(
-        self, run: Run, context: Context, workflow: Workflow[Any], label: int | str, ready: list[Ready]
+        self, run: Run, context: Context, workflow: Workflow[Any], label: int | str, ready: list[Ready], state: str
     ) -> None:
+        self._state = state
         self._run, self._context, self._workflow, self._label, self._ready = run, context, workflow, label, ready
         self.causes: dict[tuple[str, int], BaseException] = {}
         """What failed activations raised, if that was in this process."""
@@ -74,6 +76,7 @@ class Wave:
         identity = activation_identity(self._label, node.name, index)
         if (entry := run.journal.get(identity)) is not None:
             return _outcome(node.name, index, entry)
+        self._heed_cancel()
         is_fragile = node._policy.recoveries == 0 and not ready.error
         if is_fragile:
             run.activity.pins += 1
@@ -91,9 +94,20 @@ class Wave:
             await run.journal.write(identity, entry)
         return _outcome(node.name, index, entry)
 
+    def _heed_cancel(self) -> None:
+        """A node may have swallowed the cancel, and nothing is to start after one."""
+        if self._run.lease.is_stopping:
+            raise asyncio.CancelledError
+
     async def _call(self, ready: Ready, index: int, identity: str) -> tuple[str, BaseException | None]:
-        run, node = self._run, ready.node
-        function = with_context(node.function, self._context, ready.state, *ready.items[index])
+        run, node, unused = self._run, ready.node, [ready.state]
+
+        async def function() -> Any:
+            self._heed_cancel()
+            # A try that failed may have changed its copy.
+            state = unused.pop() if unused else self._workflow._state.codec.decode("the state", self._state)
+            return await call(with_context(node.function, self._context, state, *ready.items[index]))
+
         while True:
             try:
                 return await try_with_retries(

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Generic
+from typing import Any, Generic, Never
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
@@ -42,7 +42,7 @@ class Node:
 
 
 def _names(nodes: Iterable[Node | str] | Node | str) -> list[str]:
-    listed = [nodes] if isinstance(nodes, Node | str) else nodes
+    listed = nodes if isinstance(nodes, Iterable) and not isinstance(nodes, str) else [nodes]
     return list(dict.fromkeys(node.name if isinstance(node, Node) else check_name(node) for node in listed))
 
 
@@ -117,7 +117,7 @@ class Workflow(Definition, Generic[State]):
 
     def node(
         self,
-        *,
+        *_bare: Never,
         name: str | None = None,
         after: Iterable[Node | str] | Node | str = (),
         when: Callable[[State, Mapping[str, NodeState]], bool] | None = None,
@@ -131,6 +131,8 @@ class Workflow(Definition, Generic[State]):
         recoveries: int = 3,
     ) -> Callable[[Callable[..., Any]], Node]:
         """Decorates `(ctx, state)`, or with `each` `(ctx, state, item)`, which returns an update, a `Goto` or None."""
+        if _bare:
+            raise InvalidInput("write @workflow.node() with its parentheses, and its options as keywords")
         options = {
             "when": when,
             "each": each,

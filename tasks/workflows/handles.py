@@ -29,10 +29,15 @@ class WorkflowRun(Generic[Out_co]):
     def _holder(self) -> Observer:
         return self._first_holder.heir
 
+    @property
+    def _subject(self) -> list[str | None]:
+        """What its reads are journaled under. A retry that resumes it afresh must not replay those of before."""
+        return [self.id, self._known_attempt_id]
+
     async def status(self) -> RunStatus:
         """Its lifecycle, outcome, nodes and exports. This consumes nothing."""
         read = partial(history.status, self._holder.runtime.store, self.id)
-        return await self._holder.observe("status", self.id, RunStatus, read)
+        return await self._holder.observe("status", self._subject, RunStatus, read)
 
     async def result(self, timeout: float | None = None) -> Out_co:
         """Waits for the final state. Raises `AttemptFailed` for any outcome but success."""
@@ -64,12 +69,12 @@ class WorkflowRun(Generic[Out_co]):
         async def read() -> Checkpoint:
             return await history.select(store, await store.read_run(run_id=self.id), *selection)
 
-        return await self._holder.observe("checkpoint", [self.id, selection], Checkpoint, read)
+        return await self._holder.observe("checkpoint", [self._subject, selection], Checkpoint, read)
 
     async def history(self, cursor: str | None = None, limit: int = 100) -> HistoryPage:
         """Checkpoints from the first, up to the head as it stood at the first page."""
         read = partial(history.history, self._holder.runtime.store, self.id, cursor, limit)
-        return await self._holder.observe("history", [self.id, cursor, limit], HistoryPage, read)
+        return await self._holder.observe("history", [self._subject, cursor, limit], HistoryPage, read)
 
     async def delete(self) -> None:
         """Removes its checkpoints and node results. A run that is under way must be cancelled first."""
@@ -77,7 +82,7 @@ class WorkflowRun(Generic[Out_co]):
 
     async def _view(self) -> dict[str, Any]:
         read = partial(self._holder.runtime.store.read_run, run_id=self.id)
-        return await self._holder.observe("run", self.id, dict[str, Any], read)
+        return await self._holder.observe("run", self._subject, dict[str, Any], read)
 
     async def _attempt_id(self) -> str:
         """Of its latest occurrence, whose record outlasts the run."""

@@ -17,6 +17,7 @@ from depute.records.workflows import NodeOutcome, NodeState
 from depute.store.bindings.runs import News
 from depute.store.store import present
 from depute.tasks.context import Context
+from depute.tasks.journal import value_entry
 from depute.tasks.leases import persist
 from depute.tasks.run import Run
 from depute.tasks.workflows.activations import Wave, node_state
@@ -27,6 +28,7 @@ from depute.tasks.workflows.starting import program_of
 
 _LEAST_BYTES_BETWEEN_WHOLES = 4096
 _SWEEPS_BETWEEN_TRIES = 2
+_FITTED_STATE = "/#state"
 
 
 async def run_workflow(run: Run, workflow: Workflow[Any]) -> Outcome:
@@ -36,14 +38,34 @@ async def run_workflow(run: Run, workflow: Workflow[Any]) -> Outcome:
         error = f"HostProcessLost: node {nodes} was interrupted and has recoveries=0; check its effect, then resume"
         return Outcome("failed", "error", "host_process_lost", error=clip(error, MAX_ERROR_BYTES))
     frame = await persist(run.store, partial(frame_at, run.store, run.origin_id, view["head"]))
-    try:
-        occurrence = Occurrence(run, workflow, view, frame)
-    except InvalidInput as error:
-        await _leave_to_another_revision(run, error)
     if view.get("resumed"):
         await run.journal.load()
         await run.journal.forget_failures()
-    return await occurrence.run()
+    try:
+        _check_nodes(workflow, view, frame)
+        state = await _fitted_state(run, workflow, frame)
+    except InvalidInput as error:
+        await _leave_to_another_revision(run, error)
+    return await Occurrence(run, workflow, view, frame, state).run()
+
+
+def _check_nodes(workflow: Workflow[Any], view: RunView, frame: Frame) -> None:
+    begun = {*frame.ended, *(name for name, state in view["nodes"].items() if state == "running")}
+    if missing := sorted(begun - set(workflow._program.nodes)):
+        raise InvalidInput(f"this worker's revision of {workflow.name} has no node {', '.join(map(repr, missing))}")
+
+
+async def _fitted_state(run: Run, workflow: Workflow[Any], frame: Frame) -> str:
+    """The stored state with this revision's defaults. Those are journaled, as a factory gives others in a replay."""
+    codec, what = workflow._state.codec, f"the stored state, in this worker's revision of {workflow.name},"
+    entry = run.journal.get(_FITTED_STATE)
+    known = from_json(entry)["value"] if entry else frame.state
+    text = codec.dump(what, codec.decode(what, to_json(known).decode()), None)
+    state = from_json(text)
+    # Only once for each field: an entry counts as progress, and a set has another order in each process.
+    if state.keys() - known.keys() if entry else state != known:
+        await run.journal.write(_FITTED_STATE, value_entry(text))
+    return text
 
 
 async def _leave_to_another_revision(run: Run, error: InvalidInput) -> NoReturn:
@@ -63,15 +85,10 @@ def _stored(outcomes: list[NodeOutcome], first: int | None) -> list[dict[str, An
 
 
 class Occurrence:
-    def __init__(self, run: Run, workflow: Workflow[Any], view: RunView, frame: Frame) -> None:
-        """Raises `InvalidInput` if the run does not fit this revision of the workflow."""
+    def __init__(self, run: Run, workflow: Workflow[Any], view: RunView, frame: Frame, state: str) -> None:
         self._run, self._workflow, self._context = run, workflow, Context(run)
         self._program, self._type, self._settings = workflow._program, workflow._state, run.runtime.settings
-        begun = {*frame.ended, *(name for name, state in view["nodes"].items() if state == "running")}
-        if missing := sorted(begun - set(self._program.nodes)):
-            raise InvalidInput(f"this worker's revision of {workflow.name} has no node {', '.join(map(repr, missing))}")
-        what = f"the stored state, in this worker's revision of {workflow.name},"
-        self._text = self._type.codec.dump(what, self._type.codec.decode(what, to_json(frame.state).decode()), None)
+        self._text = state
         self._state: dict[str, Any] = from_json(self._text)
         self._stored_state, self._bytes_since_whole = frame.state, frame.bytes_since_whole
         self._wave, self._actions, self._number = view["waves"], view["actions"], view["occurrence"]
@@ -83,7 +100,7 @@ class Occurrence:
         ready = self._plan()
         await write(store.advance, program=program_of(self._workflow._graph, schedule.ended), **self._news({}, ready))
         while ready:
-            wave = Wave(self._run, self._context, self._workflow, self._wave, ready)
+            wave = Wave(self._run, self._context, self._workflow, self._wave, ready, self._text)
             outcomes = await self._merge(wave, await wave.run(self._show_node))
             if failures := self._failures(outcomes):
                 return await self._fail(wave, outcomes, failures)
@@ -108,12 +125,15 @@ class Occurrence:
         await self._close({"nodes": schedule.changes, "aside": diff(self._stored_state, self._state)})
         return Outcome.of_json(self._text)
 
+    def _ready(self) -> list[Ready]:
+        return self._schedule.next_wave(partial(self._type.codec.decode, "the state", self._text))
+
     def _plan(self) -> list[Ready]:
-        ready = self._schedule.next_wave(partial(self._type.codec.decode, "the state", self._text))
+        ready = self._ready()
         if self._wave < self._settings.max_waves:
             return ready
         limit = LimitExceeded(f"a run may have {self._settings.max_waves:,} waves (max_waves); does a Goto never stop?")
-        return [one if one.node._policy.always else one._replace(items=[()], error=limit) for one in ready]
+        return [one._replace(items=[()], error=limit) for one in ready]
 
     def _news(self, changes: dict[str, NodeState], ready: list[Ready]) -> News:
         self._running = dict.fromkeys(one.node.name for one in ready)
@@ -203,9 +223,10 @@ class Occurrence:
     async def _run_always_nodes(self) -> list[NodeOutcome]:
         """Their waves are journaled, and commit together in the terminal checkpoint. A Goto there is ignored."""
         late: list[NodeOutcome] = []
-        while ready := self._plan():
+        while ready := self._ready():
             await self._run.lease.write(self._run.store.advance, **self._news({}, ready))
-            wave = Wave(self._run, self._context, self._workflow, f"{self._wave}-{self._number}-{len(late)}", ready)
+            label = f"{self._wave}-{self._number}-{len(late)}"
+            wave = Wave(self._run, self._context, self._workflow, label, ready, self._text)
             outcomes = await self._merge(wave, await wave.run(self._show_node))
             self._end_nodes(outcomes)
             late += outcomes

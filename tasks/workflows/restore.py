@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 from depute.records.errors import Conflict, InvalidInput, NotFound, suggest
 from depute.records.names import mint
 from depute.records.states import check_fields
-from depute.records.values import ANY, fingerprint
+from depute.records.values import ANY, check_schema, fingerprint
 from depute.records.workflows import Lineage, NodeState, Position, parse_selector
 from depute.store.bindings.binding import Fence
 from depute.store.store import Store, present
@@ -40,7 +40,9 @@ async def _copy(store: Store, workflow: str, source: str, kind: str, value: int 
             f"run {source} has work that is in flight or uncertain, so it has no settled latest checkpoint; "
             "wait for it, or select one by Sequence or Action"
         )
-    selected = await select(store, run, *(("sequence", run.get("work", 0)) if kind == "latest" else (kind, value)))
+    if kind == "latest" and "work" not in run:
+        raise NotFound(f"run {source} has no action or failed checkpoint yet; Sequence(0) selects its initial one")
+    selected = await select(store, run, *(("sequence", run["work"]) if kind == "latest" else (kind, value)))
     frame = await frame_at(store, source, selected.sequence)
     work = frame.header.get("work")
     wave = selected if work in (None, selected.sequence) else await select(store, run, "sequence", work)
@@ -65,10 +67,10 @@ def _checked_overrides(definition: Definition, overrides: object, parent: Parent
         raise InvalidInput(f"overrides must be a dict of state fields, not {type(overrides).__name__}")
     if isinstance(definition, Workflow):
         return definition._state.overrides(overrides, parent.runtime.settings)
-    check_fields(
-        "the overrides do not fit: the state", overrides, definition._entry().input_schema.get("properties", overrides)
-    )
-    plain: dict[str, Any] = from_json(ANY.encode("the overrides", overrides, parent.runtime.settings))
+    schema, text = definition._entry().input_schema, ANY.encode("an override", overrides, parent.runtime.settings)
+    check_fields("an override does not fit: the state", overrides, schema.get("properties", overrides))
+    check_schema("an override", text, schema | {"required": []})
+    plain: dict[str, Any] = from_json(text)
     return plain
 
 
@@ -81,13 +83,14 @@ async def restore(
     overrides: object,
     fallback: object,
     key: str | None,
+    **options: Any,
 ) -> str:
-    """Returns the new run's id."""
+    """Returns the new run's id. Its occurrences are accepted with `options`, which are those of `delegate`."""
     runtime, graph, (kind, value) = parent.runtime, graph_of(definition), parse_selector(selector)
     if position not in get_args(Position):
         raise InvalidInput(f"there is no position {position!r:.80}; {suggest(str(position), get_args(Position))}")
     changes = _checked_overrides(definition, overrides, parent)
-    fresh = None if fallback is None else Start(parent, definition, fallback, {})
+    fresh = None if fallback is None else Start(parent, definition, fallback, options)
     digest = fingerprint([definition.name, source, kind, value, position, changes, fresh and fresh.digests()])
     scoped_key = None if key is None else f"restore\0{parent.key_scope}\0{runtime.check_id('key', key)}"
     plan_run = partial(
@@ -108,7 +111,7 @@ async def restore(
             if missing := sorted(set(copy.ended) - {node.name for node in graph.nodes}):
                 raise InvalidInput(f"{definition.name} has no node {missing[0]!r} any more; restore at the entrypoint")
             state = definition._input.decode("the restored state", to_json(copy.state | changes).decode())
-            start = Start(parent, definition, state, {})
+            start = Start(parent, definition, state, options)
         lineage = copy.lineage and copy.lineage.model_dump(exclude_none=True)
         entry = await plan_run(
             fence,

@@ -18,7 +18,7 @@ class Ready(NamedTuple):
     items: list[tuple[Any, ...]]
     """The further arguments of each activation."""
     error: Exception | None = None
-    """What `when` or `each` raised, which fails the node."""
+    """What fails the node before it runs, such as an error of `when` or `each`."""
 
 
 class Schedule:
