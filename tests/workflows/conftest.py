@@ -3,6 +3,7 @@ from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
+from redis import Redis
 
 from depute import Append, AttemptFailed, Collect, Depute, Merge, Sum
 from depute.tasks.inspection import Inspector
@@ -78,6 +79,10 @@ class Lab:
             return record.owner_lease and record.owner_lease.fencing_generation > view["generation"]
 
         await until(is_replayed, "the replay")
+
+
+def client(app):
+    return Redis.from_url(app._runtime.store.url, decode_responses=True)
 
 
 async def failure(run):

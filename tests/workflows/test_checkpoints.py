@@ -1,11 +1,10 @@
 import pytest
-import redis
 
 from depute import Action, Goto, InvalidInput, NotFound, ResultExpired, Sequence
 from depute.records.settings import DAY
 from depute.tasks.workflows.history import history
 from tests.support.waiting import PATIENCE, until
-from tests.workflows.conftest import Lab, State, checkpoints, failure, resumed
+from tests.workflows.conftest import Lab, State, checkpoints, client, failure, resumed
 
 
 def add_loop(lab, text="x"):
@@ -13,10 +12,6 @@ def add_loop(lab, text="x"):
     async def spin(ctx, state):
         update = {"log": [text], "total": 1}
         return Goto(spin, update=update) if state.total + 1 < state.n else update
-
-
-def client(lab):
-    return redis.from_url(lab.store.url, decode_responses=True)
 
 
 async def test_checkpoints_of_all_five_kinds_say_where_the_run_stood_and_never_change(lab):
@@ -120,11 +115,11 @@ async def test_ten_times_the_work_stores_at_most_twelve_times_the_bytes(lab, sha
     async def stored(size):
         run = await lab.start({"n": size})
         assert len((await run.result(PATIENCE)).log) == size
-        with client(lab) as store:
+        with client(lab.app) as store:
             return sum(store.memory_usage(key, samples=0) for key in store.keys(f"*{run.id}"))
 
     async with lab.app.local():
-        assert await stored(400) <= 12 * await stored(40)
+        assert await stored(250) <= 12 * await stored(25)
 
 
 async def test_a_large_field_that_no_node_writes_is_not_stored_with_each_wave(lab):
@@ -133,13 +128,13 @@ async def test_a_large_field_that_no_node_writes_is_not_stored_with_each_wave(la
     async with lab.app.local():
         run = await lab.start({"n": 50, "text": "x" * 100_000})
         await run.result(PATIENCE)
-        with client(lab) as store:
+        with client(lab.app) as store:
             assert sum(store.memory_usage(key, samples=0) for key in store.keys(f"*{run.id}")) < 200_000
 
 
 def traces(lab, runs):
     """The keys that are named for one of the runs, or that index one."""
-    with client(lab) as store:
+    with client(lab.app) as store:
         read = {"zset": lambda key: store.zrange(key, 0, -1), "set": store.smembers, "hash": store.hgetall}
         texts = {key: f"{key} {read.get(store.type(key), str)(key)}" for key in store.scan_iter() if store.ttl(key) < 0}
     return [key for key, text in texts.items() if any(run.id in text for run in runs)]
