@@ -12,7 +12,6 @@ from depute.records.errors import InvalidInput, invalid
 from depute.records.fleet import CatalogueEntry
 from depute.records.names import clip
 
-_MENU_BYTES = 8 * 1024
 Id = Annotated[str, Field(min_length=1, max_length=512)]
 
 
@@ -61,16 +60,15 @@ def _plain(field: dict[str, Any]) -> dict[str, Any]:
     return {**field.get("anyOf", [{}])[0], **own}
 
 
-def menu(entries: Sequence[CatalogueEntry]) -> str:
+def menu(entries: Sequence[CatalogueEntry], room: int = 8 * 1024) -> str:
     """A line for each definition, while there is room."""
     lines: list[str] = []
-    room = _MENU_BYTES
     for entry in entries:
         schema = json.dumps(entry.input_schema, separators=(",", ":"), ensure_ascii=False)
         takes = f"Input: {schema}" if len(schema) < 1000 else "subagent_info with its name gives its input."
         line = " ".join([f"- {entry.name}:", *clip(entry.description, 400).split(), takes])
         if (room := room - len(line.encode())) < 0:
-            rest = clip(", ".join(entry.name for entry in entries[len(lines) :]), 1000)
+            rest = clip(", ".join(entry.name for entry in entries[len(lines) :]), 500)
             return "\n".join([*lines, f"- and {len(entries) - len(lines)} more, which subagent_info describes: {rest}"])
         lines.append(line)
     return "\n".join(lines)
@@ -117,11 +115,51 @@ class Cancel(Arguments):
 
 
 class Info(Arguments):
-    """With no arguments: the subagents that exist, and your work that is running or unread. With attempt_id: its
-    status, and its result page by page. With name: that subagent's description and input."""
+    """With no arguments: the subagents and workflows that exist, and your work that is running or unread. With
+    attempt_id: its status, and its result page by page. With name: that one's description and input."""
 
     tool = "subagent_info"
     attempt_id: Id | None = None
     offset: Annotated[int, Field(ge=0)] = 0
     """Where the page starts, as the page before it said."""
     name: Id | None = None
+
+
+class Action(Arguments):
+    action: str
+
+    def needs(self, argument: str) -> str:
+        if (value := getattr(self, argument)) is None:
+            raise InvalidInput(f"the action {self.action} of {self.tool} needs the argument {argument}")
+        return str(value)
+
+
+class WorkflowAction(Action):
+    """Start a workflow in the background, or see, cancel or resume a run of one. Its result comes to you by itself,
+    so never poll. Resuming a run that failed repeats none of the nodes that succeeded."""
+
+    tool = "workflow"
+    action: Literal["start", "status", "cancel", "resume"]
+    name: Id | None = None
+    """For start: the workflow's name."""
+    state: Any = None
+    """For start: an object that fits the workflow's input."""
+    run_id: Id | None = None
+    """For the other actions."""
+    reason: str | None = None
+    """For cancel."""
+
+
+class ExecutionAction(Action):
+    """List the commands and logs of your background work, or read the output of one, page by page."""
+
+    tool = "execution"
+    action: Literal["list", "read"]
+    attempt_id: Id | None = None
+    """For list: only this attempt's."""
+    execution_id: Id | None = None
+    """For read."""
+    cursor: Id | None = None
+    """For read: where to go on, as the page before said."""
+    source: Literal["output", "screen"] = "output"
+    """For read. The screen is a terminal as it looks now."""

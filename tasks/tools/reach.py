@@ -42,6 +42,10 @@ class Reach(ABC):
                 return record
         raise NotFound(f"you have no attempt {attempt_id!r:.80}; subagent_info lists your work")
 
+    async def sees_work_of(self, attempt_id: str | None) -> bool:
+        """Whether it may see a run or an execution of its session that belongs to this attempt, or to none."""
+        return True
+
     async def outstanding(self) -> list[AttemptRecord]:
         found = await Inspector(self.runtime).outstanding(self.parent.session_id)
         return [record for record, _ in found if self.sees(record)]
@@ -90,6 +94,12 @@ class RunReach(Reach):
 
     def sees(self, record: AttemptRecord) -> bool:
         return super().sees(record) and (self.run.is_turn or record.parent_attempt_id == self.run.attempt_id)
+
+    async def sees_work_of(self, attempt_id: str | None) -> bool:
+        if attempt_id and not self.run.is_turn:
+            with suppress(NotFound):
+                return bool(await self.record(attempt_id))
+        return self.run.is_turn
 
     async def unread(self) -> list[str]:
         if self.run.is_turn:

@@ -2,52 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic_core import from_json, to_json
-
+from depute.records.attempts import AttemptRecord
 from depute.records.errors import DeputeError, InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry
 from depute.records.prompt import build_prompt
 from depute.records.results import StoredResult
 from depute.records.traits import DELEGATE
 from depute.records.values import fingerprint
-from depute.tasks.definitions import Definition
 from depute.tasks.handles import Attempt
 from depute.tasks.run_parent import RunParent
-from depute.tasks.tools.arguments import Arguments, Cancel, Delegate, Info, Spec, Steer, Wait, menu
+from depute.tasks.tools.arguments import (
+    Arguments,
+    Cancel,
+    Delegate,
+    ExecutionAction,
+    Info,
+    Spec,
+    Steer,
+    Wait,
+    WorkflowAction,
+    menu,
+)
+from depute.tasks.tools.execution import read_executions, refuse_approval
+from depute.tasks.tools.offer import DELEGABLE, WORKFLOWS, Offer
+from depute.tasks.tools.offer import Subagents as Subagents
 from depute.tasks.tools.reach import Reach, RunReach, SessionReach
 from depute.tasks.tools.replies import Reply, framed, page, refusal, rows, status_line
+from depute.tasks.tools.workflow import act_on_workflow
 from depute.tasks.waits import collect, text_of
 
 if TYPE_CHECKING:
     from depute.tasks.delegator import Delegator
-
-Subagents = Iterable[Definition | str] | None
-_DELEGABLE = ("subagent", "command")
 
 
 class Toolset:
     """Lets a model start, follow and stop background work: its own session's, or in an attempt its own children."""
 
     def __init__(self, delegator: Delegator, subagents: Subagents = None) -> None:
-        if isinstance(subagents, str | Definition):
-            raise InvalidInput("subagents is a list of definitions or names, or None for all of them")
         parent, inbox = delegator._parent, getattr(delegator, "_inbox", None)
         self._delegator, self._parent, self._runtime = delegator, parent, parent.runtime
-        self._allowed = None if subagents is None else {_name_of(one): one for one in subagents}
         self._reach: Reach = (
             RunReach(parent, inbox.excluded if inbox else ()) if isinstance(parent, RunParent) else SessionReach(parent)
         )
+        self._offer = Offer(self._reach, subagents)
         self._handlers: dict[type[Arguments], Callable[[Any, str], Awaitable[str]]] = {
             Delegate: self._delegate,
             Wait: self._wait,
             Steer: self._steer,
             Cancel: self._cancel,
             Info: self._info,
+            WorkflowAction: partial(act_on_workflow, self._reach, self._offer),
+            ExecutionAction: self._execution,
         }
 
     def schemas(self, format: Literal["openai", "anthropic"] = "openai") -> list[dict[str, Any]]:
@@ -97,61 +106,24 @@ class Toolset:
         return Reply(*await self._reach.once(key, answer))
 
     def _specs(self, published: Mapping[str, CatalogueEntry] | None = None) -> list[Spec]:
-        if not self._parent.traits.allows(DELEGATE) or self._allowed == {}:
+        if not self._parent.traits.allows(DELEGATE) or self._offer.is_empty:
             return []
-        offered = self._offered(published or {}).values()
-        choices: dict[type[Arguments], list[CatalogueEntry]] = {
-            Delegate: [entry for entry in offered if entry.kind in _DELEGABLE]
-        }
-        return [kind.spec(choices.get(kind, ())) for kind in self._handlers]
+        kinds: dict[type[Arguments], Sequence[str]] = {Delegate: DELEGABLE, WorkflowAction: WORKFLOWS}
+        return [tool.spec(self._offer.entries(kinds.get(tool, ()), published or {})) for tool in self._handlers]
 
-    def _offered(self, published: Mapping[str, CatalogueEntry]) -> dict[str, CatalogueEntry]:
-        given = {name: one for name, one in (self._allowed or {}).items() if isinstance(one, Definition)}
-        known: dict[str, CatalogueEntry | Definition] = {**published, **self._runtime._named, **given}
-        return {
-            name: one._entry() if isinstance(one, Definition) else one
-            for name, one in sorted(known.items())
-            if one.kind != "turn" and (self._allowed is None or name in self._allowed)
-        }
-
-    async def _published(self) -> dict[str, CatalogueEntry]:
-        return await self._reach.look(self._runtime.link.catalogue.read)
-
-    async def _definition(self, name: str, what: str, kinds: Sequence[str]) -> Definition:
-        if self._allowed is None or name in self._allowed:
-            with suppress(NotFound):
-                found = await self._reach.look(partial(self._runtime.resolve, (self._allowed or {}).get(name, name)))
-                if found.kind in kinds:
-                    return found
-        known = [entry.name for entry in self._offered(await self._published()).values() if entry.kind in kinds]
-        raise NotFound(f"there is no {what} {name!r:.80}; {suggest(name, known)}")
-
-    def _input(self, definition: Definition, value: object) -> object:
-        """Models often send an object as a string of JSON, and `{}` for nothing."""
-        try:
-            definition._encode(value, self._runtime.settings)
-        except InvalidInput as error:
-            with suppress(ValueError, TypeError):
-                meant = None if value in ("", {}) else from_json(value)  # type: ignore[arg-type]
-                definition._encode(meant, self._runtime.settings)
-                return meant
-            raise InvalidInput(f"{error}. It takes {to_json(definition._entry().input_schema).decode()}") from None
-        return value
-
-    async def _own(self, attempt_id: str) -> Attempt[Any]:
-        await self._reach.look(partial(self._reach.record, attempt_id))
-        return Attempt(self._parent, attempt_id)
+    async def _record(self, attempt_id: str) -> AttemptRecord:
+        return await self._reach.look(partial(self._reach.record, attempt_id))
 
     async def _delegate(self, given: Delegate, key: str) -> str:
-        definition = await self._definition(given.subagent, "subagent", _DELEGABLE)
+        definition = await self._offer.find(given.subagent, DELEGABLE)
         options = {"key": key}
         if given.continues:
-            options["agent_id"] = (await self._reach.look(partial(self._reach.record, given.continues))).agent_id
-        inputs = [self._input(definition, given.input)]
+            options["agent_id"] = (await self._record(given.continues)).agent_id
+        inputs = [self._offer.input_for(definition, given.input)]
         return (await self._delegator._delegate(definition, inputs, options, many=False))[0].receipt
 
     async def _wait(self, given: Wait, key: str) -> str:
-        ids = [(await self._own(one)).id for one in dict.fromkeys(given.attempt_ids)] if given.attempt_ids else None
+        ids = [(await self._record(one)).attempt_id for one in dict.fromkeys(given.attempt_ids or ())] or None
         reply = _delivery(await self._reach.take(ids, given.until, given.timeout))
         left = [one for one in ids or await self._reach.unread() if one not in reply.attempt_ids]
         if not left:
@@ -160,11 +132,14 @@ class Toolset:
         return Reply(f"{reply or 'Nothing has finished yet.'}\n{note}", attempt_ids=reply.attempt_ids)
 
     async def _steer(self, given: Steer, key: str) -> str:
-        await (await self._own(given.attempt_id)).steer(given.message, key=key)
+        record = await self._record(given.attempt_id)
+        if record.kind == "command":
+            await self._reach.look(partial(refuse_approval, self._reach, record.attempt_id))
+        await Attempt(self._parent, record.attempt_id).steer(given.message, key=key)
         return f"The message is queued for attempt {given.attempt_id}. Its result will say if it was never read."
 
     async def _cancel(self, given: Cancel, key: str) -> str:
-        record = await self._reach.look(partial(self._reach.record, given.attempt_id))
+        record = await self._record(given.attempt_id)
         if record.is_terminal:
             return f"It had already ended. {status_line(record)}"
         await Attempt(self._parent, record.attempt_id).cancel(given.reason)
@@ -174,12 +149,17 @@ class Toolset:
         if given.attempt_id:
             return await self._reach.look(partial(self._attempt_info, given.attempt_id, given.offset))
         if given.name:
-            entry = (await self._definition(given.name, "subagent", (*_DELEGABLE, "workflow")))._entry()
+            entry = (await self._offer.find(given.name, DELEGABLE + WORKFLOWS))._entry()
             return page(entry.model_dump_json(include={"name", "kind", "description", "input_schema"}), given.offset)
-        offered = self._offered(await self._published()).values()
-        subagents = menu([entry for entry in offered if entry.kind in _DELEGABLE]) or "none"
+        published = await self._offer.published()
+        subagents, workflows = (
+            menu(self._offer.entries(kinds, published), room=5 * 1024) or "none" for kinds in (DELEGABLE, WORKFLOWS)
+        )
         work = rows([status_line(record) for record in await self._reach.look(self._reach.outstanding)])
-        return f"Subagents:\n{subagents}\nYour work that is running or unread:\n{work}"
+        return f"Subagents:\n{subagents}\nWorkflows:\n{workflows}\nYour work that is running or unread:\n{work}"
+
+    async def _execution(self, given: ExecutionAction, key: str) -> str:
+        return await self._reach.look(partial(read_executions, self._reach, given))
 
     async def _attempt_info(self, attempt_id: str, offset: int) -> str:
         record, store = await self._reach.record(attempt_id), self._runtime.store
@@ -193,12 +173,6 @@ class Toolset:
         if offset > len(text):
             raise InvalidInput(f"the offset is past the end of the result, which has {len(text)} characters")
         return f"{status}\n{page(text, offset)}"
-
-
-def _name_of(subagent: Definition | str) -> str:
-    if not isinstance(subagent, Definition | str):
-        raise InvalidInput(f"{subagent!r:.80} is no definition; decorate it with @app.subagent(), or pass a name")
-    return subagent if isinstance(subagent, str) else subagent.name
 
 
 def _digest(call_id: str, given: Arguments) -> str:

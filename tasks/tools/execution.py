@@ -1,0 +1,52 @@
+"""The `execution` tool: what commands and logs have printed."""
+
+import json
+from contextlib import suppress
+
+from depute.records.errors import Denied, NotFound
+from depute.records.executions import ExecutionRecord
+from depute.records.names import clip
+from depute.tasks.commands.history import Executions
+from depute.tasks.tools.arguments import ExecutionAction
+from depute.tasks.tools.reach import Reach
+from depute.tasks.tools.replies import PAGE_BYTES, framed, rows
+
+
+async def read_executions(reach: Reach, given: ExecutionAction) -> str:
+    executions = Executions(reach.runtime, reach.parent.session_id)
+    if given.action == "list":
+        records = [one for one in (await executions.list()).records if given.attempt_id in (None, one.attempt_id)]
+        seen = {owner for owner in {one.attempt_id for one in records} if await reach.sees_work_of(owner)}
+        return framed(rows([_line(one) for one in records if one.attempt_id in seen]))
+
+    record = await _own(reach, executions, given.needs("execution_id"))
+    page = await executions.read(record.execution_id, given.cursor, source=given.source, limit=PAGE_BYTES)
+    state = "That cursor's text is gone" if page.gap or page.resync_required else "That is all so far"
+    ending = "There is more" if page.has_more and page.text else state
+    body = framed(f"{_line(record)}\n{page.text}")
+    return f"{body}\n{ending}. To go on, pass cursor={page.next_cursor}"
+
+
+async def refuse_approval(reach: Reach, attempt_id: str) -> None:
+    """Steering a command writes to its input, which is where it would read a yes."""
+    for record in await Executions(reach.runtime, reach.parent.session_id).pending():
+        if record.attempt_id == attempt_id and record.turn_state == "awaiting_approval":
+            raise Denied(f"attempt {attempt_id} is waiting for an approval, which only a person can give")
+
+
+async def _own(reach: Reach, executions: Executions, execution_id: str) -> ExecutionRecord:
+    with suppress(NotFound):
+        record = await executions.get(execution_id)
+        if await reach.sees_work_of(record.attempt_id):
+            return record
+    raise NotFound(f"you have no execution {execution_id!r:.80}; the action list gives their ids")
+
+
+def _line(record: ExecutionRecord) -> str:
+    status = record.turn_state if record.process_status == "running" and record.turn_state != "unknown" else None
+    detail = status or ("" if record.exit_code is None else f"exit code {record.exit_code}")
+    label = json.dumps(clip(record.label or "", 80), ensure_ascii=False)
+    return (
+        f"{clip(record.execution_id, 200)} {label} of {record.attempt_id or 'no attempt'}: "
+        f"{record.process_status}{f' ({detail})' if detail else ''}, {record.retained_bytes} bytes"
+    )

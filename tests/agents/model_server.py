@@ -1,0 +1,141 @@
+"""A scripted OpenAI-compatible server on loopback, as strict about the order of messages as OpenAI's own."""
+
+import json
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+
+@dataclass
+class Say:
+    text: str = ""
+    calls: list = field(default_factory=list)
+    tokens: int = 10
+
+
+@dataclass
+class Refuse:
+    status: int
+    headers: dict = field(default_factory=dict)
+    code: str = "rate_limit_exceeded"
+
+
+def call(tool, **arguments):
+    return tool, json.dumps(arguments)
+
+
+def text_of(message):
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+class Request:
+    def __init__(self, body):
+        self.body, self.messages, self.model = body, body["messages"], body["model"]
+        self.tools = [tool["function"]["name"] for tool in body.get("tools", [])]
+        self.text = "\n".join(map(text_of, self.messages))
+        self.turn = sum(message["role"] == "assistant" for message in self.messages)
+        self.replies = [text_of(message) for message in self.messages if message["role"] == "tool"]
+
+    def check(self):
+        owed = set()
+        for message in self.messages:
+            if message["role"] == "tool":
+                assert message["tool_call_id"] in owed, "a tool message must answer a call of the message before it"
+                owed.remove(message["tool_call_id"])
+            else:
+                assert not owed, "tool calls must be followed at once by a tool message for each"
+                assert message["role"] in ("system", "developer", "user", "assistant")
+                owed = {one["id"] for one in message.get("tool_calls") or []}
+        assert not owed, "tool calls were left unanswered"
+        assert self.messages[-1]["role"] != "assistant", "there is nothing to answer"
+        assert len(set(self.tools)) == len(self.tools), "tool names must be unique"
+        assert self.body.get("tools") != [], "tools must not be empty"
+        for tool in self.body.get("tools", []):
+            assert tool["function"]["parameters"]["type"] == "object"
+
+
+class ModelServer(ThreadingHTTPServer):
+    """`scripts` has, for each model's name, a function of the request or a list with an answer for each turn."""
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.scripts, self.requests, self.violations = {}, [], []
+        self.closing = threading.Event()
+        self.ids = count()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def to(self, model):
+        return [request for request in self.requests if request.model == model]
+
+    def answer(self, request):
+        self.requests.append(request)
+        try:
+            request.check()
+            script = self.scripts[request.model]
+            answer = script if callable(script) else script[request.turn]
+            answer = answer(request) if callable(answer) else answer
+        except Exception as error:
+            self.violations.append(f"{error!r} in {request.messages}")
+            return Refuse(400, code="invalid_request_error")
+        return Say(answer) if isinstance(answer, str) else Say(calls=answer) if isinstance(answer, list) else answer
+
+    def hold(self, released=lambda: False):
+        """Keeps a request unanswered until `released()` or the end of the test."""
+        while not released() and not self.closing.wait(0.01):
+            pass
+
+    def close(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Killed workers hang up."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def send(self, status, kind, body, headers=()):
+        self.send_response(status)
+        for name, value in {"Content-Type": kind, "Content-Length": len(body.encode()), **dict(headers)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def do_POST(self):
+        if self.path != "/v1/chat/completions":
+            self.server.violations.append(f"a request for {self.path}")
+            return self.send(404, "application/json", "{}")
+        request = Request(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        answer = self.server.answer(request)
+        if isinstance(answer, Refuse):
+            error = {"error": {"message": answer.code, "type": answer.code, "code": answer.code}}
+            return self.send(answer.status, "application/json", json.dumps(error), answer.headers)
+        calls = [
+            {"id": f"call_{next(self.server.ids)}", "type": "function", "function": {"name": name, "arguments": text}}
+            for name, text in answer.calls
+        ]
+        head = {"id": f"chatcmpl-{next(self.server.ids)}", "created": 1, "model": request.model}
+        usage = {"prompt_tokens": answer.tokens - 1, "completion_tokens": 1, "total_tokens": answer.tokens}
+        reason = "tool_calls" if calls else "stop"
+        if not request.body.get("stream"):
+            message = {"role": "assistant", "content": answer.text or None} | ({"tool_calls": calls} if calls else {})
+            choice = {"index": 0, "message": message, "finish_reason": reason}
+            body = head | {"object": "chat.completion", "choices": [choice], "usage": usage}
+            return self.send(200, "application/json", json.dumps(body))
+        deltas = [
+            {"role": "assistant"},
+            *({"content": answer.text[at : at + 4]} for at in range(0, len(answer.text), 4)),
+        ]
+        deltas += [{"tool_calls": [{"index": index, **one}]} for index, one in enumerate(calls)]
+        chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+        chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}, {"choices": [], "usage": usage}]
+        events = [json.dumps(head | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
+        self.send(200, "text/event-stream", "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]))
