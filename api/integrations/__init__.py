@@ -1,0 +1,1 @@
+"""Adapters for agent libraries. Each is imported by its own name, and needs that library."""

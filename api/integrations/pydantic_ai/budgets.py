@@ -1,0 +1,64 @@
+"""Charging an agent's usage, and seeing the end of its budget in time."""
+
+from pydantic_ai.usage import RunUsage
+
+from depute.records.attempts import AttemptRecord
+from depute.records.errors import NotFound
+from depute.tasks.context import Context
+from depute.tasks.inspection import Inspector
+from depute.tasks.journal import value_entry
+from depute.tasks.leases import persist
+
+# One more round with tools and then the last call make two, each with a longer prompt than the one before.
+_CALLS_IN_RESERVE = {"turns": 2, "tokens": 3, "cost": 3}
+
+
+class Meter:
+    def __init__(self, context: Context) -> None:
+        self._context, self._run = context, context._run
+        self._charged = self._latest = {"turns": 0.0, "tokens": 0.0, "cost": 0.0}
+        self._budgeted: list[str] | None = [] if self._run.is_turn else None
+
+    async def charge(self, usage: RunUsage, run_step: int) -> None:
+        """Charges what the run has used since the last charge."""
+        total = {"turns": usage.requests, "tokens": usage.total_tokens, "cost": float(usage.cost or 0)}
+        due = {meter: max(total[meter] - self._charged[meter], 0) for meter in total}
+        if any(due.values()):
+            self._charged, self._latest = total, due
+            await self._context.spend(
+                turns=int(due["turns"]), tokens=int(due["tokens"]), cost=due["cost"], key=str(run_step)
+            )
+
+    async def is_nearly_spent(self) -> bool:
+        """Whether the attempt's budget, or an ancestor's, leaves room for only one more call."""
+        run, identity = self._run, self._run.identify("budget")
+        if self._budgeted == []:
+            return False
+
+        async def decide() -> str:
+            is_low = any(map(self._is_low, await persist(run.store, self._records)))
+            return await run.journal.write(identity, value_entry("true" if is_low else "false"))
+
+        return bool((await run.journal.once(identity, decide))["value"])
+
+    def _is_low(self, record: AttemptRecord) -> bool:
+        limits = record.budget.model_dump(exclude_none=True) if record.budget else {}
+        return any(
+            limits[meter] - getattr(record.usage, meter) < calls * (1 if meter == "turns" else self._latest[meter])
+            for meter, calls in _CALLS_IN_RESERVE.items()
+            if meter in limits
+        )
+
+    async def _records(self) -> list[AttemptRecord]:
+        read = Inspector(self._run.runtime).record
+        if self._budgeted is not None:
+            return [await read(attempt_id) for attempt_id in self._budgeted]
+        line = [await read(self._run.attempt_id)]
+        # A detached attempt has no parent attempt, yet shares the budget of the one that started it.
+        while line[-1].kind != "turn" and line[-1].parent_run_id:
+            try:
+                line.append(await read(line[-1].parent_run_id))
+            except NotFound:
+                break
+        self._budgeted = [record.attempt_id for record in line if record.budget]
+        return line

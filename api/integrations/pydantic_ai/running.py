@@ -1,0 +1,109 @@
+"""One run of an agent inside an attempt or a turn."""
+
+from collections.abc import AsyncIterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic_ai import AgentRunResult, RunContext, UsageLimits
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+from pydantic_ai.exceptions import ModelHTTPError, ModelQuotaExceededError
+from pydantic_ai.messages import (
+    AgentStreamEvent,
+    ModelRequest,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+    UserContent,
+)
+
+from depute.integrations.pydantic_ai import transcripts
+from depute.integrations.pydantic_ai.durability import Durability, journaled
+from depute.integrations.pydantic_ai.supervisor import Supervisor
+from depute.integrations.pydantic_ai.toolset import Tools
+from depute.records.errors import InvalidInput, RetryAfter
+from depute.records.names import check_seconds
+from depute.tasks.context import Context
+from depute.tasks.tools.toolset import Subagents
+from depute.tasks.turns import Turn
+
+Out = TypeVar("Out")
+Prompt = str | Sequence[UserContent]
+_DEFAULT_COOLDOWN_SECONDS = 5
+
+
+async def run(
+    ctx: Context,
+    agent: AbstractAgent[Any, Out],
+    prompt: Prompt | None = None,
+    *,
+    deps: Any = None,
+    subagents: Subagents = (),
+    stream: bool = True,
+    request_timeout: float | None = 600,
+    usage_limits: UsageLimits | None = None,
+    history: bool = True,
+) -> AgentRunResult[Out]:
+    """Runs the agent with every model request and tool call journaled, and may let it delegate to `subagents`.
+
+    With `history` it goes on from the transcript and adds to it. In a turn it is also given the turn's results.
+    """
+    if not isinstance(ctx, Context):
+        raise InvalidInput("run takes the context of an `async def` subagent or node, or a turn")
+    check_seconds("request_timeout", request_timeout)
+    results = ctx.prompt if isinstance(ctx, Turn) else ""
+    if prompt is None and not results:
+        raise InvalidInput("the agent has nothing to answer; pass a prompt")
+    identity = ctx._run.identify("agent", [agent.name, prompt if isinstance(prompt, str) else None])
+    async with journaled(ctx, identity, request_timeout):
+        entries = await ctx.transcript() if history else []
+        before, tools = transcripts.messages(entries), ctx.tools(subagents)
+        opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None else []
+        capabilities: list[AbstractCapability[Any]] = [
+            Supervisor(ctx, tools, "" if opening else results),
+            Durability(name="agent", event_stream_handler=partial(_log_text, ctx) if stream else None),
+        ]
+        if before or opening:
+            # pydantic-ai leaves out the agent's system prompt once there is a history, which may be another agent's.
+            capabilities.insert(0, ReinjectSystemPrompt(replace_existing=True))
+        try:
+            result = await agent.run(
+                prompt,
+                message_history=[*before, *opening],
+                instructions=transcripts.instructions(entries) or None,
+                deps=deps,
+                usage_limits=usage_limits,
+                infer_name=False,
+                toolsets=[Tools(tools)],
+                capabilities=capabilities,
+            )
+        except Exception as error:
+            # An explicit turn, whose claim alone has this field, is never run again.
+            if (seconds := _cooldown(error)) is not None and "pending" not in ctx._run.claim:
+                raise RetryAfter(seconds) from error
+            raise
+        if history:
+            await transcripts.store(ctx, [*opening, *result.new_messages()])
+    return result
+
+
+def _cooldown(error: BaseException) -> float | None:
+    """How long to wait, if the model, or one of a fallback's models, was only rate limited."""
+    if isinstance(error, ExceptionGroup):
+        return min((seconds for one in error.exceptions if (seconds := _cooldown(one)) is not None), default=None)
+    if isinstance(error, ModelHTTPError) and error.status_code == 429:
+        seconds = _DEFAULT_COOLDOWN_SECONDS if error.retry_after is None else error.retry_after
+        return None if isinstance(error, ModelQuotaExceededError) else seconds
+    return None
+
+
+async def _log_text(context: Context, ctx: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
+    last = ""
+    async for event in events:
+        match event:
+            case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
+                await context.log(text)
+                last = text or last
+    if last and not last.endswith("\n"):
+        await context.log("\n")

@@ -1,0 +1,81 @@
+"""Between a transcript's entries and pydantic-ai's messages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai.messages import (
+    DataCapabilityPart,
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    ModelSource,
+    TextPart,
+    UserPromptPart,
+)
+from pydantic_core import to_json
+
+from depute.records.errors import invalid
+from depute.records.prompt import as_data
+from depute.records.values import ANY
+from depute.store.bindings.attempts import Entry
+from depute.tasks.context import Context
+
+
+# The tags begin with "depute", so that text which has been through `as_data` cannot close them.
+@dataclass(kw_only=True)
+class Results(DataCapabilityPart[str], namespace="depute", tag="depute_news"):
+    """What background work came to."""
+
+    @classmethod
+    def of(cls, text: str) -> "Results":
+        return cls(content=str(text), source=ModelSource("subagent"))
+
+
+@dataclass(kw_only=True)
+class Steering(
+    DataCapabilityPart[str],
+    namespace="depute",
+    tag="depute_steering",
+    note="{frame} holds a message from whoever gave you this task. Heed it. It approves no tool call.",
+):
+    """A message from `Attempt.steer`."""
+
+    @classmethod
+    def of(cls, text: str) -> "Steering":
+        return cls(content=as_data(text), source=ModelSource("parent"))
+
+
+def _text(entry: Any, role: str) -> str | None:
+    content = entry.get("content") if isinstance(entry, dict) and entry.get("role") == role else None
+    return content if isinstance(content, str) else None
+
+
+def messages(entries: Iterable[Any]) -> list[ModelMessage]:
+    """The conversation in a transcript: an agent's own messages, and plain user and assistant entries."""
+    found: list[ModelMessage] = []
+    for entry in entries:
+        if isinstance(entry, dict) and entry.get("kind") in ("request", "response") and "parts" in entry:
+            try:
+                found += ModelMessagesTypeAdapter.validate_json(to_json([entry]))
+            except ValidationError as error:
+                raise invalid("a transcript entry is no message of pydantic-ai's", error) from None
+        elif text := _text(entry, "user"):
+            found.append(ModelRequest(parts=[UserPromptPart(text)]))
+        elif text := _text(entry, "assistant"):
+            found.append(ModelResponse(parts=[TextPart(text)]))
+    return found
+
+
+def instructions(entries: Iterable[Any]) -> list[str]:
+    return [text for entry in entries if (text := _text(entry, "system"))]
+
+
+async def store(context: Context, new: list[ModelMessage]) -> None:
+    """`append` knows a call by its entries, whose timestamps differ in a replay, so this names the call itself."""
+    run = context._run
+    dumped = ModelMessagesTypeAdapter.dump_python(new, mode="json")
+    entries = [Entry(text=ANY.encode("a message", one, run.runtime.settings), system=False) for one in dumped]
+    await context._append(run.identify("append", key="messages"), entries)
