@@ -1,0 +1,109 @@
+"""A LangChain or LangGraph agent as a session's parent."""
+# ruff: noqa: E402 (the check for the library comes before its import)
+
+import operator
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Annotated, Any, NotRequired, TypeVar
+
+from depute.extras import require
+
+require("langchain", "langchain")
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, ToolCallRequest
+from langchain_core.messages import HumanMessage, ToolMessage
+from langgraph.config import get_config
+from langgraph.types import Command
+
+from depute.records.errors import InvalidInput
+from depute.tasks.blocking import SyncTurn
+from depute.tasks.threads import block_on
+from depute.tasks.tools.offer import Subagents, check_subagents
+from depute.tasks.tools.replies import Reply
+from depute.tasks.tools.toolset import Toolset
+from depute.tasks.turns import Turn
+
+__all__ = ["DeputeMiddleware"]
+T = TypeVar("T")
+ToolOutcome = ToolMessage | Command[Any]
+
+
+class State(AgentState[Any]):
+    depute_delivered: NotRequired[Annotated[list[str], operator.add]]
+    """The attempts whose results are among the messages. Both are written in one update."""
+
+
+def _turn() -> Turn:
+    turn = get_config().get("configurable", {}).get("depute_turn")
+    turn = turn._async if isinstance(turn, SyncTurn) else turn
+    if not isinstance(turn, Turn):
+        raise InvalidInput('run the agent inside a turn, and pass it: {"configurable": {"depute_turn": turn}}')
+    return turn
+
+
+def _block(work: Callable[[Turn], Coroutine[Any, Any, T]]) -> T:
+    turn = _turn()
+    return block_on(turn._parent.loop, work(turn))
+
+
+class DeputeMiddleware(AgentMiddleware[State, Any]):
+    """Gives the agent Depute's tools, and puts finished results before each model call."""
+
+    state_schema = State
+
+    def __init__(self, subagents: Subagents = None) -> None:
+        self._subagents = check_subagents(subagents)
+
+    def _toolset(self) -> Toolset:
+        return _turn().tools(self._subagents)
+
+    async def _deliver(self, state: State, turn: Turn) -> dict[str, Any] | None:
+        # A checkpoint can outlive the turn that made it, whose results then come again.
+        stored = state.get("depute_delivered", [])
+        turn.exclude(stored)
+        reply = Reply(turn.prompt, attempt_ids=[result.attempt_id for result in turn.results])
+        reply = reply or await turn.tools(self._subagents).results()
+        if set(reply.attempt_ids) <= set(stored):
+            return None
+        return {"messages": [HumanMessage(str(reply))], "depute_delivered": reply.attempt_ids}
+
+    async def abefore_model(self, state: State, runtime: Any) -> dict[str, Any] | None:
+        return await self._deliver(state, _turn())
+
+    def before_model(self, state: State, runtime: Any) -> dict[str, Any] | None:
+        return _block(partial(self._deliver, state))
+
+    def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        return request.override(tools=[*request.tools, *self._toolset().schemas("openai")])
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        return await handler(self._with_tools(request))
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        return handler(self._with_tools(request))
+
+    def _owns(self, request: ToolCallRequest) -> bool:
+        return request.tool is None and any(spec.name == request.tool_call["name"] for spec in self._toolset()._specs())
+
+    async def _call(self, request: ToolCallRequest, turn: Turn) -> ToolOutcome:
+        call = request.tool_call
+        reply = await turn.tools(self._subagents).call(call["name"], call["args"], call["id"] or "")
+        status = "error" if reply.is_error else "success"
+        message = ToolMessage(str(reply), tool_call_id=call["id"], name=call["name"], status=status)
+        if not reply.attempt_ids:
+            return message
+        return Command(update={"messages": [message], "depute_delivered": reply.attempt_ids})
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolOutcome]]
+    ) -> ToolOutcome:
+        return await self._call(request, _turn()) if self._owns(request) else await handler(request)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolOutcome]
+    ) -> ToolOutcome:
+        return _block(partial(self._call, request)) if self._owns(request) else handler(request)

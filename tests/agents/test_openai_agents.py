@@ -1,0 +1,45 @@
+from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner
+
+from depute.integrations.openai_agents import run, tools
+from tests.agents.clients import openai_client
+from tests.agents.model_server import call
+from tests.support.waiting import until
+
+QUIET = RunConfig(tracing_disabled=True)
+
+
+def make_agent(**options):
+    return Agent(name="chat", model=OpenAIChatCompletionsModel("chat", openai_client()), **options)
+
+
+async def test_an_agent_delegates_and_a_continuation_brings_the_result(app, models, gates):
+    agent = make_agent()
+    mistake = ("delegate", '{"subagent": ')
+    models.scripts["chat"] = [[call("delegate", subagent="held", input="g"), mistake], "Started.", "It passed.", "Bye."]
+
+    @app.continuation()
+    async def wake(turn):
+        await run(turn, agent, run_config=QUIET)
+
+    async with app.local():
+        session = app.session("s")
+        async with session.turn() as turn:
+            assert (await run(turn, agent, "go", run_config=QUIET)).final_output == "Started."
+        gates["g"].set()
+        await until(lambda: len(models.requests) == 3)
+        async with session.turn() as turn:
+            await run(turn, agent, "thanks", run_config=QUIET)
+
+    started, refused = models.requests[1].replies
+    assert started.startswith("Started held") and "not valid JSON" in refused
+    assert models.requests[3].text.count("passed:g") == models.requests[3].text.count("It passed.") == 1
+    assert agent.tools == []
+
+
+async def test_the_tools_alone_serve_an_agent_that_keeps_its_own_history(app, models):
+    models.scripts["chat"] = [[call("delegate", subagent="echo", input="a")], [call("wait_subagent")], "Done."]
+
+    async with app.local():
+        await Runner.run(make_agent(tools=tools(app.session("s"), ["echo"])), "go", run_config=QUIET)
+
+    assert "echo:a" in models.requests[-1].replies[-1]
