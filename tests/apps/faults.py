@@ -133,6 +133,11 @@ _running = set()
 
 
 @app.subagent()
+async def sleeping(ctx) -> None:
+    await ctx.sleep(3600)
+
+
+@app.subagent()
 async def text(ctx, size: int) -> str:
     mark(f"text {size}")
     return "0123456789" * (size // 10)

@@ -7,13 +7,13 @@ import pytest
 from celery import Celery
 
 from depute import Depute, InvalidInput
-from tests.fleet.watching import heavy, results, until_beat_swept
+from tests.fleet.watching import POOLS, heavy, results, until_beat_swept
 from tests.support.waiting import PATIENCE, until
 
 
 @pytest.mark.parametrize(
     ("pool", "processes", "env"),
-    [("asyncio", 1, {}), ("threads", 1, {}), ("prefork", 2, {}), heavy("prefork", 2, {"SPAWN_CHILDREN": "1"})],
+    [("asyncio", 1, {}), heavy("threads", 1, {}), ("prefork", 2, {}), heavy("prefork", 2, {"SPAWN_CHILDREN": "1"})],
     ids=["asyncio", "threads", "prefork", "spawned"],
 )
 async def test_lifespans_and_task_signals_surround_the_attempts_of_each_process(fleet, pool, processes, env):
@@ -36,7 +36,7 @@ async def test_lifespans_and_task_signals_surround_the_attempts_of_each_process(
         assert story.count("before depute.run True") == story.count("after depute.run SUCCESS")
 
 
-@pytest.mark.parametrize("pool", ["asyncio", "prefork", heavy("threads")])
+@pytest.mark.parametrize("pool", POOLS)
 async def test_a_lifespan_that_fails_stops_the_worker_before_it_claims(fleet, pool):
     module = fleet.load("hosted")
     attempt = await module.app.session("s").delegate(module.in_lifespan)
@@ -51,7 +51,7 @@ async def test_a_lifespan_that_fails_stops_the_worker_before_it_claims(fleet, po
     assert (await attempt.record()).execution_status == "accepted"
 
 
-@pytest.mark.parametrize("pool", ["asyncio", heavy("prefork"), heavy("threads")])
+@pytest.mark.parametrize("pool", POOLS)
 async def test_a_plain_celery_task_gets_its_turn_beside_a_backlog(fleet, pool):
     module = fleet.load("hosted", lease_seconds=30)
     await fleet.worker("-c", "2", pool=pool)

@@ -100,6 +100,7 @@ async def test_a_namespace_in_a_newer_format_is_refused(redis):
     assert len(redis.client.keys()) == 1
 
 
+@pytest.mark.heavy
 async def test_no_process_logs_the_password_even_through_an_outage(fleet, caplog):
     guarded = RedisServer("--requirepass", SECRET)
     guarded.client.connection_pool.connection_kwargs["password"] = SECRET

@@ -6,11 +6,11 @@ import signal
 
 import pytest
 
-from tests.fleet.watching import beat, events, failure, heavy, results, sweeps
+from tests.fleet.watching import POOLS, beat, events, failure, results, sweeps
 from tests.support.waiting import PATIENCE, until, until_record
 
 
-@pytest.mark.parametrize("pool", ["asyncio", heavy("prefork"), heavy("threads")])
+@pytest.mark.parametrize("pool", POOLS)
 async def test_another_worker_takes_over_from_a_killed_one_and_repeats_no_finished_branch(fleet, pool):
     module = fleet.load("faults")
     first = await fleet.worker("-c", "1", pool=pool)

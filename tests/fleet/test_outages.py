@@ -6,12 +6,12 @@ import signal
 import pytest
 
 from depute import StoreUnavailable
-from tests.fleet.watching import heavy, results
+from tests.fleet.watching import POOLS, results
 from tests.support.servers import RedisServer
 from tests.support.waiting import PATIENCE, until
 
 
-@pytest.mark.parametrize("pool", ["asyncio", heavy("prefork"), heavy("threads")])
+@pytest.mark.parametrize("pool", POOLS)
 async def test_work_rides_out_a_restart_of_redis_that_lasts_two_leases(fleet, redis, pool):
     module = fleet.load("faults")
     worker = await fleet.worker("-c", "2", pool=pool)
@@ -91,6 +91,7 @@ async def test_a_worker_goes_on_after_redis_forgets_its_scripts_and_then_its_dat
     assert await (await session.delegate(module.double, 2)).result(PATIENCE) == 4
 
 
+@pytest.mark.heavy
 async def test_sigterm_stops_a_worker_while_redis_is_down(fleet, redis):
     module = fleet.load("faults", shutdown_grace_seconds=0.2)
     worker = await fleet.worker()

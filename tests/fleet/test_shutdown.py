@@ -8,6 +8,8 @@ import pytest
 from tests.fleet.watching import POOLS, events, failure, heavy, results
 from tests.support.waiting import PATIENCE, until, until_record
 
+LEASES = "depute:{default}:leases"
+
 
 def load(fleet, grace):
     return fleet.load("faults", lease_seconds=600, sweep_seconds=0.1, shutdown_grace_seconds=grace)
@@ -21,7 +23,8 @@ async def until_draining(fleet):
 
 
 @pytest.mark.parametrize(
-    ("pool", "kill"), [("asyncio", os.kill), ("threads", os.kill), heavy("prefork", os.kill), ("prefork", os.killpg)]
+    ("pool", "kill"),
+    [("asyncio", os.kill), heavy("threads", os.kill), heavy("prefork", os.kill), ("prefork", os.killpg)],
 )
 async def test_sigterm_lets_running_work_finish_unloads_waiting_work_and_claims_no_more(fleet, pool, kill):
     module = load(fleet, grace=600)
@@ -81,7 +84,7 @@ async def test_a_hand_over_costs_no_recovery_but_never_reruns_what_must_run_once
     assert fleet.count("once") == 1
 
 
-@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("pool", ["asyncio", "prefork", heavy("threads")])
 async def test_a_cold_shutdown_hands_work_over_at_once(fleet, pool):
     module = load(fleet, grace=600)
     worker = await fleet.worker("-c", "2", pool=pool)
@@ -94,7 +97,8 @@ async def test_a_cold_shutdown_hands_work_over_at_once(fleet, pool):
     assert (await events(attempt))[-1] == "handed_over"
 
 
-@pytest.mark.parametrize("pool", ["asyncio", heavy("prefork"), heavy("threads")])
+@pytest.mark.heavy
+@pytest.mark.parametrize("pool", POOLS)
 async def test_a_second_ctrl_c_ends_the_grace_period(fleet, pool):
     module = load(fleet, grace=600)
     worker = await fleet.worker("-c", "1", pool=pool)
@@ -109,6 +113,7 @@ async def test_a_second_ctrl_c_ends_the_grace_period(fleet, pool):
     assert (await events(attempt))[-1] == "handed_over"
 
 
+@pytest.mark.heavy
 async def test_a_blocked_loop_does_not_hold_up_a_shutdown(fleet):
     module = fleet.load("faults", lease_seconds=1, shutdown_grace_seconds=0.2)
     worker = await fleet.worker()
@@ -134,10 +139,10 @@ async def test_a_waiting_attempt_outlives_a_recycled_child_and_is_not_replayed_u
     assert fleet.count("asking") == 2
 
 
-@pytest.mark.parametrize("count", [200, heavy(3000)])
-async def test_a_worker_stopped_amid_claims_leaves_no_attempt_under_its_lease(fleet, count):
+@pytest.mark.heavy
+async def test_a_worker_stopped_amid_claims_leaves_no_attempt_under_its_lease(fleet):
     module = load(fleet, grace=0)
-    attempts = await module.app.session("s").delegate_many(module.held, ["held"] * count)
+    attempts = await module.app.session("s").delegate_many(module.held, ["held"] * 1000)
     worker = fleet.spawn("-m", "depute", "-A", fleet.target, "worker")
     await fleet.until_marked("held")
 
@@ -147,3 +152,17 @@ async def test_a_worker_stopped_amid_claims_leaves_no_attempt_under_its_lease(fl
     await fleet.worker()
 
     assert set(await results(attempts)) <= {1, 2}
+
+
+@pytest.mark.heavy
+async def test_a_drain_releases_thousands_of_sleeping_attempts(fleet, redis):
+    module = load(fleet, grace=25)
+    await module.app.session("s").delegate_many(module.sleeping, [None] * 3000)
+    worker = await fleet.worker()
+    for thousands in range(1, 4):
+        await until(lambda wanted=1000 * thousands: redis.client.zcard(LEASES) >= wanted, "the sleepers")
+
+    worker.terminate()
+
+    assert await fleet.until_exited(worker) == 0
+    assert redis.client.zcard(LEASES) == 0

@@ -9,7 +9,7 @@ from tests.fleet.watching import POOLS, failure, heavy, results
 from tests.support.waiting import PATIENCE, until, until_record
 
 
-@pytest.mark.parametrize(("pool", "slots"), [("asyncio", 200), ("threads", 20), ("prefork", 4)])
+@pytest.mark.parametrize(("pool", "slots"), [("asyncio", 200), ("threads", 20), heavy("prefork", 4)])
 async def test_a_backlog_fills_every_slot_and_no_more(fleet, pool, slots):
     module = fleet.load("faults", lease_seconds=600, sweep_seconds=600)
     await fleet.worker("-c", slots, pool=pool)

@@ -12,7 +12,7 @@ def heavy(*values):
     return pytest.param(*values, marks=pytest.mark.heavy)
 
 
-POOLS = ["asyncio", "prefork", heavy("threads")]
+POOLS = ["asyncio", heavy("prefork"), heavy("threads")]
 
 
 async def results(attempts):
