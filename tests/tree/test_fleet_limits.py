@@ -35,7 +35,7 @@ async def test_concurrency_and_rate_hold_across_workers(fleet):
     assert times[-1] - times[0] >= 9 * 0.05 - 0.011
 
 
-async def test_siblings_that_are_told_to_retry_share_one_jittered_cooldown_and_all_finish(fleet):
+async def test_siblings_that_are_told_to_retry_sit_out_the_cooldown_and_all_finish(fleet):
     module = fleet.load("limits", lease_seconds=30)
     await two_workers(fleet, 10)
     session = module.app.session("s")
@@ -46,12 +46,11 @@ async def test_siblings_that_are_told_to_retry_share_one_jittered_cooldown_and_a
     assert {result.status for result in await session.wait()} == {"completed"}
 
     records = [await attempt.record() for attempt in siblings]
-    refusals = [next(t.at.timestamp() for t in record.timeline if t.event == "retry") for record in records]
+    refusals = [next(t.at.timestamp() for t in record.timeline if t.event == "cooldown") for record in records]
     restarts = [starts(record)[1].at.timestamp() for record in records]
     assert {(record.generation, record.retries_used) for record in records} == {(2, 0)}
     assert len({starts(record)[0].host_instance_id for record in records}) == 2
     assert all(restart - refusal >= 2 for refusal, restart in zip(refusals, restarts, strict=True))
-    assert max(restarts) - min(restarts) > 0.1
 
 
 async def test_a_shared_budget_is_overshot_by_one_call_each_at_most_and_a_replay_counts_nothing_twice(fleet):

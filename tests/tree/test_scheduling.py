@@ -137,3 +137,27 @@ async def test_retry_after_cools_the_subagent_down_and_uses_no_retry(rig):
     await until(lambda: len(rig.marks) == 3)
     await limited.result()
     assert (await limited.record()).retries_used == 0
+
+
+async def test_siblings_return_from_one_shared_cooldown_at_different_times(rig):
+    @rig.subagent()
+    async def agent(ctx):
+        rig.mark(ctx.generation)
+        if ctx.generation == 1:
+            await rig.gate("429")
+            raise RetryAfter(1000)
+
+    session = await rig.start(lease_seconds=10_000)
+    siblings = await session.delegate_many(agent, [None] * 40)
+    await rig.until_marked(1, 40)
+    rig.open("429")
+    for sibling in siblings:
+        await until_record(sibling, waiting_reason="cooldown")
+
+    rig.store.clock_shift = 1_125_000
+    await rig.until_marked(2)
+    await rig.sweep()
+    assert "cooldown" in {record.waiting_reason for record in await rig.records()}
+
+    rig.store.clock_shift = 1_251_000
+    assert {result.status for result in await session.wait()} == {"completed"}

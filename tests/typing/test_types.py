@@ -36,7 +36,7 @@ def test_every_async_member_has_a_blocking_twin_with_the_same_parameters(name):
     assert wanted
     assert wanted.keys() - {*dir(twin), *twin.__init__.__code__.co_names} == set()
     for key, member in wanted.items():
-        if inspect.isfunction(member):
+        if inspect.isfunction(member) and hasattr(twin, key):  # or else the twin holds the very method
             assert shapes(getattr(twin, key)) == shapes(member), key
             assert not inspect.iscoroutinefunction(getattr(twin, key)), key
 
