@@ -2,8 +2,8 @@
 
 import asyncio
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypedDict, TypeVar, Unpack, overload
@@ -128,7 +128,14 @@ class _Trial:
     def runtime_like(self, original: Runtime) -> Runtime:
         """With no continuation, and with the stubbed children that the app does not declare."""
         runtime = Runtime(original.settings, original._connect)
-        runtime.lifespans = original.lifespans
+
+        @asynccontextmanager
+        async def redirected() -> AsyncIterator[None]:
+            """Code that reaches for its app, as a lifespan may, must not find the real store."""
+            with original.linked_to(runtime.link):
+                yield
+
+        runtime.lifespans = [redirected, *original.lifespans]
         for definition in original.definitions.values():
             if definition.kind != "turn":
                 runtime.declare(copy.copy(definition))
@@ -248,10 +255,8 @@ async def run(subagent: Subagent[Any, Out], input: object = None, **stubs: Unpac
     _on_trial.add(app)
     try:
         async with local_stack(runtime, {kind: partial(trial.body, body) for kind, body in BODIES.items()}):
-            # Code that reaches for its app, and not its context, must not find the real store.
-            with app.linked_to(runtime.link):
-                session = Session(runtime, "test", "default")
-                return await trial.see_through(session, await session.delegate(subagent, input))
+            session = Session(runtime, "test", "default")
+            return await trial.see_through(session, await session.delegate(subagent, input))
     finally:
         _on_trial.discard(app)
 

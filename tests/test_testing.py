@@ -176,6 +176,7 @@ async def test_the_whole_app_uses_the_throwaway_store_and_its_lifespans(app):
 
     @app.lifespan
     async def clients():
+        assert await app.questions() == []
         seen.append("open")
         yield
         seen.append("closed")
