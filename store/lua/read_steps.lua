@@ -3,7 +3,7 @@
 -- Args: attempt_id, cursor. Returns {entries, total, cursor}; each is {identity, head, size_bytes}.
 local attempts = require("attempts")
 local call = require("call")
-local keys = require("keys")
+local journal = require("journal")
 
 local PAGE, PAGE_BYTES, HEAD_BYTES = 200, 4 * 1024 * 1024, 600
 
@@ -17,7 +17,7 @@ local function head(text)
 end
 
 return call.run(function(args)
-  local key, entries, cursor, bytes = keys.journal .. attempts.find(args.attempt_id).attempt_id, {}, args.cursor, 0
+  local key, entries, cursor, bytes = journal.key(attempts.find(args.attempt_id)), {}, args.cursor, 0
   repeat
     local page = redis.call("HSCAN", key, cursor, "COUNT", 8)
     for i = 1, #page[2], 2 do
