@@ -1,4 +1,4 @@
-"""Spans and the log context of an attempt. OpenTelemetry is used only if the process has imported it."""
+"""Spans and the log context of an attempt. No span is made unless the process has set a tracer provider."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,8 +15,13 @@ running: ContextVar[Claim | None] = ContextVar("depute_running", default=None)
 _NO_SPAN = nullcontext()
 
 
-def _in_use() -> bool:
+def _is_loaded() -> bool:
     return "opentelemetry.trace" in sys.modules
+
+
+def _in_use() -> bool:
+    # Being loaded says little: redis-py and FastAPI load the API wherever it is installed.
+    return _is_loaded() and _tracing().has_provider()
 
 
 class _Tracing:
@@ -27,6 +32,9 @@ class _Tracing:
         self.context, self.trace, self.tracer = context, trace, trace.get_tracer("depute")
         # Not the global propagator, whose baggage would put unbounded text in every record.
         self.w3c = TraceContextTextMapPropagator()
+
+    def has_provider(self) -> bool:
+        return not isinstance(self.trace.get_tracer_provider(), self.trace.ProxyTracerProvider)
 
     @contextmanager
     def under(self, carrier: Mapping[str, str]) -> Iterator[None]:
@@ -59,9 +67,14 @@ _tracing = cache(_Tracing)
 def trace_context() -> dict[str, str]:
     """The caller's span as W3C headers, or nothing."""
     carrier: dict[str, str] = {}
-    if _in_use():
+    if _is_loaded():
         _tracing().w3c.inject(carrier)
     return carrier
+
+
+def continuing(headers: Mapping[str, str]) -> AbstractContextManager[Any]:
+    """Passes a remote caller's trace on, in a process that records no span of its own."""
+    return _tracing().under(headers) if _is_loaded() and not trace_context() else _NO_SPAN
 
 
 def attempt_span(claim: Claim, name: str, carrier: Mapping[str, str]) -> AbstractContextManager[Any]:
