@@ -1,0 +1,73 @@
+"""What every request passes before it is routed, and what every response carries."""
+
+import re
+from urllib.parse import unquote
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from depute.web.access import Access
+from depute.web.errors import refuse
+
+_HEADERS = {
+    # With Trusted Types required and no policy allowed, the browser itself refuses to parse any string as HTML.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+        "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+}
+# These hold no data: the dashboard asks for the token itself.
+_PUBLIC = re.compile(r"/|/healthz|/v1/openapi\.json|/static/[\w/-]+\.\w+")
+_KEPT_ESCAPED = re.compile("%(2F|25)", re.IGNORECASE)
+
+
+def _routable(scope: Scope) -> Scope:
+    """A session id may hold a slash, so its escape must outlast routing. `routes/parameters.py` undoes it."""
+    raw = (scope.get("raw_path") or b"").decode("latin-1")
+    if "%" not in raw or unquote(raw) != scope["path"]:
+        return scope
+    return {**scope, "path": unquote(_KEPT_ESCAPED.sub(r"%25\1", raw))}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, access: Access, max_body_bytes: int) -> None:
+        self._app, self._access, self._max_body_bytes = app, access, max_body_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        scope, received = _routable(scope), 0
+        is_public = _PUBLIC.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(
+                    _HEADERS | {"Cache-Control": "no-cache" if is_public else "no-store"}
+                )
+            await send(message)
+
+        async def receive_bounded() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > self._max_body_bytes:
+                raise HTTPException(413, f"a body may hold {self._max_body_bytes:,} bytes (max_value_bytes and 1 MiB)")
+            return message
+
+        try:
+            self._admit(HTTPConnection(scope), bool(is_public))
+        except HTTPException as error:
+            return await refuse(error)(scope, receive, send_with_headers)
+        await self._app(scope, receive_bounded, send_with_headers)
+
+    def _admit(self, request: HTTPConnection, is_public: bool) -> None:
+        self._access.check_source(request)
+        if not is_public:
+            request.state.may_write = self._access.may_write(request)
+            if not request.state.may_write and request.scope["method"] not in ("GET", "HEAD"):
+                raise HTTPException(403, "this token is read-only")

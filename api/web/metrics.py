@@ -1,0 +1,87 @@
+"""`/healthz` and `/metrics`. The figures come from the store, so every replica reports the same."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from depute.records.overview import Overview
+from depute.web.routes.parameters import Inspect
+
+router = APIRouter(tags=["probes"])
+
+_ENDINGS = ("completed", "failed", "cancelled")
+_INTERRUPTIONS = ("retry", "lost", "handed_over", "unloaded")
+
+
+class _Snapshot(Collector):
+    """Its labels are only names, versions and queues that code declares: never an id, a session or a worker."""
+
+    def __init__(self, overview: Overview) -> None:
+        self._overview = overview
+
+    def collect(self) -> Iterator[Metric]:
+        overview, fleet, load = self._overview, self._overview.fleet, self._overview.load
+        for name, about, value in (
+            ("workers", "Live workers.", len(fleet.workers)),
+            ("slots", "Slots of the live workers.", sum(worker.slots for worker in fleet.workers)),
+            ("slots_busy", "Slots in use.", sum(worker.busy for worker in fleet.workers)),
+            ("leases", "Attempts that have an owner.", load.leases),
+            ("questions_open", "Questions that wait for a person.", load.questions),
+            ("runs_needing_recovery", "Workflow runs in needs_recovery.", overview.needs_recovery_total),
+            ("sessions_suppressed", "Sessions with results that no continuation takes.", overview.suppressed_total),
+            ("timers_overdue_seconds", "How late the most overdue timer is.", load.overdue_seconds),
+            ("artifact_bytes", "Bytes of stored artifacts.", fleet.artifact_bytes),
+            ("beat_up", "Whether beat has ticked within a lease.", overview.has_beat),
+            ("sweeps_up", "Whether beat or a worker has swept within a lease.", overview.is_swept),
+        ):
+            yield GaugeMetricFamily(f"depute_{name}", about, value)
+
+        stored = GaugeMetricFamily("depute_attempts", "Stored attempts.", labels=["status"])
+        for status, count in fleet.counts.items():
+            stored.add_metric([status], count)
+        yield stored
+        yield self._counter("attempts_ended", "Attempts that ended.", "status", _ENDINGS)
+        yield self._counter("attempts_interrupted", "Times that an attempt lost its owner.", "reason", _INTERRUPTIONS)
+        yield from self._queues()
+
+    def _counter(self, name: str, about: str, label: str, events: tuple[str, ...]) -> Metric:
+        counter, load = CounterMetricFamily(f"depute_{name}", about, labels=["name", label]), self._overview.load
+        # A series that starts at zero lets `increase` see its first event.
+        for definition in sorted({*load.totals, *(backlog.name for backlog in load.backlogs)}):
+            counts = Counter(load.totals.get(definition, {}))
+            for event in events:
+                counter.add_metric([definition, event], counts[event])
+        return counter
+
+    def _queues(self) -> Iterator[Metric]:
+        labels = ["queue", "name", "version"]
+        depth = GaugeMetricFamily("depute_queue_depth", "Attempts that are ready to start.", labels=labels)
+        wait = GaugeMetricFamily("depute_queue_oldest_wait_seconds", "How long the oldest has waited.", labels=labels)
+        unserved = GaugeMetricFamily("depute_queue_unserved", "Whether no live worker serves them.", labels=labels)
+        paused = GaugeMetricFamily("depute_queue_paused", "Whether they are paused.", labels=labels)
+        for backlog in self._overview.load.backlogs:
+            route = [backlog.queue, backlog.name, backlog.version]
+            depth.add_metric(route, backlog.depth)
+            wait.add_metric(route, backlog.oldest_wait_seconds)
+            unserved.add_metric(route, backlog.held_by == "unserved")
+            paused.add_metric(route, backlog.held_by == "paused")
+        yield from (depth, wait, unserved, paused)
+
+
+@router.get("/healthz")
+async def health(inspector: Inspect) -> dict[Literal["status"], Literal["ok"]]:
+    """Whether this server can reach Redis. It needs no token."""
+    await inspector.fleet()
+    return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(inspector: Inspect) -> Response:
+    """The fleet's figures, for Prometheus."""
+    return Response(generate_latest(_Snapshot(await inspector.overview())), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,0 +1,69 @@
+"""The whole namespace: its load, its workers and its definitions."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel
+
+from depute.records.errors import NotFound, suggest
+from depute.records.fleet import CatalogueEntry
+from depute.records.overview import Overview, Period
+from depute.web.routes.parameters import App, Inspect
+
+router = APIRouter(tags=["fleet"])
+
+_STEP_SECONDS = {"10m": 10, "1h": 60, "6h": 360}
+
+
+class Caller(BaseModel):
+    namespace: str
+    may_write: bool
+
+
+class Throughput(BaseModel):
+    step_seconds: int
+    periods: list[Period]
+
+
+@router.get("/caller")
+async def read_caller(app: App, request: Request) -> Caller:
+    """What this caller may do."""
+    return Caller(namespace=app._runtime.settings.namespace, may_write=request.state.may_write)
+
+
+@router.get("/overview")
+async def read_overview(inspector: Inspect) -> Overview:
+    """Workers, queues, sweeps, and what needs a person."""
+    return await inspector.overview()
+
+
+@router.get("/throughput")
+async def read_throughput(inspector: Inspect, span: Literal["10m", "1h", "6h"] = "10m") -> Throughput:
+    """How many attempts ended in each of sixty periods, oldest first."""
+    step = _STEP_SECONDS[span]
+    return Throughput(step_seconds=step, periods=await inspector.throughput(step, 60))
+
+
+@router.get("/definitions")
+async def list_definitions(inspector: Inspect) -> list[CatalogueEntry]:
+    """What workers have published, with the schemas of inputs and outputs."""
+    return await inspector.catalogue()
+
+
+@router.post("/definitions/{name}/pause", status_code=204)
+async def pause(app: App, inspector: Inspect, name: str) -> None:
+    """Starts no more of its attempts. Those that run go on."""
+    await app._runtime.store.pause(name=await _published(inspector, name), paused=True)
+
+
+@router.post("/definitions/{name}/unpause", status_code=204)
+async def unpause(app: App, inspector: Inspect, name: str) -> None:
+    """Lets its attempts start again."""
+    await app._runtime.store.pause(name=await _published(inspector, name), paused=False)
+
+
+async def _published(inspector: Inspect, name: str) -> str:
+    names = [entry.name for entry in await inspector.catalogue()]
+    if name not in names:
+        raise NotFound(f"no worker has published {name!r:.200}; {suggest(name, names)}")
+    return name

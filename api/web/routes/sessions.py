@@ -1,0 +1,108 @@
+"""Delegating, waiting, and watching a session."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic import BaseModel, Field
+
+from depute.records.results import Result
+from depute.records.watching import AgentProcess, Event, RailRow
+from depute.tasks.telemetry import continuing
+from depute.tasks.waits import Until
+from depute.web.routes.parameters import (
+    NO_REASON,
+    REACHABLE,
+    App,
+    Body,
+    InSession,
+    Key,
+    Options,
+    Reason,
+    ResumeAt,
+    WaitSeconds,
+    while_connected,
+)
+
+router = APIRouter(prefix="/sessions/{session_id}", tags=["sessions"])
+
+
+class Delegation(Options):
+    name: str
+    """A subagent or command that a worker has published."""
+    input: Any = None
+
+
+class Accepted(BaseModel):
+    attempt_id: str
+    receipt: str
+
+
+class Wait(Body):
+    attempt_ids: list[str] | None = Field(None, max_length=1000)
+    """By default, the session's attempts whose results are still to come."""
+    until: Until = "all"
+    timeout: WaitSeconds = 30
+
+
+@router.post("/attempts", status_code=202)
+async def delegate(app: App, session: InSession, request: Request, body: Delegation, key: Key = None) -> Accepted:
+    """Starts an attempt. Once this is answered the attempt will end, whatever becomes of the caller."""
+    with continuing(request.headers):
+        attempt = await app.session(session.id, profile=body.profile).delegate(
+            body.name, body.input, **body.options(key)
+        )
+    return Accepted(attempt_id=attempt.id, receipt=attempt.receipt)
+
+
+@router.post("/wait", dependencies=REACHABLE)
+async def wait(session: InSession, request: Request, body: Wait) -> list[Result]:
+    """Waits as the parent, and so consumes the results. At the timeout it returns those that have ended."""
+    return await while_connected(request, session.wait(body.attempt_ids, until=body.until, timeout=body.timeout))
+
+
+async def _events(session: InSession, cursor: ResumeAt) -> AsyncGenerator[Event, None]:
+    # A dependency, so that a bad cursor is refused before the stream begins.
+    return session.events(cursor)
+
+
+@router.get("/events", response_class=EventSourceResponse, dependencies=REACHABLE)
+async def follow_events(
+    events: Annotated[AsyncGenerator[Event, None], Depends(_events)],
+) -> AsyncIterator[ServerSentEvent]:
+    """What happens in the session, as server-sent events named by their type. It consumes nothing."""
+    async with aclosing(events):
+        async for event in events:
+            yield ServerSentEvent(data=event, event=event.type, id=event.cursor)
+
+
+@router.get("/processes")
+async def list_processes(session: InSession) -> list[AgentProcess]:
+    """A row for each agent, at any depth."""
+    return await session.processes()
+
+
+@router.get("/rail")
+async def read_rail(session: InSession) -> list[RailRow]:
+    """Live and undelivered work, by start time."""
+    return await session.rail()
+
+
+@router.get("/transcript")
+async def read_transcript(session: InSession) -> list[Any]:
+    """What the session's turns have committed."""
+    return await session.transcript()
+
+
+@router.post("/cancel", status_code=204)
+async def cancel_session(session: InSession, body: Reason = NO_REASON) -> None:
+    """Cancels all that the session has accepted so far."""
+    await session.cancel(body.reason)
+
+
+@router.delete("", status_code=204)
+async def delete_session(session: InSession) -> None:
+    """Stops its work, and removes all that it stored."""
+    await session.delete()

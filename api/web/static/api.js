@@ -1,0 +1,59 @@
+// Calls to the JSON API. Paths are relative, so the dashboard works wherever it is mounted.
+
+const PATIENCE_MS = 10_000;
+
+/** `status` is 0 when the server could not be reached. */
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const caller = { namespace: "", may_write: false };
+export const token = {
+  get: () => sessionStorage.getItem("depute-token"),
+  set: (text) => sessionStorage.setItem("depute-token", text),
+};
+
+/** A template tag that escapes its values as parts of a path. */
+export const path = (texts, ...values) => String.raw(texts, ...values.map(encodeURIComponent));
+
+export function query(fields) {
+  const text = String(new URLSearchParams(Object.entries(fields).filter(([, value]) => value)));
+  return text && `?${text}`;
+}
+
+async function send(url, { headers, ...options }) {
+  const authorization = token.get() && { Authorization: `Bearer ${token.get()}` };
+  const response = await fetch(`v1/${url}`, { ...options, headers: { ...authorization, ...headers } }).catch(() => {
+    throw new Refusal(0, "The server does not answer.");
+  });
+  if (response.ok) return response;
+  const body = await response.json().catch(() => null);
+  throw body?.error ? new Refusal(response.status, body.error.message) : new Refusal(0, "The server does not answer.");
+}
+
+async function call(url, options) {
+  const response = await send(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+  return response.status === 204 ? null : response.json();
+}
+
+export const get = (url, fields = {}) => call(url + query(fields), {});
+export const post = (url, body = {}, headers = {}) =>
+  call(url, { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json", ...headers } });
+
+/** Server-sent events as {event, id, data}. An EventSource could not send the token. */
+export async function* events(url, lastId, signal) {
+  const response = await send(url, { signal, headers: lastId ? { "Last-Event-ID": lastId } : {} });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+    const blocks = (rest + chunk.value).split("\n\n");
+    rest = blocks.pop();
+    for (const block of blocks) {
+      const fields = Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s)));
+      if (fields.data) yield { ...fields, data: JSON.parse(fields.data) };
+    }
+  }
+}

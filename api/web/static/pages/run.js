@@ -1,0 +1,117 @@
+// A workflow run: its graph, and what each checkpoint changed.
+import { act, button, cancelButton, confirm, field, parseJson, questionRow, refresh } from "../actions.js";
+import { get, path, post } from "../api.js";
+import { h } from "../dom.js";
+import { counted, number } from "../format.js";
+import { graph } from "../graph.js";
+import { attemptLink, badge, block, card, facts, heading, listLink, runLink, sessionLink, time, tone } from "../parts.js";
+
+const POSITIONS = {
+  after_completed: "Go on after it",
+  at_saved: "Run its wave again",
+  entrypoint: "Start from the beginning, with its state",
+};
+
+function resumeButton(run, url) {
+  const resume = (recover_uncertain) => post(`${url}/resume`, { recover_uncertain });
+  if (run.outcome === "success" || (run.attempt_id && !run.outcome)) return null;
+  if (!run.uncertain.length) return button("Resume", () => act("Resumed.", () => resume(false)), "primary");
+  const text = `${run.uncertain.join(", ")} was interrupted, and may have had its effect. Resuming runs it again.`;
+  const dialog = { title: "Resume this run?", text, verb: "Run it again", done: "Resumed.", submit: () => resume(true) };
+  return button("Resume", () => confirm(dialog), "primary");
+}
+
+function restoreButton(run, sequence) {
+  const options = Object.entries(POSITIONS).map(([value, text]) => h("option", { value }, text));
+  const fields = [
+    field("Position", h("select", { name: "position" }, options)),
+    field("Overrides", h("textarea.mono", { name: "overrides", rows: 3, placeholder: '{"field": "value"}' }), "Optional: state fields to replace, as JSON."),
+  ];
+  async function submit({ position, overrides }, once) {
+    const body = {
+      workflow: run.workflow, source: run.run_id, checkpoint: { kind: "sequence", value: sequence }, position,
+      overrides: overrides.trim() ? parseJson("The overrides' text", overrides) : null,
+    };
+    const { run_id } = await post(path`sessions/${run.session_id}/restores`, body, once);
+    location.hash = path`/runs/${run_id}`;
+  }
+  const text = "This copies it into a new run, which waits until you resume it. This run stays as it is.";
+  const dialog = { title: `Restore checkpoint ${sequence}`, text, fields, verb: "Restore", done: "Restored.", submit };
+  return button("Restore", () => confirm(dialog), "small");
+}
+
+function summary({ kind, control, outcome, nodes }) {
+  if (kind === "initial") return "The state that it started from";
+  if (kind === "control") return control === "cancel" ? "Cancelled" : "Resumed";
+  if (kind === "terminal") return `Ended in ${outcome}`;
+  return Object.entries(nodes).map(([name, count]) => (count > 1 ? `${name} × ${number(count)}` : name)).join(", ");
+}
+
+function change({ field: name, removed, added, is_appended }) {
+  const line = (sign, kind, text) => h("code", { class: kind, "data-sign": sign }, text);
+  const lines = [removed !== null && line("−", "bad", removed), line(is_appended ? "+=" : "+", "good", added)];
+  return h("", h("dt", h("bdi", name)), h("dd", lines));
+}
+
+function checkpoint(run, one) {
+  const state = { action: "success", failed: "failure", terminal: one.outcome }[one.kind] ?? "quiet";
+  const head = [h("span.tag", one.kind), h("strong.grow", summary(one)), h("span.muted", time(one.created_at))];
+  return h(
+    "li",
+    { key: `c${one.sequence}`, "aria-label": `Checkpoint ${one.sequence}` },
+    h("span.sequence", { class: tone(state) }, one.sequence),
+    h(
+      ".grow",
+      h(".head", head, ["initial", "action", "failed"].includes(one.kind) && restoreButton(run, one.sequence)),
+      one.error && h("p.problem", one.error),
+      one.changes.length > 0 && h("dl.changes", one.changes.map(change)),
+    ),
+  );
+}
+
+export function runPage(id) {
+  const url = path`runs/${id}`;
+  const cursors = [];
+
+  async function load() {
+    const [run, history] = await Promise.all([get(url), get(`${url}/changes`, { cursor: cursors.at(-1) })]);
+    const { questions } = await get("questions", { session_id: run.session_id });
+    page.title = run.workflow;
+    return { run, history, questions: questions.filter((one) => one.attempt_id === run.attempt_id) };
+  }
+
+  function pager(next) {
+    const turn = (text, move) => h("button.button.small", { onclick: () => (move(), refresh()) }, text);
+    const buttons = [cursors.length > 0 && turn("Newer", () => cursors.pop()), next && turn("Older", () => cursors.push(next))];
+    return buttons.some(Boolean) && h("footer", buttons);
+  }
+
+  function view({ run, history, questions }) {
+    const states = Object.values(run.nodes);
+    const ended = states.filter((state) => !["pending", "running"].includes(state)).length;
+    const state = run.lifecycle === "completed" ? run.outcome : run.lifecycle;
+    const cancel = !run.outcome && cancelButton("Cancel run", url, "Its nodes stop. Its checkpoints stay, and it can be resumed.");
+    const above = [listLink({ name: run.workflow }, "workflow"), " / ", h("code", id)];
+    const details = facts({
+      Session: sessionLink(run.session_id),
+      Attempt: run.attempt_id && attemptLink(run.attempt_id),
+      Occurrence: run.occurrence,
+      Version: run.version,
+      Revision: h("code", run.graph.revision.replace("sha256:", "").slice(0, 16)),
+      "Restored from": run.lineage && [runLink(run.lineage.source), `, checkpoint ${run.lineage.checkpoint}`],
+      Uncertain: run.uncertain.join(", "),
+    });
+    const list = h("ol.checkpoints", history.checkpoints.map((one) => checkpoint(run, one)));
+    const exports = Object.keys(run.exports).length > 0 && card("Exports", null, block(run.exports));
+    return [
+      heading(above, run.workflow, badge(state), !run.attempt_id && !run.outcome && "It starts when you resume it.", [resumeButton(run, url), cancel]),
+      questions.length > 0 && card("Needs a person", null, h("ul.concerns", questions.map(questionRow))),
+      run.error && run.outcome !== "cancellation" && card("Error", null, block(run.error, "bad")),
+      card("Graph", `${number(ended)} of ${counted(states.length, "node")} ended`, graph(run.graph.nodes, run.nodes)),
+      h(".columns", card("Checkpoints", "newest first", list, pager(history.next)), h(".stack", card("Details", null, details), exports)),
+    ];
+  }
+
+  const page = { title: id, section: "Workflows", load, view };
+  return page;
+}
