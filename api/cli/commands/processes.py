@@ -46,8 +46,7 @@ def _reach_store(app: Depute) -> str:
 @commands.command(rich_help_panel=RUN)
 def worker(
     context: typer.Context,
-    slots: LogJson = Annotated[bool, typer.Option("--log-json", envvar="DEPUTE_LOG_JSON", help="Log one JSON object a line.")]
-Slots = None,
+    slots: Slots = None,
     queues: Annotated[
         list[str] | None,
         typer.Option("--queues", "-Q", metavar="Q,...", help="Queues to serve. Default: all but those of remote work."),
@@ -88,8 +87,7 @@ def beat(context: typer.Context, level: LogLevel = Level.warning, log_json: LogJ
 
 
 @commands.command(rich_help_panel=TRY)
-def dev(context: typer.Context, slots: LogJson = Annotated[bool, typer.Option("--log-json", envvar="DEPUTE_LOG_JSON", help="Log one JSON object a line.")]
-Slots = None, level: LogLevel = Level.warning) -> None:
+def dev(context: typer.Context, slots: Slots = None, level: LogLevel = Level.warning) -> None:
     """Run an embedded Redis, a worker and beat, with the data in .depute/."""
     from depute.cli.supervising import supervise
     from depute.workers.embedded import FOLDER, embedded_redis
