@@ -81,21 +81,21 @@ class Pipeline:
         self._calls: SimpleQueue[tuple[Call, asyncio.Future[Any]] | None] = SimpleQueue()
         self._connection: Any = None
         self._loaded: set[str] = set()
-        self._closed = False
+        self.is_closed = False
         self._closing = threading.Lock()
         threading.Thread(target=self._serve, name="depute-store", daemon=True).start()
 
     def submit(self, call: Call) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         with self._closing:
-            if self._closed:
+            if self.is_closed:
                 raise StoreUnavailable("the connection to Redis was closed")
             self._calls.put((call, future))
         return future
 
     def close(self) -> None:
         with self._closing:
-            self._closed = True
+            self.is_closed = True
             self._calls.put(None)
 
     def _serve(self) -> None:

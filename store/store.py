@@ -58,6 +58,10 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
     def has_connected(self) -> bool:
         return self._pipeline.has_connected
 
+    @property
+    def is_closed(self) -> bool:
+        return self._pipeline.is_closed
+
     def close(self) -> None:
         self._pipeline.close()
         self.signals.close()

@@ -61,7 +61,7 @@ class Heartbeat:
             try:
                 await self.beat()
             except Exception as error:
-                if not is_down:
+                if not is_down and not self._link.store.is_closed:
                     log.warning("no heartbeat: %s", error, exc_info=not isinstance(error, DeputeError))
                 is_down = True
             else:

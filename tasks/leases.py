@@ -32,7 +32,7 @@ async def persist(store: Store, call: Callable[[], Awaitable[T]], deadline: floa
         try:
             return await call()
         except StoreUnavailable:
-            if not store.has_connected or time.monotonic() > deadline:
+            if not store.has_connected or store.is_closed or time.monotonic() > deadline:
                 raise
         await asyncio.sleep(RETRY_SECONDS)
 

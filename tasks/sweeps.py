@@ -59,7 +59,12 @@ class Sweeper:
         try:
             await sweep
         except StoreUnavailable as error:
-            log.log(logging.WARNING if name == "leases" else logging.DEBUG, "no sweep of %s: %s", name, error)
+            log.log(
+                logging.WARNING if name == "leases" and not self._store.is_closed else logging.DEBUG,
+                "no sweep of %s: %s",
+                name,
+                error,
+            )
         except Exception:
             log.exception("the sweep of %s failed", name)
         finally:

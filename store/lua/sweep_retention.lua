@@ -2,7 +2,6 @@
 -- Expires a share of what is due, and forgets workers and definitions that are long gone.
 -- Returns whether more may be left.
 local call = require("call")
-local docs = require("docs")
 local gates = require("gates")
 local keys = require("keys")
 local retention = require("retention")
@@ -19,11 +18,7 @@ local function forget_route(route)
   local name = route:match("/(.*)@")
   local gate = gates.load(name)
   gate.routes[route] = nil
-  if next(gate.routes) or gate.paused then
-    gates.save(name, gate)
-  else
-    docs.delete(keys.gate .. name)
-  end
+  gates.save(name, gate)
   redis.call("HDEL", keys.catalogue, route)
   redis.call("ZREM", keys.served, route)
 end
@@ -37,6 +32,9 @@ return call.run(function()
     forget_route(route)
   end
   redis.call("ZREMRANGEBYSCORE", keys.profiles, "-inf", call.now)
+  if redis.call("EXISTS", keys.alive, keys.by_status .. "open") == 0 then
+    redis.call("DEL", keys.rung)
+  end
   tally.fold()
   local ids = due(keys.retention, call.now)
   for _, id in ipairs(ids) do

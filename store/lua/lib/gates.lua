@@ -15,8 +15,13 @@ function gates.load(name)
   return docs.load(keys.gate .. name) or { routes = {} }
 end
 
+-- A gate lasts as long as its definition is in the catalogue, or something holds it shut.
 function gates.save(name, gate)
-  docs.save(keys.gate .. name, gate)
+  if next(gate.routes) or gate.paused or (gate.cool_until or 0) > call.now then
+    docs.save(keys.gate .. name, gate)
+  else
+    docs.delete(keys.gate .. name)
+  end
 end
 
 local function is_full(scope, limit)
