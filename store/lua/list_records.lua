@@ -18,7 +18,7 @@ local function indexes(args, session)
     return { (args.status == "undelivered" and keys.inbox or live and keys.open or keys.members) .. session.sid }
   end
   local by_status = (live or ENDED[args.status]) and keys.by_status .. (live and "open" or args.status)
-  local by_name = args.name and keys.by_name .. args.name
+  local by_name = args.name and keys.by_name .. args.name or args.kind == "workflow" and keys.occurrences
   if by_status and by_name and redis.call("ZCARD", by_status) < redis.call("ZCARD", by_name) then
     return { by_status }
   elseif by_name or by_status then

@@ -86,6 +86,9 @@ function attempts.create(session, id, spec, input)
   redis.call("ZADD", keys.open .. session.sid, attempt.sequence, id)
   redis.call("ZADD", keys.by_status .. "open", attempt.sequence, id)
   redis.call("ZADD", keys.by_name .. attempt.subagent_name, attempt.sequence, id)
+  if attempt.kind == "workflow" then
+    redis.call("ZADD", keys.occurrences, attempt.sequence, id)
+  end
   session.open = session.open + 1
   sessions.save(session)
   attempts.note(attempt, "accepted")

@@ -68,6 +68,7 @@ return {
   retention = p .. "retention",      -- zset: attempts, planned runs and sids, by their next expiry
   by_status = p .. "by-status:",     -- open, completed, failed or cancelled, zset: attempts by sequence
   by_name = p .. "by-name:",         -- <name> zset: attempts by sequence
+  occurrences = p .. "occurrences",  -- zset: the attempts of workflows, by sequence
 
   tally = p .. "tally",              -- hash, expiring: <name>/<event> -> count since the last sweep
   totals = p .. "totals",            -- hash, expiring: <name>/<event> -> count before that

@@ -51,6 +51,9 @@ local function remove(attempt)
   redis.call("ZREM", keys.members .. sid, id)
   redis.call("ZREM", keys.by_status .. attempt.execution_status, id)
   redis.call("ZREM", keys.by_name .. attempt.subagent_name, id)
+  if attempt.kind == "workflow" then
+    redis.call("ZREM", keys.occurrences, id)
+  end
   redis.call("ZREM", keys.retention, id)
   docs.delete(keys.attempt .. id)
   signals.notify(id)
