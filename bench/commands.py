@@ -34,7 +34,7 @@ def report(measurement: str, **figures: float) -> None:
 
 
 async def flood(client: Depute, server: redis.Redis, worker: psutil.Process) -> None:
-    """Redis's figure is that of all its keys. Its process also grows by buffers, which no record holds."""
+    """Redis is measured twice: all of its keys at their peak, and its whole memory afterward."""
 
     def stored() -> int:
         return sum(server.memory_usage(key, samples=0) or 0 for key in server.scan_iter())
@@ -51,6 +51,7 @@ async def flood(client: Depute, server: redis.Redis, worker: psutil.Process) -> 
     seconds, stored_peak = time.monotonic() - began, max(stored_peak, stored())
     [record] = (await client.session("flood").executions.list()).records
     assert (record.exit_code, record.retained_end) == (0, 10**9)
+    await asyncio.sleep(5)  # for Redis to shrink the buffers of its connections
     report(
         "a command prints 1 GB",
         seconds=seconds,

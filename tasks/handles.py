@@ -74,7 +74,7 @@ class Attempt(Generic[Out_co]):
         )
 
     async def steer(self, message: str, *, key: str | None = None) -> None:
-        """Queues a message for its `ctx.messages()`. The same `key` queues it only once."""
+        """Queues a message for its `ctx.messages()`, or a command's input. The same `key` queues it only once."""
         runtime = self._holder.runtime
         check_text("the message", message, runtime.settings.max_message_bytes, "max_message_bytes")
         steer = partial(

@@ -139,7 +139,7 @@ async def test_a_flood_keeps_its_end_in_the_record_and_its_head_in_a_bounded_fil
     session = app.session("s")
     [record] = (await session.executions.list()).records
     assert (record.retained_end, record.output_coverage) == (len(whole), "partial")
-    assert 30_000 <= record.retained_bytes <= 32_000
+    assert 28_000 <= record.retained_bytes <= 32_000
     assert (await session.executions.read(record.execution_id, limit=65_536)).text == whole[record.retained_start :]
     file = Path(record.dropped_output_file)
     assert file.read_text() == whole[: min(record.retained_start, file_limit)]
@@ -320,7 +320,7 @@ async def test_what_a_command_leaves_behind_ends_with_it_and_a_turn_ends_its_com
     assert (await app.session("s").executions.get(server.execution_id)).process_status == "exited"
 
 
-@pytest.mark.parametrize("how", ["killed", "frozen past its lease"])
+@pytest.mark.parametrize("how", ["killed", pytest.param("frozen past its lease", marks=pytest.mark.heavy)])
 async def test_a_lost_workers_commands_end_become_unknown_and_run_again(fleet, how):
     module = fleet.load("commands", cancel_grace_seconds=0.4)
     first = await fleet.worker()

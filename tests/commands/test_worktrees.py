@@ -130,6 +130,7 @@ async def test_an_attempt_resumes_only_where_its_worktree_is_and_fails_if_that_i
         await lost.result(60)
 
 
+@pytest.mark.heavy
 async def test_an_attempt_whose_work_dir_has_gone_with_its_worker_fails_after_a_wait(fleet, repo, work_dir):
     module = fleet.load("commands", worktree_wait_seconds=1)
     first = await fleet.worker()

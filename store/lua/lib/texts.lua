@@ -61,9 +61,9 @@ end
 -- Appends, and drops the head that is past `limit`.
 function texts.append(record, source, bytes, limit)
   local text, at = record.texts[source], 1
-  -- A text that has overflowed leaves room for Redis's own bookkeeping, so that the limit bounds memory too.
+  -- A text that has overflowed leaves room for Redis's bookkeeping and its command's result, within the same limit.
   if text.start > 0 or text.stop + #bytes > limit then
-    local head = text.stop + #bytes - (limit - math.floor(limit / 16))
+    local head = text.stop + #bytes - (limit - math.floor(limit / 8))
     at = math.max(head - text.stop, 0) + 1
     while is_inside_character(bytes, at) do
       at, head = at + 1, head + 1
