@@ -147,7 +147,7 @@ async def test_bad_input_is_one_line_and_writes_nothing(lab, served):
         for arguments, code, cause in [
             (["start", "flwo"], 3, "did you mean 'flow'"),
             (["start", "plain"], 2, "not a workflow"),
-            (["start", "flow", "text"], 2, "must be a JSON object"),
+            (["start", "flow", "[1]"], 2, "must be a JSON object"),
             (["start", "flow", '{"n": '], 2, "not valid JSON"),
             (["start", "flow", '{"n": "x"}'], 2, "n: 'x' is not of type"),
             (["start", "flow", '{"txet": ""}'], 2, "did you mean 'text'"),

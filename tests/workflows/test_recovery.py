@@ -165,10 +165,10 @@ async def test_a_question_outlasts_a_deploy_that_does_not_fit_and_goes_on_after_
         return new
 
     worker = await deploy(worker, "required")
+    await session.answer(question.id, "Ada")
     record = await until_record(module.app.attempt(question.attempt_id), waiting_reason="revision")
     assert "owner: Field required" in record.waiting_detail
     await deploy(worker, "optional")
-    await session.answer(question.id, "Ada")
 
     assert (await run.result(PATIENCE)).log == ["prepare", "Ada", "added"]
     saved = await checkpoints(run)
