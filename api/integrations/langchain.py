@@ -10,8 +10,15 @@ from depute.extras import require
 
 require("langchain", "langchain")
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, ToolCallRequest
-from langchain_core.messages import HumanMessage, ToolMessage
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+    hook_config,
+)
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.config import get_config
 from langgraph.types import Command
 
@@ -19,7 +26,7 @@ from depute.records.errors import InvalidInput
 from depute.tasks.blocking import SyncTurn
 from depute.tasks.threads import block_on
 from depute.tasks.tools.offer import Subagents, check_subagents
-from depute.tasks.tools.replies import Reply
+from depute.tasks.tools.replies import Reply, refusal
 from depute.tasks.tools.toolset import Toolset
 from depute.tasks.turns import Turn
 
@@ -73,6 +80,19 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
     def before_model(self, state: State, runtime: Any) -> dict[str, Any] | None:
         return _block(partial(self._deliver, state))
 
+    @hook_config(can_jump_to=["model"])
+    def after_model(self, state: State, runtime: Any) -> dict[str, Any] | None:
+        """LangChain runs no call whose arguments are not JSON, and would end the run without telling the model."""
+        message = state["messages"][-1]
+        if not isinstance(message, AIMessage):
+            return None
+        replies = []
+        for call in message.invalid_tool_calls:
+            if self._has(call["name"]):
+                reply = refusal(InvalidInput(f"the arguments of {call['name']} are not valid JSON; send them again"))
+                replies.append(ToolMessage(str(reply), tool_call_id=call["id"], name=call["name"], status="error"))
+        return {"messages": replies, "jump_to": None if message.tool_calls else "model"} if replies else None
+
     def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         return request.override(tools=[*request.tools, *self._toolset().schemas("openai")])
 
@@ -86,8 +106,11 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
     ) -> ModelResponse[Any]:
         return handler(self._with_tools(request))
 
+    def _has(self, name: str | None) -> bool:
+        return any(spec.name == name for spec in self._toolset()._specs())
+
     def _owns(self, request: ToolCallRequest) -> bool:
-        return request.tool is None and any(spec.name == request.tool_call["name"] for spec in self._toolset()._specs())
+        return request.tool is None and self._has(request.tool_call["name"])
 
     async def _call(self, request: ToolCallRequest, turn: Turn) -> ToolOutcome:
         call = request.tool_call

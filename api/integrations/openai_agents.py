@@ -48,4 +48,5 @@ async def run(
     result = await Runner.run(agent.clone(tools=[*agent.tools, *tools(turn, subagents)]), items, **options)
     added: list[Any] = [*news, *(item.to_input_item() for item in result.new_items)]
     await turn.append(*added)
+    turn.exclude([one.attempt_id for one in turn.results])  # another run of this turn finds them in the transcript
     return result

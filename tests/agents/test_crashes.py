@@ -9,7 +9,7 @@ from depute.integrations.pydantic_ai import messages
 from tests.agents.model_server import call
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.timeout(300)  # each worker imports pydantic-ai and the OpenAI client
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(300)]  # each worker imports pydantic-ai and the OpenAI client
 
 
 async def test_after_a_kill_the_server_sees_no_finished_request_again(fleet, models):
@@ -46,7 +46,6 @@ def journals(fleet):
     return [text for key in client.scan_iter("*journal*") for text in client.hvals(key)]
 
 
-@pytest.mark.heavy
 async def test_a_killed_continuation_resumes_and_commits_its_messages_once(fleet, models):
     module = fleet.load("model_agents")
     models.scripts["chat"] = [[call("look_up", topic="slow")], "Here is the summary."]

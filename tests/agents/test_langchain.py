@@ -106,3 +106,14 @@ def test_a_blocking_graph_with_the_agent_as_a_node_has_the_tools(app, models):
 async def test_without_a_turn_the_error_says_how_to_pass_one(models):
     with pytest.raises(InvalidInput, match="depute_turn"):
         await make_agent().ainvoke(said("go"))
+
+
+@pytest.mark.parametrize("beside", [[], [call("subagent_info")]], ids=["alone", "beside a valid call"])
+async def test_arguments_that_are_not_json_get_an_error_reply(app, models, beside):
+    models.scripts["chat"] = [[("delegate", "subagent=echo"), *beside], "Sorry."]
+
+    async with app.local(), app.session("s").turn() as turn:
+        state = await make_agent().ainvoke(said("go"), config(turn))
+
+    assert state["messages"][-1].text == "Sorry." and len(models.requests[1].replies) == 1 + len(beside)
+    assert any("JSON" in reply and "delegate" in reply for reply in models.requests[1].replies)

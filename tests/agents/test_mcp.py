@@ -91,6 +91,7 @@ async def status_of(url, **headers):
         return (await http.post(url, json=body, headers=headers)).status_code
 
 
+@pytest.mark.heavy
 async def test_http_checks_host_and_origin_and_a_client_goes_on_after_a_kill(fleet):
     fleet.load("mcp_fleet")
     process, url = await serve(fleet, "--port", "0")

@@ -374,3 +374,31 @@ async def test_agents_run_side_by_side_in_ones_own_subagent_and_honour_an_overri
 
     async with app.local():
         assert await (await app.session("s").delegate(panel)).result() == ["A", "B", "stand-in"]
+
+
+async def test_a_second_run_in_one_turn_sees_each_result_once(app, models):
+    agent = Agent(model("m"))
+    models.scripts["m"] = ["First.", "Second."]
+
+    async with app.local():
+        session = app.session("s")
+        await until_record(await session.delegate("echo", "a"), execution_status="completed")
+        async with session.turn() as turn:
+            await run(turn, agent)
+            await run(turn, agent, "again")
+
+    assert [request.text.count("echo:a") for request in models.requests] == [1, 1]
+
+
+async def test_agents_in_a_workflows_nodes_do_not_hear_each_other(app, models):
+    agent, flow = Agent(model("m")), app.workflow("flow", Verdict)
+    models.scripts["m"] = ["Hm."]
+
+    @flow.node(each=lambda state: ["a", "b"], concurrency=1)
+    async def think(ctx, state, item):
+        await run(ctx, agent, item)
+
+    async with app.local():
+        await (await app.session("s").start(flow, {"score": 0})).result()
+
+    assert [request.text for request in models.requests] == ["a", "b"]

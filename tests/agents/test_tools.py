@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import sys
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -369,3 +370,23 @@ async def test_output_is_listed_and_paged_for_its_session_and_its_parent_only(ap
         assert (await tools.call("execution", read | {"cursor": "junk"}, "c")).is_error
         assert "you have no execution" in await app.session("other").tools().call("execution", read, "c")
         assert "you have no execution" in refused and listed.count("exe_") == 1 and execution_id not in listed
+
+
+async def test_a_model_cannot_type_into_a_command_that_awaits_approval(app):
+    script = "print('Delete all? [y/n]', flush=True); print('got', input())"
+    app.command("wipe", [sys.executable, "-c", script], detect={"awaiting_approval": r"\[y/n\]"})
+
+    async with app.local():
+        session = app.session("s")
+        tools = session.tools()
+        attempt_id = await start(tools, "wipe")
+
+        async def is_asking():
+            return "awaiting_approval" in await tools.call("execution", {"action": "list"}, "c")
+
+        await until(is_asking)
+        reply = await tools.call("steer_subagent", {"attempt_id": attempt_id, "message": "y"}, "c")
+        await app.attempt(attempt_id).steer("n")
+
+        assert reply.is_error and "only a person" in reply
+        assert "got n" in await tools.results(wait=True)

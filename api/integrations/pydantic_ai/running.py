@@ -43,15 +43,17 @@ async def run(
     stream: bool = True,
     request_timeout: float | None = 600,
     usage_limits: UsageLimits | None = None,
-    history: bool = True,
+    history: bool | None = None,
 ) -> AgentRunResult[Out]:
     """Runs the agent with every model request and tool call journaled, and may let it delegate to `subagents`.
 
-    With `history` it goes on from the transcript and adds to it. In a turn it is also given the turn's results.
+    With `history` it goes on from the transcript and adds to it: by default everywhere but in a workflow, whose nodes
+    share one. In a turn it is also given the turn's results.
     """
     if not isinstance(ctx, Context):
         raise InvalidInput("run takes the context of an `async def` subagent or node, or a turn")
     check_seconds("request_timeout", request_timeout)
+    history = ctx._run.claim["kind"] != "workflow" if history is None else history
     results = ctx.prompt if isinstance(ctx, Turn) else ""
     if prompt is None and not results:
         raise InvalidInput("the agent has nothing to answer; pass a prompt")
@@ -85,6 +87,8 @@ async def run(
             raise
         if history:
             await transcripts.store(ctx, [*opening, *result.new_messages()])
+            if isinstance(ctx, Turn):  # they are in the transcript now, where another run of this turn finds them
+                ctx.exclude([one.attempt_id for one in ctx.results])
     return result
 
 
