@@ -43,7 +43,7 @@ def _journal_entry(identity: str, head: str, size_bytes: int) -> JournalEntry:
     preview = head
     if failed:
         entry = from_json(head, allow_partial="trailing-strings")
-        preview = entry.get("error", entry).get("message", "")
+        preview = entry.get("error", entry).get("message", head)
     elif head.startswith('{"value":'):
         preview = head.removeprefix('{"value":')[: -1 if len(head.encode()) == size_bytes else None]
     return JournalEntry(

@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from depute.records.errors import StoreUnavailable
 from depute.records.overview import Overview
 from depute.web.routes.parameters import Inspect
 
@@ -77,7 +78,10 @@ class _Snapshot(Collector):
 @router.get("/healthz")
 async def health(inspector: Inspect) -> dict[Literal["status"], Literal["ok"]]:
     """Whether this server can reach Redis. It needs no token."""
-    await inspector.fleet()
+    try:
+        await inspector.fleet()
+    except StoreUnavailable:  # its own message says where Redis is
+        raise StoreUnavailable("this server cannot use Redis") from None
     return {"status": "ok"}
 
 

@@ -261,6 +261,7 @@ async def test_with_redis_down_routes_answer_503_and_then_recover(fleet):
         answers = await asyncio.gather(*map(http.get, reads), *(http.post(url, json={}) for url in writes))
 
         assert set(map(refusal, answers)) == {(503, "store_unavailable")}
+        assert "redis.sock" not in answers[0].text
         assert (await http.get("/")).status_code == 200
         fleet.redis.start()
         assert (await http.get("/healthz")).json() == {"status": "ok"}

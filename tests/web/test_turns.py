@@ -26,11 +26,12 @@ async def test_a_turn_opened_on_one_server_commits_once_on_another(agents, http,
     store = agents.app._runtime.store
     replica = type(agents.app)(store.url)
     async with client_of(create_app(replica)) as other:
-        statuses = [(await call(other, turn, "commit", entries=[{"role": "user"}])).status_code for _ in range(2)]
+        statuses = [(await call(other, turn, "commit", entries=["a", {"b": 1}, "c"])).status_code for _ in range(2)]
     replica._runtime.link.close()
 
     assert statuses == [204, 204]
-    assert (await http.get("/v1/sessions/s/transcript")).json() == [{"role": "user"}]
+    assert (await http.get("/v1/sessions/s/transcript")).json() == ["a", {"b": 1}, "c"]
+    assert (await http.get("/v1/sessions/s/transcript?start=1&limit=1")).json() == [{"b": 1}]
     assert (await pending.record()).delivered_claim_id == turn["turn_id"]
     assert refusal(await http.post(TURNS, headers={"Idempotency-Key": "k"})) == (409, "conflict")
 

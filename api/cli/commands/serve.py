@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from depute.cli.commands import RUN
-from depute.cli.commands.processes import Level, LogLevel
+from depute.cli.commands.processes import Level, LogJson, LogLevel
 from depute.cli.loading import get_app
 from depute.cli.printing import note
 from depute.extras import require
@@ -30,7 +30,7 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8420,
     level: LogLevel = Level.warning,
-    log_json: Annotated[bool, typer.Option("--log-json", envvar="DEPUTE_LOG_JSON", help="Log JSON lines.")] = False,
+    log_json: LogJson = False,
 ) -> None:
     """Serve the dashboard, the HTTP API and the metrics.
 
@@ -57,6 +57,8 @@ def serve(
     handler.setFormatter(formatter(log_json))
     logging.basicConfig(level=level.upper(), handlers=[handler])
     with _listen(host, port) as listener:
+        # asyncio sets this only on sockets of its own making, and without it each answer waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address = f"[{host}]" if ":" in host else host
         note(f"depute: dashboard and API on http://{address}:{listener.getsockname()[1]}/")
         # Event streams never end by themselves, and their clients resume elsewhere.

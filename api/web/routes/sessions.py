@@ -4,12 +4,13 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Query, Request
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from pydantic import BaseModel, Field
 
 from depute.records.results import Result
-from depute.records.watching import AgentProcess, Event, RailRow
+from depute.records.watching import Event, RailRow
+from depute.tasks import parents
 from depute.tasks.telemetry import continuing
 from depute.tasks.waits import Until
 from depute.web.routes.parameters import (
@@ -78,12 +79,6 @@ async def follow_events(
             yield ServerSentEvent(data=event, event=event.type, id=event.cursor)
 
 
-@router.get("/processes")
-async def list_processes(session: InSession) -> list[AgentProcess]:
-    """A row for each agent, at any depth."""
-    return await session.processes()
-
-
 @router.get("/rail")
 async def read_rail(session: InSession) -> list[RailRow]:
     """Live and undelivered work, by start time."""
@@ -91,9 +86,14 @@ async def read_rail(session: InSession) -> list[RailRow]:
 
 
 @router.get("/transcript")
-async def read_transcript(session: InSession) -> list[Any]:
-    """What the session's turns have committed."""
-    return await session.transcript()
+async def read_transcript(
+    app: App,
+    session: InSession,
+    start: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
+) -> list[Any]:
+    """What the session's turns have committed, from the entry at `start`. Fewer than `limit` are the last."""
+    return await parents.read_transcript(app._runtime.store, session.id, start, start + limit)
 
 
 @router.post("/cancel", status_code=204)

@@ -86,7 +86,14 @@ function control(name, schema, required) {
   }
   const isNumber = ["number", "integer"].includes(schema.type);
   const placeholder = isNumber || schema.type === "string" ? null : "JSON";
-  return h("input", { name, required, placeholder, autocomplete: "off", type: isNumber ? "number" : "text", step: "any" });
+  return h("input", {
+    name,
+    required,
+    placeholder,
+    autocomplete: "off",
+    type: isNumber ? "number" : "text",
+    step: "any",
+  });
 }
 
 /** Buttons for a few choices, a field for each member of an object, and otherwise one field. */
@@ -96,7 +103,10 @@ function answerForm(question) {
     act("Answered.", () => post(path`questions/${question.id}/answer`, { value: read(), by: "dashboard" }));
   const options = optionsOf(schema);
   if (options?.length <= 6) {
-    return h(".actions", options.map((value) => button(optionText(value), () => answer(() => value))));
+    return h(
+      ".actions",
+      options.map((value) => button(optionText(value), () => answer(() => value))),
+    );
   }
   const members = Object.entries(schema.properties ?? {}).map(([name, one]) => [name, resolve(one, question.schema)]);
   function onsubmit(event) {

@@ -41,7 +41,11 @@ async function call(url, options) {
 
 export const get = (url, fields = {}) => call(url + query(fields), {});
 export const post = (url, body = {}, headers = {}) =>
-  call(url, { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json", ...headers } });
+  call(url, {
+    method: "POST",
+    body: JSON.stringify(body),
+    headers: { "Content-Type": "application/json", ...headers },
+  });
 
 /** Server-sent events as {event, id, data}. An EventSource could not send the token. */
 export async function* events(url, lastId, signal) {

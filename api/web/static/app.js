@@ -9,8 +9,12 @@ import { runPage } from "./pages/run.js";
 import { sessionPage } from "./pages/session.js";
 import { empty, link } from "./parts.js";
 
-const REFRESH_MS = 1000;
-const DETAILS = new Map([["attempts", attemptPage], ["sessions", sessionPage], ["runs", runPage]]);
+const [REFRESH_MS, SLOWEST_MS] = [1000, 5000];
+const DETAILS = new Map([
+  ["attempts", attemptPage],
+  ["sessions", sessionPage],
+  ["runs", runPage],
+]);
 const root = document.getElementById("app");
 let current, timer;
 
@@ -43,6 +47,7 @@ async function refresh() {
   clearTimeout(timer);
   if (state.isLoading) return void (state.isStale = true);
   Object.assign(state, { isLoading: true, isStale: false });
+  const began = performance.now();
   try {
     if (!caller.namespace) Object.assign(caller, await get("caller"));
     Object.assign(state, { data: await state.page.load(), problem: null });
@@ -51,7 +56,11 @@ async function refresh() {
   }
   state.isLoading = false;
   if (state !== current) return;
-  if (!document.hidden && state.problem?.status !== 401) timer = setTimeout(refresh, state.isStale ? 0 : REFRESH_MS);
+  // A page that is slow to load, such as a long search, is refreshed less often, to spare Redis.
+  const pause = state.problem
+    ? REFRESH_MS
+    : Math.min(Math.max(REFRESH_MS, 10 * (performance.now() - began)), SLOWEST_MS);
+  if (!document.hidden && state.problem?.status !== 401) timer = setTimeout(refresh, state.isStale ? 0 : pause);
   draw();
 }
 
@@ -67,7 +76,11 @@ function submitted(use) {
 
 /** An id, a session and a name each have an index. Only other text is searched for record by record. */
 async function search(text) {
-  const has = (filter) => get("attempts", { ...filter, limit: 1 }).then((page) => page.records.length > 0, () => false);
+  const has = (filter) =>
+    get("attempts", { ...filter, limit: 1 }).then(
+      (page) => page.records.length > 0,
+      () => false,
+    );
   const prefix = /^(att|turn|run)_[0-9a-f]{20}$/.exec(text)?.[1];
   if (prefix) location.hash = path`/${prefix === "run" ? "runs" : "attempts"}/${text}`;
   else if (text && (await has({ session_id: text }))) location.hash = path`/sessions/${text}`;
@@ -118,8 +131,8 @@ function bar({ page, problem }) {
 }
 
 function outage(problem) {
-  const title = problem.status === 503 ? "Redis is down." : "This page cannot be refreshed.";
-  const text = "It is tried again every second.";
+  const title = problem.status === 503 ? "Redis is down." : "The server is out of reach.";
+  const text = "This page keeps trying, and recovers by itself.";
   return h(".outage", { role: "alert" }, h("strong", title), ` ${text} `, h("span.muted", problem.message));
 }
 

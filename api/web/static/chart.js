@@ -18,13 +18,20 @@ export function chart(periods) {
     period[ending] > 0 && h("i", { class: tone(ending), style: { height: `${(100 * period[ending]) / top}%` } });
   const bar = (period) => {
     const counts = ENDINGS.map((ending) => `${number(period[ending])} ${ending}`).join(", ");
-    return h("", { title: `${clock(period.at)}: ${counts}` }, ENDINGS.map((ending) => piece(period, ending)));
+    return h(
+      "",
+      { title: `${clock(period.at)}: ${counts}` },
+      ENDINGS.map((ending) => piece(period, ending)),
+    );
   };
   const marks = [0, 15, 30, 45].map((index) => h("span", clock(periods[index].at).slice(0, 5)));
   return h(
     ".chart",
     { role: "img", "aria-label": "Attempts that ended, over time" },
-    h(".scale", [top, top / 2, 0].map((value) => h("span", number(value)))),
+    h(
+      ".scale",
+      [top, top / 2, 0].map((value) => h("span", number(value))),
+    ),
     h(".bars", periods.map(bar), most === 0 && h("p", "Nothing has ended in this time")),
     h(".times", marks, h("span", "now")),
   );

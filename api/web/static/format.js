@@ -26,7 +26,13 @@ export const between = (from, to) => ((to ? Date.parse(to) : now()) - Date.parse
 export function relative(time) {
   const seconds = between(time);
   const size = Math.abs(seconds);
-  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]].find(([, one]) => size >= one) ?? [];
+  const [unit, length] =
+    [
+      ["d", 86400],
+      ["h", 3600],
+      ["min", 60],
+      ["s", 1],
+    ].find(([, one]) => size >= one) ?? [];
   if (size < 2) return "just now";
   const amount = `${Math.floor(size / length)} ${unit}`;
   return seconds > 0 ? `${amount} ago` : `in ${amount}`;

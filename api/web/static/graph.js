@@ -21,7 +21,8 @@ function arrange(nodes) {
     const place = add(Math.max(-1, ...sources.map((source) => source.column)) + 1, { node, before: [] });
     for (const source of sources) {
       const points = [source];
-      while (points.at(-1).column + 1 < place.column) points.push(add(points.at(-1).column + 1, { before: [points.at(-1)] }));
+      while (points.at(-1).column + 1 < place.column)
+        points.push(add(points.at(-1).column + 1, { before: [points.at(-1)] }));
       place.before.push(points.at(-1));
       edges.push([...points, place]);
     }
@@ -45,7 +46,8 @@ function arrange(nodes) {
 function edge([from, ...rest]) {
   let [d, y] = [`M${from.x + WIDTH} ${from.y}`, from.y];
   for (const to of rest) {
-    d += `C${to.x - GAP_X / 2} ${y} ${to.x - GAP_X / 2} ${to.y} ${to.x - 6} ${to.y}` + (to.node ? "" : `H${to.x + WIDTH}`);
+    d +=
+      `C${to.x - GAP_X / 2} ${y} ${to.x - GAP_X / 2} ${to.y} ${to.x - 6} ${to.y}` + (to.node ? "" : `H${to.x + WIDTH}`);
     y = to.y;
   }
   const end = rest.at(-1);
@@ -55,7 +57,12 @@ function edge([from, ...rest]) {
 
 function box({ node, x, y }, state) {
   const name = node.name.length > NAME_LENGTH ? `${node.name.slice(0, NAME_LENGTH - 1)}…` : node.name;
-  const notes = [state, ...Object.keys(FLAGS).filter((flag) => node[flag]).map((flag) => FLAGS[flag])];
+  const notes = [
+    state,
+    ...Object.keys(FLAGS)
+      .filter((flag) => node[flag])
+      .map((flag) => FLAGS[flag]),
+  ];
   const size = { width: WIDTH, height: HEIGHT, rx: 9 };
   return h(
     "g.node",

@@ -53,7 +53,10 @@ export function heading(above, title, beside, below, actions) {
 /** A column is [title, cell(row), class]. */
 export function table(columns, rows, keyOf) {
   const cells = (row) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)));
-  const head = h("tr", columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)));
+  const head = h(
+    "tr",
+    columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)),
+  );
   const body = rows.map((row) => h("tr", { key: keyOf(row) }, cells(row)));
   return h(".scroll", h("table", h("thead", head), h("tbody", body)));
 }
@@ -61,7 +64,10 @@ export function table(columns, rows, keyOf) {
 /** Leaves out the pairs that have no value. */
 export function facts(pairs) {
   const known = Object.entries(pairs).filter(([, value]) => value || value === 0);
-  return h("dl.facts", known.map(([name, value]) => h("", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 export function block(value, kind) {

@@ -17,29 +17,45 @@ function steerButton(url) {
   const fields = field("Message", h("textarea", { name: "message", required: true, rows: 4 }));
   const submit = ({ message }, once) => post(`${url}/steer`, { message }, once);
   const text = "It gets this the next time that it reads its messages.";
-  return button("Steer", () => confirm({ title: "Steer this attempt", text, fields, verb: "Send", done: "Sent.", submit }));
+  return button("Steer", () =>
+    confirm({ title: "Steer this attempt", text, fields, verb: "Send", done: "Sent.", submit }),
+  );
 }
 
 function readable({ content, content_type, artifact_ref }) {
   // Parsing would round a long integer.
-  return content_type === "application/json" && !artifact_ref && !/\d{16}/.test(content) ? JSON.parse(content) : content;
+  return content_type === "application/json" && !artifact_ref && !/\d{16}/.test(content)
+    ? JSON.parse(content)
+    : content;
 }
 
 function result(record, whole, showWhole) {
   const stored = record.result_ref;
-  if (record.retention_status === "expired") return card("Result", bytes(stored.size_bytes), note("Its content has expired."));
+  if (record.retention_status === "expired")
+    return card("Result", bytes(stored.size_bytes), note("Its content has expired."));
   if (record.execution_status === "cancelled") {
-    return card("Cancelled", null, record.cancellation_reason ? block(record.cancellation_reason) : note("No reason was given."));
+    return card(
+      "Cancelled",
+      null,
+      record.cancellation_reason ? block(record.cancellation_reason) : note("No reason was given."),
+    );
   }
   if (stored.error) return card("Error", words(record.failure_category), block(stored.error, "bad"));
-  const all = stored.artifact_ref && !whole && h("button.button.small", { onclick: showWhole }, "This is a preview: show more");
+  const all =
+    stored.artifact_ref && !whole && h("button.button.small", { onclick: showWhole }, "This is a preview: show more");
   const body = stored.content === null ? note("It returned nothing.") : block(whole ? whole.output : readable(stored));
   return card("Result", [bytes(stored.size_bytes), all], body);
 }
 
 function journal({ entries, total, next }, shown, show, showMore) {
   const name = ({ path: names, is_step }) => [
-    h("bdi.muted", names.slice(0, -1).map((part) => `${part} / `).join("")),
+    h(
+      "bdi.muted",
+      names
+        .slice(0, -1)
+        .map((part) => `${part} / `)
+        .join(""),
+    ),
     is_step ? h("bdi", names.at(-1)) : h("span.tag", names.at(-1)),
   ];
   const columns = [
@@ -86,7 +102,8 @@ function usage({ usage: spent, budget }) {
 }
 
 function delivered(record) {
-  const taker = (id) => id && (/^(att|turn)_/.test(id) ? attemptLink(id) : id.startsWith("wait_") ? "a wait" : "a cancellation");
+  const taker = (id) =>
+    id && (/^(att|turn)_/.test(id) ? attemptLink(id) : id.startsWith("wait_") ? "a wait" : "a cancellation");
   const parent = record.parent_attempt_id;
   return facts({
     Status: delivery(record) ?? h("span.muted", "no result yet"),
@@ -165,7 +182,13 @@ export function attemptPage(id) {
       record.kind !== "turn" && card("Delivery", null, delivered(record)),
     ];
     return [
-      heading(above, record.subagent_name, status(record), why, isLive && [record.kind !== "turn" && steerButton(url), cancel]),
+      heading(
+        above,
+        record.subagent_name,
+        status(record),
+        why,
+        isLive && [record.kind !== "turn" && steerButton(url), cancel],
+      ),
       questions.length > 0 && card("Needs a person", null, h("ul.concerns", questions.map(questionRow))),
       h(".columns", h(".stack", main), h(".stack", side)),
     ];

@@ -6,8 +6,16 @@ import { between, counted, duration, number, setClock } from "../format.js";
 import { attemptLink, choices, empty, heading, link, runLink, sessionLink, status, table, time } from "../parts.js";
 
 const PAGE = 50;
-const CALLS = 8;
-const STATUSES = { "": "All", open: "Open", running: "Running", waiting: "Waiting", completed: "Completed", failed: "Failed", cancelled: "Cancelled" };
+const CALLS = 4;
+const STATUSES = {
+  "": "All",
+  open: "Open",
+  running: "Running",
+  waiting: "Waiting",
+  completed: "Completed",
+  failed: "Failed",
+  cancelled: "Cancelled",
+};
 
 export const elapsed = (record) => (record.started_at ? duration(between(record.started_at, record.terminal_at)) : "–");
 export const tokens = (record) => (record.usage.tokens ? number(record.usage.tokens) : "–");
@@ -21,7 +29,11 @@ export const pageLink = (record) =>
 export async function findAttempts(filters, wanted, calls = CALLS) {
   const found = { records: [], next: filters.cursor };
   do {
-    const page = await get("attempts", { ...filters, cursor: found.next, limit: Math.min(wanted - found.records.length, 250) });
+    const page = await get("attempts", {
+      ...filters,
+      cursor: found.next,
+      limit: Math.min(wanted - found.records.length, 250),
+    });
     setClock(page.now);
     found.records.push(...page.records);
     found.next = page.next;
@@ -50,14 +62,23 @@ export function attemptsPage(filters) {
       go(Object.fromEntries(new FormData(event.target)));
       refresh();
     }
-    const input = (name, placeholder) => h("input", { name, placeholder, "aria-label": placeholder, value: filters[name] });
+    const input = (name, placeholder) =>
+      h("input", { name, placeholder, "aria-label": placeholder, value: filters[name] });
     const fields = [input("text", "Any text"), input("name", "Exact name"), input("session_id", "Exact session")];
     const form = h("form", { onsubmit }, fields, h("button.button", "Search"));
-    return h(".filters", choices("Status", STATUSES, filters.status ?? "", (chosen) => go({ status: chosen })), form);
+    return h(
+      ".filters",
+      choices("Status", STATUSES, filters.status ?? "", (chosen) => go({ status: chosen })),
+      form,
+    );
   }
 
   function nothing(next) {
-    if (next) return empty("No match among these attempts", "Older ones are still to be searched. An exact name or session finds any at once.");
+    if (next)
+      return empty(
+        "No match among these attempts",
+        "Older ones are still to be searched. An exact name or session finds any at once.",
+      );
     if (["text", "name", "session_id", "status", "cursor"].some((name) => filters[name])) {
       return empty("Nothing matches", link(`/attempts${query({ kind: filters.kind })}`, "Clear the filters"));
     }
@@ -67,7 +88,12 @@ export function attemptsPage(filters) {
 
   function view({ records, next }) {
     const newest = filters.cursor && link(address({}), "← Newest");
-    const pager = h("footer", h("span.muted.grow", counted(records.length, "attempt")), newest, next && link(address({ cursor: next }), "Older →"));
+    const pager = h(
+      "footer",
+      h("span.muted.grow", counted(records.length, "attempt")),
+      newest,
+      next && link(address({ cursor: next }), "Older →"),
+    );
     const list = records.length ? table(COLUMNS, records, (record) => record.attempt_id) : nothing(next);
     return [heading(null, title), controls(), h("section.card", list, Boolean(records.length || next) && pager)];
   }

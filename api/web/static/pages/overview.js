@@ -19,7 +19,11 @@ function tiles({ fleet, load, has_beat, is_swept }, periods) {
   const [busy, slots] = ["busy", "slots"].map((field) => sum(fleet.workers, (worker) => worker[field]));
   const share = failed ? `${((100 * failed) / (failed + completed)).toFixed(1)}% in` : "in";
   const beat = has_beat ? "Ticking" : fleet.beat_at ? "Silent" : "None";
-  const lastBeat = fleet.beat_at ? `last tick ${relative(fleet.beat_at)}` : is_swept ? "workers stand in" : "never seen";
+  const lastBeat = fleet.beat_at
+    ? `last tick ${relative(fleet.beat_at)}`
+    : is_swept
+      ? "workers stand in"
+      : "never seen";
   return h(
     ".tiles",
     tile("Open", number(fleet.counts.open), `${number(load.leases)} with an owner`, { href: "#/attempts?status=open" }),
@@ -29,7 +33,11 @@ function tiles({ fleet, load, has_beat, is_swept }, periods) {
       href: "#/attempts?status=failed",
       kind: failed > 0 && "bad",
     }),
-    tile("Slots in use", number(busy), slots ? `of ${number(slots)} on ${counted(fleet.workers.length, "worker")}` : "no worker"),
+    tile(
+      "Slots in use",
+      number(busy),
+      slots ? `of ${number(slots)} on ${counted(fleet.workers.length, "worker")}` : "no worker",
+    ),
     tile("Beat", beat, lastBeat, { kind: has_beat ? "good" : fleet.beat_at && (is_swept ? "warn" : "bad") }),
   );
 }
@@ -42,33 +50,49 @@ function concerns(overview) {
   const { fleet, load } = overview;
   const unserved = ({ queue, name, version, depth }) =>
     concern(
-      `${queue}/${name}@${version}`, "unserved", "no worker",
+      `${queue}/${name}@${version}`,
+      "unserved",
+      "no worker",
       [listLink({ name, status: "open" }, counted(depth, "attempt")), ` of ${name} cannot start`],
-      `Start a worker that has version ${version} of it and serves the queue `, h("code", queue), ".",
+      `Start a worker that has version ${version} of it and serves the queue `,
+      h("code", queue),
+      ".",
     );
   const recovery = (run) =>
     concern(
-      run.run_id, "needs_recovery", "recovery",
+      run.run_id,
+      "needs_recovery",
+      "recovery",
       ["A run of ", runLink(run.run_id, run.workflow), " lost its worker and needs recovery"],
-      "Check whether its interrupted work took effect, then resume it. It stopped ", time(run.since), ".",
+      "Check whether its interrupted work took effect, then resume it. It stopped ",
+      time(run.since),
+      ".",
     );
   const suppressed = (row) =>
     concern(
-      `suppressed ${row.session_id}`, "suppressed", "suppressed",
+      `suppressed ${row.session_id}`,
+      "suppressed",
+      "suppressed",
       [counted(row.count, "result"), " in ", sessionLink(row.session_id), " will start no continuation"],
       row.by.startsWith("cancel_") ? "The session was cancelled" : ["Stopped after ", attemptLink(row.by)],
       ". Its next explicit turn or wait gets them.",
     );
   const isStalled = fleet.counts.open > 0 && !overview.is_swept;
   const rows = [
-    isStalled && concern("sweeps", "failed", "no sweeps", "Nothing recovers lost work or fires timers", "Start beat or a worker."),
+    isStalled &&
+      concern("sweeps", "failed", "no sweeps", "Nothing recovers lost work or fires timers", "Start beat or a worker."),
     ...load.backlogs.filter((row) => row.held_by === "unserved").map(unserved),
     ...overview.needs_recovery.map(recovery),
     ...overview.questions.map(questionRow),
     ...overview.suppressed.map(suppressed),
   ].filter(Boolean);
-  const more = load.questions + overview.needs_recovery_total + overview.suppressed_total
-    - overview.questions.length - overview.needs_recovery.length - overview.suppressed.length;
+  const more =
+    load.questions +
+    overview.needs_recovery_total +
+    overview.suppressed_total -
+    overview.questions.length -
+    overview.needs_recovery.length -
+    overview.suppressed.length;
   const calm = h("p.calm.good", "Nothing. No question is open, and no work is stuck.");
   const count = rows.length > 0 && (more > 0 ? `${rows.length} of ${number(rows.length + more)}` : rows.length);
   return card("Needs a person", count, rows.length ? h("ul.concerns", rows) : calm);
@@ -105,7 +129,11 @@ function queues({ backlogs, totals }) {
   // By name, so that no row moves from under the pointer.
   const rows = backlogs.toSorted((a, b) => a.name.localeCompare(b.name));
   const none = empty("No definitions yet", "A worker publishes its subagents and workflows when it starts.");
-  return card("Queues", null, rows.length ? table(columns, rows, (row) => `${row.queue}/${row.name}@${row.version}`) : none);
+  return card(
+    "Queues",
+    null,
+    rows.length ? table(columns, rows, (row) => `${row.queue}/${row.name}@${row.version}`) : none,
+  );
 }
 
 function workers(fleet) {
@@ -115,7 +143,11 @@ function workers(fleet) {
   ];
   const about = (one) => h("small", `${one.pool} · pid ${one.pid} · ${one.queues.join(", ")}`);
   const columns = [
-    ["Worker", (one) => [h("span", { title: one.host_instance_id }, one.node), one.draining && badge("draining"), about(one)], "wide"],
+    [
+      "Worker",
+      (one) => [h("span", { title: one.host_instance_id }, one.node), one.draining && badge("draining"), about(one)],
+      "wide",
+    ],
     ["Slots", meter],
     ["Seen", (one) => time(one.seen_at), "number"],
   ];
@@ -126,11 +158,17 @@ function workers(fleet) {
 
 function failures(records) {
   const columns = [
-    ["Attempt", (one) => [attemptLink(one.attempt_id, one.subagent_name), h("small", h("bdi", one.parent_session_id))], "wide"],
+    [
+      "Attempt",
+      (one) => [attemptLink(one.attempt_id, one.subagent_name), h("small", h("bdi", one.parent_session_id))],
+      "wide",
+    ],
     ["Status", status],
     ["Ended", (one) => time(one.terminal_at), "number"],
   ];
-  const list = records.length ? table(columns, records, (one) => one.attempt_id) : empty("No failures", "Attempts that fail are listed here.");
+  const list = records.length
+    ? table(columns, records, (one) => one.attempt_id)
+    : empty("No failures", "Attempts that fail are listed here.");
   return card("Latest failures", records.length > 0 && listLink({ status: "failed" }, "All"), list);
 }
 
@@ -138,8 +176,10 @@ export function overviewPage() {
   return {
     title: "Overview",
     section: "Overview",
-    load: () => Promise.all([get("overview"), get("throughput", { span }), get("attempts", { status: "failed", limit: 4 })])
-      .then((data) => (setClock(data[2].now), data)),
+    load: () =>
+      Promise.all([get("overview"), get("throughput", { span }), get("attempts", { status: "failed", limit: 4 })]).then(
+        (data) => (setClock(data[2].now), data),
+      ),
     view: ([overview, history, failed]) => [
       h("h1.hidden", "Overview"),
       tiles(overview, history.periods),

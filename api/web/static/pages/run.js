@@ -4,7 +4,19 @@ import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { counted, number } from "../format.js";
 import { graph } from "../graph.js";
-import { attemptLink, badge, block, card, facts, heading, listLink, runLink, sessionLink, time, tone } from "../parts.js";
+import {
+  attemptLink,
+  badge,
+  block,
+  card,
+  facts,
+  heading,
+  listLink,
+  runLink,
+  sessionLink,
+  time,
+  tone,
+} from "../parts.js";
 
 const POSITIONS = {
   after_completed: "Go on after it",
@@ -17,7 +29,13 @@ function resumeButton(run, url) {
   if (run.outcome === "success" || (run.attempt_id && !run.outcome)) return null;
   if (!run.uncertain.length) return button("Resume", () => act("Resumed.", () => resume(false)), "primary");
   const text = `${run.uncertain.join(", ")} was interrupted, and may have had its effect. Resuming runs it again.`;
-  const dialog = { title: "Resume this run?", text, verb: "Run it again", done: "Resumed.", submit: () => resume(true) };
+  const dialog = {
+    title: "Resume this run?",
+    text,
+    verb: "Run it again",
+    done: "Resumed.",
+    submit: () => resume(true),
+  };
   return button("Resume", () => confirm(dialog), "primary");
 }
 
@@ -25,11 +43,18 @@ function restoreButton(run, sequence) {
   const options = Object.entries(POSITIONS).map(([value, text]) => h("option", { value }, text));
   const fields = [
     field("Position", h("select", { name: "position" }, options)),
-    field("Overrides", h("textarea.mono", { name: "overrides", rows: 3, placeholder: '{"field": "value"}' }), "Optional: state fields to replace, as JSON."),
+    field(
+      "Overrides",
+      h("textarea.mono", { name: "overrides", rows: 3, placeholder: '{"field": "value"}' }),
+      "Optional: state fields to replace, as JSON.",
+    ),
   ];
   async function submit({ position, overrides }, once) {
     const body = {
-      workflow: run.workflow, source: run.run_id, checkpoint: { kind: "sequence", value: sequence }, position,
+      workflow: run.workflow,
+      source: run.run_id,
+      checkpoint: { kind: "sequence", value: sequence },
+      position,
       overrides: overrides.trim() ? parseJson("The overrides' text", overrides) : null,
     };
     const { run_id } = await post(path`sessions/${run.session_id}/restores`, body, once);
@@ -44,7 +69,9 @@ function summary({ kind, control, outcome, nodes }) {
   if (kind === "initial") return "The state that it started from";
   if (kind === "control") return control === "cancel" ? "Cancelled" : "Resumed";
   if (kind === "terminal") return `Ended in ${outcome}`;
-  return Object.entries(nodes).map(([name, count]) => (count > 1 ? `${name} × ${number(count)}` : name)).join(", ");
+  return Object.entries(nodes)
+    .map(([name, count]) => (count > 1 ? `${name} × ${number(count)}` : name))
+    .join(", ");
 }
 
 function change({ field: name, removed, added, is_appended }) {
@@ -82,7 +109,10 @@ export function runPage(id) {
 
   function pager(next) {
     const turn = (text, move) => h("button.button.small", { onclick: () => (move(), refresh()) }, text);
-    const buttons = [cursors.length > 0 && turn("Newer", () => cursors.pop()), next && turn("Older", () => cursors.push(next))];
+    const buttons = [
+      cursors.length > 0 && turn("Newer", () => cursors.pop()),
+      next && turn("Older", () => cursors.push(next)),
+    ];
     return buttons.some(Boolean) && h("footer", buttons);
   }
 
@@ -90,7 +120,8 @@ export function runPage(id) {
     const states = Object.values(run.nodes);
     const ended = states.filter((state) => !["pending", "running"].includes(state)).length;
     const state = run.lifecycle === "completed" ? run.outcome : run.lifecycle;
-    const cancel = !run.outcome && cancelButton("Cancel run", url, "Its nodes stop. Its checkpoints stay, and it can be resumed.");
+    const cancel =
+      !run.outcome && cancelButton("Cancel run", url, "Its nodes stop. Its checkpoints stay, and it can be resumed.");
     const above = [listLink({ name: run.workflow }, "workflow"), " / ", h("code", id)];
     const details = facts({
       Session: sessionLink(run.session_id),
@@ -101,14 +132,24 @@ export function runPage(id) {
       "Restored from": run.lineage && [runLink(run.lineage.source), `, checkpoint ${run.lineage.checkpoint}`],
       Uncertain: run.uncertain.join(", "),
     });
-    const list = h("ol.checkpoints", history.checkpoints.map((one) => checkpoint(run, one)));
+    const list = h(
+      "ol.checkpoints",
+      history.checkpoints.map((one) => checkpoint(run, one)),
+    );
     const exports = Object.keys(run.exports).length > 0 && card("Exports", null, block(run.exports));
     return [
-      heading(above, run.workflow, badge(state), !run.attempt_id && !run.outcome && "It starts when you resume it.", [resumeButton(run, url), cancel]),
+      heading(above, run.workflow, badge(state), !run.attempt_id && !run.outcome && "It starts when you resume it.", [
+        resumeButton(run, url),
+        cancel,
+      ]),
       questions.length > 0 && card("Needs a person", null, h("ul.concerns", questions.map(questionRow))),
       run.error && run.outcome !== "cancellation" && card("Error", null, block(run.error, "bad")),
       card("Graph", `${number(ended)} of ${counted(states.length, "node")} ended`, graph(run.graph.nodes, run.nodes)),
-      h(".columns", card("Checkpoints", "newest first", list, pager(history.next)), h(".stack", card("Details", null, details), exports)),
+      h(
+        ".columns",
+        card("Checkpoints", "newest first", list, pager(history.next)),
+        h(".stack", card("Details", null, details), exports),
+      ),
     ];
   }
 

@@ -70,7 +70,11 @@ export function sessionPage(id) {
     // What an agent's children spend is already in its own usage.
     const agents = new Set(records.filter((record) => record.kind !== "turn").map((record) => record.attempt_id));
     const spent = sum(records, (record) => (agents.has(record.parent_run_id) ? 0 : record.usage.tokens));
-    const summary = [(next ? "The latest " : "") + counted(records.length, "attempt"), `${number(open)} open`, counted(spent, "token")];
+    const summary = [
+      (next ? "The latest " : "") + counted(records.length, "attempt"),
+      `${number(open)} open`,
+      counted(spent, "token"),
+    ];
     const text = "All that it has accepted so far is cancelled, and none of it starts a continuation.";
     const cancel = (open > 0 || next) && cancelButton("Cancel session", path`sessions/${id}`, text);
     const more = next && h("footer", h("button.button.small", { onclick: showMore }, "Show older attempts"));
@@ -78,10 +82,16 @@ export function sessionPage(id) {
     return [
       heading("Session", h("bdi", id), null, records.length > 0 && summary.join(" · "), cancel),
       questions.length > 0 && card("Needs a person", questions.length, h("ul.concerns", questions.map(questionRow))),
-      card("Agent tree", records.length > 0 && listLink({ session_id: id }, "As a list"), records.length ? tree(records) : none, more),
+      card(
+        "Agent tree",
+        records.length > 0 && listLink({ session_id: id }, "As a list"),
+        records.length ? tree(records) : none,
+        more,
+      ),
     ];
   }
 
-  const load = () => Promise.all([findAttempts({ session_id: id }, wanted, Infinity), get("questions", { session_id: id })]);
+  const load = () =>
+    Promise.all([findAttempts({ session_id: id }, wanted, Infinity), get("questions", { session_id: id })]);
   return { title: id, section: "Attempts", load, view };
 }
