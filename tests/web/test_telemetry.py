@@ -1,0 +1,78 @@
+import json
+import logging
+import subprocess
+import sys
+
+from depute.tasks import telemetry
+from depute.workers.logs import TextFormatter
+from tests.support.waiting import until
+
+PARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
+
+async def test_one_trace_runs_from_caller_to_child_to_continuation_and_into_the_log(fleet):
+    module, path = fleet.load("traced", lease_seconds=10), fleet.folder / "spans"
+    worker = await fleet.worker("--log-json", SPANS=str(path))
+
+    with module.provider.get_tracer("test").start_as_current_span("request") as request:
+        await module.app.session("s").delegate(module.parent)
+    await until(lambda: "continuation" in path.read_text() and path.read_text().endswith("\n"), "the last span")
+
+    spans = {span["name"]: span for span in map(json.loads, path.read_text().splitlines())}
+    caller = request.get_span_context()
+    names = {span["context"]["span_id"]: name for name, span in spans.items()} | {f"{caller.span_id:#018x}": "request"}
+    assert {span["context"]["trace_id"] for span in spans.values()} == {f"{caller.trace_id:#034x}"}
+    assert {name: names[span["parent_id"]] for name, span in spans.items()} == {
+        "subagent parent": "request",
+        "subagent child": "subagent parent",
+        "step 'speak'": "subagent child",
+        "continuation:default": "request",
+    }
+    assert [name for name, span in spans.items() if span["status"]["status_code"] == "ERROR"] == ["subagent child"]
+
+    (line,) = (json.loads(line) for line in worker.log.read_text().splitlines() if "two" in line and "lines" in line)
+    assert line["attempt_id"] == spans["subagent child"]["attributes"]["depute.attempt_id"]
+    assert (line["message"], line["session_id"], line["generation"]) == ("two\nlines", "s", 1)
+    assert line["trace_id"] == f"{caller.trace_id:032x}"
+
+
+async def test_a_remote_callers_trace_reaches_the_attempt_and_a_mangled_one_is_dropped(agents, http):
+    for sent, stored in ((PARENT, {"traceparent": PARENT}), ("nonsense", {})):
+        body = {"name": "echo", "input": "a"}
+        accepted = await http.post("/v1/sessions/s/attempts", json=body, headers={"traceparent": sent})
+
+        assert (await agents.app.attempt(accepted.json()["attempt_id"]).record()).trace_context == stored
+
+
+async def test_a_text_log_line_names_its_attempt_and_stays_one_line(agents, caplog):
+    caplog.handler.setFormatter(TextFormatter())
+
+    attempt = await agents.app.session("a\nb").delegate(agents.broken, "x")
+    await agents.app.session("a\nb").wait()
+    logging.getLogger("agents").warning("outside")
+
+    assert f'about to break [attempt_id="{attempt.id}" session_id="a\\nb" generation=1]\n' in caplog.text
+    assert caplog.text.endswith("agents: outside\n")
+
+
+async def test_no_span_is_made_without_a_tracer_provider(agents, monkeypatch):
+    monkeypatch.setattr(telemetry._tracing(), "tracer", None)
+
+    attempt = await agents.app.session("s").delegate(agents.echo, "a")
+
+    assert await attempt.result(40) == "a"
+    assert (await attempt.record()).trace_context == {}
+
+
+def test_attempts_run_where_opentelemetry_is_not_installed():
+    program = """
+import sys
+sys.modules["opentelemetry"] = None
+import depute
+app = depute.Depute()
+@app.subagent()
+def one(ctx) -> int: return ctx.step("one", int, "1")
+with app.sync.local():
+    print(app.sync.session("s").delegate(one).result(40))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
