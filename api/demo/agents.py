@@ -3,12 +3,14 @@
 from depute.app import Depute
 from depute.demo.analysis import Findings, analyse, combine
 from depute.demo.messages import Assignment, ParentTurn, Review
+from depute.demo.model import Brief, adviser
 from depute.demo.witness import Witness
 from depute.tasks.blocking import SyncContext
 from depute.tasks.turns import Turn
 
 app = Depute()
 witness = Witness()
+advise = app.subagent()(adviser)
 
 
 def read_batch(assignment: Assignment, step: int) -> Findings:
@@ -26,7 +28,11 @@ def reviewer(ctx: SyncContext, assignment: Assignment) -> Review:
         if assignment.is_target and step == (steps - 1) // 2:
             witness.saw(assignment.package, step, "halfway")
             witness.await_kill()
-    return Review(package=assignment.package, findings=combine(parts))
+    review = Review(package=assignment.package, findings=combine(parts))
+    if assignment.model and (knotty := review.findings.most_branching):
+        brief = Brief(model=assignment.model, root=assignment.root, function=knotty[0])
+        review.advice = ctx.delegate(advise, brief).result()
+    return review
 
 
 @app.continuation()

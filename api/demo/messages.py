@@ -11,6 +11,7 @@ class Assignment(BaseModel):
     root: str
     package: str
     files: list[str]
+    model: str | None = None
     is_target: bool = False
     """It lingers halfway, so that the kill lands mid-attempt on a machine of any speed."""
 
@@ -23,6 +24,8 @@ class Assignment(BaseModel):
 class Review(BaseModel):
     package: str
     findings: Findings
+    advice: str | None = None
+    """A model's, on the most branching function."""
 
 
 class ParentTurn(BaseModel):

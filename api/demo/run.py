@@ -15,6 +15,7 @@ from depute.cli.printing import counted, print_view, styled
 from depute.demo.checks import Evidence, Kill, judge
 from depute.demo.display import Display, print_outcome
 from depute.demo.messages import Assignment, ParentTurn
+from depute.demo.model import print_advice
 from depute.demo.sources import Tree
 from depute.demo.witness import Witness
 from depute.records.errors import DeputeError
@@ -95,10 +96,10 @@ async def _play(assignments: Sequence[Assignment], workers: Workers, display: Di
         await asyncio.sleep(_LOOK_SECONDS)
 
 
-def run_demo(tree: Tree) -> bool:
+def run_demo(tree: Tree, model: str | None = None) -> bool:
     """Returns whether every check passed."""
     assignments = [
-        Assignment(root=str(tree.root), package=package, files=files, is_target=index == 0)
+        Assignment(root=str(tree.root), package=package, files=files, model=model, is_target=index == 0)
         for index, (package, files) in enumerate(tree.packages.items())
     ]
     chosen = sum(len(assignment.files) for assignment in assignments)
@@ -113,7 +114,10 @@ def run_demo(tree: Tree) -> bool:
         display = Display(assignments)
         display.tell(f"a private Redis is up; leases last {_LEASE_SECONDS} s")
         with display.live(), suppress(TimeoutError):  # the checks then say what is missing
-            asyncio.run(asyncio.wait_for(_play(assignments, workers, display, evidence), _PATIENCE_SECONDS))
+            patience = _PATIENCE_SECONDS * (5 if model else 1)
+            asyncio.run(asyncio.wait_for(_play(assignments, workers, display, evidence), patience))
     checks = judge(evidence)
+    if model:
+        print_advice(model, (review for turn in evidence.turns for _, review in turn.reviews))
     print_outcome(evidence, checks)
     return all(check.passed for check in checks)
