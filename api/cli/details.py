@@ -6,8 +6,10 @@ from depute.app import Depute
 from depute.cli.explaining import STATUS_STYLES, Explainer, worker_name
 from depute.cli.listing import question_table
 from depute.cli.printing import as_text, duration, print_table, print_text, print_view, styled
+from depute.cli.runs import read_status, run_view
 from depute.records.attempts import AttemptRecord
 from depute.records.watching import Question
+from depute.records.workflows import RunStatus
 from depute.tasks.inspection import Inspector
 
 _SHOWN_CHARACTERS = 4000
@@ -25,6 +27,7 @@ async def read_details(app: Depute, attempt_id: str) -> dict[str, Any]:
         "result": await app.attempt(attempt_id).result() if has_result else None,
         "traceback": await inspector.traceback(attempt_id),
         "questions": explainer.questions_of(record),
+        "run": await read_status(app, record.child_run_id) if record.kind == "workflow" else None,
     }
 
 
@@ -60,9 +63,18 @@ def _heading(title: str) -> None:
 
 
 def print_details(
-    record: AttemptRecord, detail: str, input: Any, result: Any, traceback: str | None, questions: list[Question]
+    record: AttemptRecord,
+    detail: str,
+    input: Any,
+    result: Any,
+    traceback: str | None,
+    questions: list[Question],
+    run: RunStatus | None,
 ) -> None:
     print_table(("", ""), ((styled(label, "bold"), fact) for label, fact in _facts(record, detail).items() if fact))
+    if run:
+        print()
+        print_view(run_view(run))
     _heading("Timeline")
     print_table(
         ("", "", ""),

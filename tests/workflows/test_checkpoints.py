@@ -3,7 +3,7 @@ import pytest
 from depute import Action, Goto, InvalidInput, NotFound, ResultExpired, Sequence
 from depute.records.settings import DAY
 from depute.tasks.workflows.history import history
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import PATIENCE, until, until_record
 from tests.workflows.conftest import Lab, State, checkpoints, client, failure, resumed
 
 
@@ -197,3 +197,32 @@ async def test_a_run_expires_only_after_its_last_occurrence(lab):
             await run.history()
         with pytest.raises(ResultExpired):
             await run.result()
+
+
+async def test_the_children_of_an_earlier_occurrence_last_as_long_as_the_run_may_replay_them():
+    lab = Lab(unload_seconds=0)
+
+    @lab.app.subagent()
+    async def child(ctx) -> str:
+        return "paid for"
+
+    @lab.flow.node()
+    async def a(ctx, state):
+        text = await (await ctx.delegate(child)).result()
+        if not lab.store.clock_shift:
+            raise RuntimeError
+        await ctx.ask("Go?")
+        return {"text": text}
+
+    async with lab.app.local():
+        run, _ = await lab.fail()
+        lab.store.clock_shift = 1
+        attempt = await run.resume()
+        await lab.question()
+        await until_record(attempt, owner_lease=None)
+        for day in range(2, 22, 2):
+            lab.store.clock_shift = day * DAY * 1000
+            await lab.store.sweep_retention()
+        await lab.answer()
+
+        assert (await run.result(PATIENCE)).text == "paid for"

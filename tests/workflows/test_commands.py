@@ -163,3 +163,19 @@ async def test_bad_input_is_one_line_and_writes_nothing(lab, served):
         ]:
             assert (outcome := await cli(*arguments)).refused(code, cause), outcome
         assert await lab.app.session("cli").processes() == []
+
+
+async def test_show_lists_the_nodes_and_like_cancel_takes_the_id_of_a_run(lab, served):
+    async with served as cli:
+        run = await lab.start({"n": 1})
+        question = await lab.question()
+        planned = await lab.restore("run_gone", fallback={})
+
+        for id in (run.id, question.attempt_id):
+            assert (await cli("show", id)).row("end ").split() == ["end", "running", "check"]
+        assert (await cli("show", planned.id)).row("plan ").split() == ["plan", "pending"]
+        assert (await cli("cancel", run.id)).code == 0
+        await failure(run)
+        assert (await cli("show", run.id, "--json")).json["run"]["outcome"] == "cancellation"
+        await run.delete()
+        assert (await cli("show", question.attempt_id, "--json")).json["run"] is None

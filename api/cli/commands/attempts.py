@@ -89,6 +89,7 @@ async def cancel(
     as_json: AsJson = False,
 ) -> None:
     """Cancel attempts and their descendants, or a whole session's."""
+    from depute.cli.runs import attempt_id_of
     from depute.tasks.inspection import Inspector
 
     if bool(attempt_ids) == (session is not None):
@@ -101,7 +102,7 @@ async def cancel(
         return print_json({"session_id": session}) if as_json else print_text(f"Cancelled the work of {session!r}.")
 
     # All are read first, so that one wrong id cancels nothing.
-    before = [await app.attempt(attempt_id).record() for attempt_id in attempt_ids or ()]
+    before = [await app.attempt(await attempt_id_of(app, id)).record() for id in attempt_ids or ()]
     after = []
     for old in before:
         attempt = app.attempt(old.attempt_id)

@@ -57,10 +57,17 @@ async def ps(
 @commands.command(rich_help_panel=WATCH)
 @asynchronous
 async def show(context: typer.Context, attempt_id: AttemptId, as_json: AsJson = False) -> None:
-    """Show an attempt's record, timeline, result, traceback and questions."""
+    """Show an attempt's record, timeline, result, traceback and questions, and a run's nodes."""
     from depute.cli.details import print_details, read_details
+    from depute.cli.runs import run_view
 
-    details = await read_details(get_app(context), attempt_id)
+    app = get_app(context)
+    if attempt_id.startswith("run_"):
+        run = await app.workflow_run(attempt_id).status()
+        if run.attempt_id is None:
+            return print_json({"run": run}) if as_json else print_view(run_view(run))
+        attempt_id = run.attempt_id
+    details = await read_details(app, attempt_id)
     if as_json:
         print_json(details)
     else:

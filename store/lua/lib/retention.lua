@@ -70,6 +70,11 @@ local function is_needed(attempt)
       return true
     end
   end
+  -- An earlier occurrence's record is what ties its children to the run, which may replay them.
+  local own = attempt.retention_status == "expired" and runs.load(attempt.run_id)
+  if own and own.outcome ~= "success" then
+    return true
+  end
   local parent = attempts.load(attempt.parent_run_id)
   local run = parent and runs.load(parent.run_id)
   return parent and not parent.terminal_at or run and run.outcome ~= "success"
