@@ -97,9 +97,6 @@ class Codec(Generic[T]):
         except ValidationError as error:
             raise invalid(f"{what} does not fit its type", error) from None
 
-    def fingerprint(self, valid: T) -> str:
-        return fingerprint(self.adapter.dump_python(valid, by_alias=True, round_trip=True, warnings=False))
-
     def schema(self) -> dict[str, Any]:
         try:
             return self.adapter.json_schema()
@@ -124,7 +121,21 @@ def codec_for(annotation: Any) -> Codec[Any]:
 ANY: Codec[Any] = Codec(Any)
 
 
+def _given(model: BaseModel) -> dict[str, Any]:
+    """Without its defaults, which may come from a factory or be new since a deploy, unless filled in place."""
+    fields = {name: _given(member) if isinstance(member, BaseModel) else member for name, member in model}
+    return {
+        name: member
+        for name, member in fields.items()
+        if name in model.model_fields_set or (isinstance(member, list | dict | set) and member)
+    }
+
+
 def _canonical(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        value = _given(value)
+    elif dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
         return {"members": {str(to_jsonable_python(key)): _canonical(item) for key, item in value.items()}}
     if isinstance(value, set | frozenset):

@@ -76,11 +76,8 @@ class Definition:
     def _output(self) -> Codec[Any]:
         return ANY
 
-    def _encode(self, value: object, settings: Settings) -> tuple[str, Any]:
-        """An input as JSON, and as the validated value."""
-        what = f"the input of {self.name}"
-        valid = self._input.validate(what, value, settings)
-        return self._input.dump(what, valid, settings.max_value_bytes), valid
+    def _encode(self, value: object, settings: Settings) -> str:
+        return self._input.encode(f"the input of {self.name}", value, settings)
 
     def _spec(self) -> dict[str, Any]:
         """What the record of each of its attempts starts with."""
@@ -137,10 +134,10 @@ class Published(Definition):
         super().__init__(entry.name, entry.policy, entry.description)
         self.kind, self._published = entry.kind, entry
 
-    def _encode(self, value: object, settings: Settings) -> tuple[str, Any]:
-        text, valid = super()._encode(value, settings)
+    def _encode(self, value: object, settings: Settings) -> str:
+        text = super()._encode(value, settings)
         check_schema(f"the input of {self.name}", text, self._published.input_schema)
-        return text, valid
+        return text
 
     def _entry(self) -> CatalogueEntry:
         return self._published

@@ -7,7 +7,7 @@ from depute.records.errors import InvalidInput
 from depute.records.names import check_text, milliseconds, mint
 from depute.records.options import Delegation
 from depute.records.traits import Traits
-from depute.records.values import ANY
+from depute.records.values import ANY, fingerprint
 from depute.store.bindings.attempts import Item
 from depute.store.store import present
 from depute.tasks.definitions import Definition
@@ -47,9 +47,8 @@ class Request:
         if traits.metadata:
             text = ANY.dump("metadata", traits.metadata, None)
             check_text("metadata", text, settings.max_metadata_bytes, "max_metadata_bytes")
-        encoded = [definition._encode(value, settings) for value in inputs]
-        self.items = [Item(id=mint("att"), input=text) for text, _ in encoded]
-        self._values = [valid for _, valid in encoded]
+        self._values = list(inputs)
+        self.items = [Item(id=mint("att"), input=definition._encode(value, settings)) for value in self._values]
 
         budget = given.budget.narrowed(policy.budget) if given.budget else policy.budget
         spec = definition._spec() | present(
@@ -74,8 +73,8 @@ class Request:
         return self._arguments["inherit"] is not None
 
     def digests(self) -> list[str]:
-        """What makes a repeat of each item the same request."""
-        return [f"{self.definition.name}:{self.definition._input.fingerprint(valid)}" for valid in self._values]
+        """What makes a repeat of each item the same request: what the caller gave, before any default."""
+        return [f"{self.definition.name}:{fingerprint(value)}" for value in self._values]
 
     def key_within(self, scope: str) -> None:
         """Gives each item the key, if there is one. No user's key holds NUL, so these collide with none."""

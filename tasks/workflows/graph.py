@@ -192,7 +192,7 @@ class Workflow(Definition, Generic[State]):
     def _output(self) -> Codec[State]:
         return self._state.codec
 
-    def _encode(self, value: object, settings: Settings) -> tuple[str, Any]:
+    def _encode(self, value: object, settings: Settings) -> str:
         if isinstance(value, Mapping) and self._model.model_config.get("extra") != "allow":
             check_fields(f"the state of {self.name}", value, self._state.keys)
         return super()._encode(value, settings)

@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from depute.records.errors import InvalidInput
 from depute.records.options import Delegation, Policy
 from depute.records.states import check_fields
 from depute.records.traits import Traits
-from depute.records.values import fingerprint
 from depute.records.workflows import Graph, NodeState
 from depute.store.bindings.attempts import Item
 from depute.tasks.definitions import Definition, Published
@@ -51,20 +49,14 @@ def _with_defaults(definition: Published, state: object) -> object:
 class Start(Request):
     def __init__(self, parent: Parent, definition: Definition, state: object, options: Mapping[str, Any]) -> None:
         self.graph = graph_of(definition)
-        self._given = {} if state is None else state
-        states = [_with_defaults(definition, self._given) if isinstance(definition, Published) else self._given]
+        given = {} if state is None else state
+        states = [_with_defaults(definition, given) if isinstance(definition, Published) else given]
         super().__init__(parent.runtime, definition, states, options, parent=parent.traits, profile=parent.profile)
         origin = to_json({name: self._arguments[name] for name in ("spec", "timeout")}).decode()
         self.plan = {"workflow": definition.name, "version": definition._policy.version, "origin": origin}
         self._arguments["plan"] = self.plan | {"program": program_of(self.graph, {})}
         self._arguments["run_id"] = run_id_of(self.items[0]["id"])
-
-    def digests(self) -> list[str]:
-        """Of what the caller gave: a default may come from a factory, or be new since a deploy."""
-        given = self._values[0] if isinstance(self.definition, Workflow) else self._given
-        if isinstance(given, BaseModel):
-            given = given.model_dump(by_alias=True, exclude_unset=True, round_trip=True, warnings=False)
-        return [f"{self.definition.name}:{fingerprint(given)}"]
+        self._values = [given]
 
 
 class Resume(Request):

@@ -2,10 +2,13 @@
 
 import itertools
 import json
+from uuid import UUID, uuid4
 
+import pytest
 from hypothesis import example, given
+from pydantic import BaseModel, Field
 
-from depute import Depute
+from depute import Conflict, Depute
 from tests.support.generated import ids, json_values, seeded
 
 DEEPEST = json.loads("[" * 62 + "]" * 62)
@@ -69,3 +72,24 @@ def test_any_text_is_a_valid_id_and_names_one_thing():
 
     with app.sync.local():
         check()
+
+
+async def test_a_default_from_a_factory_does_not_make_a_repeat_another_request():
+    class Job(BaseModel):
+        topic: str
+        id: UUID = Field(default_factory=uuid4)
+        tags: list[str] = []
+
+    app = Depute()
+
+    @app.subagent()
+    async def work(ctx, job: Job) -> None: ...
+
+    async with app.local():
+        session = app.session("s")
+        inputs = ({"topic": "a"}, {"topic": "a"}, Job(topic="a"))
+        assert len({(await session.delegate(work, job, key="k")).id for job in inputs}) == 1
+        tagged = Job(topic="a")
+        tagged.tags.append("filled in place")
+        with pytest.raises(Conflict):
+            await session.delegate(work, tagged, key="k")
