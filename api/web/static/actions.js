@@ -27,8 +27,12 @@ export async function act(done, call) {
   refresh();
 }
 
-export const button = (text, onclick, kind) =>
-  caller.may_write && h("button.button", { type: "button", class: kind, onclick }, text);
+export function button(text, press, kind) {
+  // The second half of a double click would land on whatever has moved up, such as the next question's Yes.
+  const onclick = (event) => void (event.detail < 2 && press());
+  return caller.may_write && h("button.button", { type: "button", class: kind, onclick }, text);
+}
+
 export const field = (label, control, hint) => h("label.field", h("span", label), control, h("small", hint));
 
 /** A refusal stays in the dialog, beside what was typed. `submit` gets the fields and a header for repeats. */

@@ -68,7 +68,7 @@ function journal({ entries, total, next }, shown, show, showMore) {
   const more = next && h("footer", h("button.button.small", { onclick: showMore }, "Show more"));
   const rows = entries.filter((entry) => shown === "all" || entry.is_step).sort(order);
   const list = rows.length ? table(columns, rows, (entry) => entry.identity) : note("No step has finished.");
-  const options = { steps: "Steps", all: `All ${counted(total, "call")}` };
+  const options = { steps: "Steps", all: `All calls (${number(total)})` };
   return card("Steps", ["by name", choices("Shown", options, shown, show)], list, more);
 }
 
