@@ -33,7 +33,7 @@ INHERITANCE: dict[Role, Inheritance] = {
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @classmethod
     def parse(cls, subject: str, given: Mapping[str, Any]) -> Self:

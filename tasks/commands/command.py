@@ -13,7 +13,7 @@ from depute.records.errors import CommandFailed, Conflict, Denied, LimitExceeded
 from depute.records.names import check_text, clip
 from depute.records.plain import plain
 from depute.records.redaction import Redactor
-from depute.tasks.commands.process import Process, check_program
+from depute.tasks.commands.process import TERMINAL, Process, check_program
 from depute.tasks.commands.recorder import Recorder
 from depute.tasks.commands.steering import steering
 from depute.tasks.commands.workbench import Workbench
@@ -31,7 +31,7 @@ class Command:
         self._run, self._identity, self._spec, self._is_steered = run, identity, spec, is_steered
         self._takes_input = spec.pty or spec.background or is_steered
         self._cwd = run.workspace / (spec.cwd or "")
-        merged = os.environ | ({"TERM": "xterm"} if spec.pty else {}) | (spec.env or {})
+        merged = os.environ | (TERMINAL if spec.pty else {}) | (spec.env or {})
         self._env = {name: value for name, value in merged.items() if value is not None}
         redactor = Redactor(os.environ, self._env)
         self._label = clip(redactor.redact(spec.label or shlex.join(spec.argv)), _LABEL_BYTES)

@@ -15,6 +15,8 @@ from depute.records.errors import NotFound
 from depute.tasks.threads import call, spawn
 
 COLUMNS, LINES = 120, 40
+# Programs trust these over the terminal itself, and the worker's own would describe another one.
+TERMINAL = {"TERM": "xterm", "COLUMNS": str(COLUMNS), "LINES": str(LINES)}
 
 # The shell becomes the program, whose arguments it never parses. First it leaves a watcher in the group, which kills
 # the group when its pipe closes, as that does however this process dies. The program's input arrives as the shell's

@@ -42,7 +42,8 @@ async def test_a_python_repl_in_a_terminal_is_answered_by_steering(app):
     assert (await attempt.record()).unread_messages == []
 
 
-async def test_a_full_screen_redraw_shows_the_last_frame_and_needs_a_resync(app):
+async def test_a_full_screen_redraw_shows_the_last_frame_and_needs_a_resync(app, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "33")
     code = """
 import curses
 def main(screen):

@@ -1,5 +1,6 @@
 """Who sweeps, and what happens when they die."""
 
+import json
 import signal
 
 from tests.fleet.watching import beat, events, failure, sweeps, until_beat_swept
@@ -33,7 +34,9 @@ async def test_two_beats_reclaim_a_lease_once_and_put_no_ticks_in_the_broker(fle
     await sweeps(fleet, 5)
 
     assert (await events(attempt)).count("lost") == 1
-    assert redis.client.llen("depute") <= 1
+    # The accept's wake-up is still there too if the worker's heartbeat found the attempt first.
+    queued = [json.loads(message)["headers"]["task"] for message in redis.client.lrange("depute", 0, -1)]
+    assert queued in ([], ["depute.run"], ["depute.run"] * 2)
     beats[0].terminate()
     assert await fleet.until_exited(beats[0]) == 0
     await sweeps(fleet, 3)
