@@ -125,7 +125,12 @@ class Delegator:
             ]
             ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
             ended = await self._parent.results(list(ids), until, timeout)
-        return [await result_of(runtime, stored) for stored in ended]
+        try:
+            return [await result_of(runtime, stored) for stored in ended]
+        except BaseException:
+            if attempts is None:  # whoever named the attempts can ask for them again
+                self._parent.give_back(ended)
+            raise
 
     async def transcript(self) -> list[JsonValue]:
         """The entries that were appended: a session's by its turns, an agent's by its attempts."""

@@ -57,9 +57,9 @@ class Observer:
 
     async def _results(self, ids: Sequence[str], until: Until, deadline: float, **holder: str) -> list[StoredResult]:
         store, results = self.runtime.store, []
-        if len(ids) == 1 and (results := await collect(store, ids, deadline, **holder)):
-            return results
         try:
+            if len(ids) == 1 and (results := await collect(store, ids, deadline, **holder)):
+                return results
             await until_ended(store, ids, until, deadline, holder)
             results = await collect(store, ids, deadline, **holder)
         finally:
@@ -70,7 +70,7 @@ class Observer:
 
 async def _let_go(store: Store, ids: list[str], holder: dict[str, str]) -> None:
     with suppress(DeputeError):  # the holds then lapse by themselves
-        await watch(store, ids, 0, release=True, **holder)
+        await watch(store, ids, 0, release=True, give_back=True, **holder)
 
 
 class Parent(Observer, ABC):
@@ -89,6 +89,9 @@ class Parent(Observer, ABC):
     @abstractmethod
     async def unread_results(self, until: Until, timeout: float | None) -> list[StoredResult]:
         """Waits for the children whose results it has not had."""
+
+    def give_back(self, results: list[StoredResult]) -> None:
+        """What `unread_results` returned never reached its caller."""
 
     @abstractmethod
     async def transcript(self) -> list[Any]: ...
@@ -112,13 +115,19 @@ class SessionParent(Parent):
         return await self._results(ids, until, deadline_in(timeout), session_id=self.session_id, claim_id=mint("wait"))
 
     async def unread_results(self, until: Until, timeout: float | None) -> list[StoredResult]:
-        deadline, claim_id = deadline_in(timeout), mint("wait")
+        deadline = deadline_in(timeout)
         while ids := await self.owed_to_session():
+            claim_id = mint("wait")  # the last round may still be letting go of its own
             ended = await self._results(ids, until, deadline, session_id=self.session_id, claim_id=claim_id)
             # Another wait or a turn may have been quicker, and a result goes to only one of them.
             if (own := [result for result in ended if result.delivered_claim_id == claim_id]) or not ended:
                 return own
         return []
+
+    def give_back(self, results: list[StoredResult]) -> None:
+        if results and (claim_id := results[0].delivered_claim_id):
+            ids = [result.attempt_id for result in results]
+            spawn(_let_go(self.runtime.store, ids, {"session_id": self.session_id, "claim_id": claim_id}))
 
     async def transcript(self) -> list[Any]:
         return await read_transcript(self.runtime.store, self.session_id)

@@ -19,6 +19,7 @@ class SessionBindings(ExecutionBindings):
         session_id: str | None = None,
         claim_id: str | None = None,
         release: bool = False,
+        give_back: bool = False,
     ) -> dict[str, Ending]: ...
 
     @script

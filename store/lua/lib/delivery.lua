@@ -107,6 +107,16 @@ function delivery.offer(result)
   end
 end
 
+-- Undoes a delivery to a wait that was cancelled before it could return the result.
+function delivery.give_back(result)
+  result.delivery_status, result.delivered_claim_id = "undelivered", nil
+  if result.retention_status ~= "expired" then
+    delivery.keep_for(result, settings.undelivered_retention)
+  end
+  attempts.save(result)
+  delivery.offer(result)
+end
+
 -- Whether the result is the session's own and nobody has taken it.
 function delivery.awaits(result, session)
   return session and result.sid == session.sid and not result.parent_attempt_id
