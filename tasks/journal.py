@@ -8,6 +8,7 @@ An entry is a JSON object, whose first key says what it is:
 - `child`: an attempt that was accepted, its `place` among them, and whether a `wait()` for all children covers it
 - `staged`: what a turn appended from inside a step, and its `place` among all that the turn appended
 - `read`: the attempts whose results a wait returned, and whether any `failed` or time ran out
+- `claiming`: the results that a turn's `wait()` for all children set out to claim, and whether each is its own child
 """
 
 from collections.abc import Awaitable, Callable
@@ -103,6 +104,7 @@ class Journal:
         self._children: dict[str, dict[str, Any]] = {}
         self._reads: dict[str, dict[str, Any]] = {}
         self._staged: dict[str, dict[str, Any]] = {}
+        self._claiming: dict[str, bool] = {}
 
     async def load(self) -> None:
         read, cursor = partial(self._store.read_journal, origin_id=self._origin_id), "0"
@@ -132,6 +134,8 @@ class Journal:
                 self._reads[identity] = parsed
             elif "staged" in parsed:
                 self._staged[identity] = parsed
+            elif "claiming" in parsed:
+                self._claiming |= parsed["claiming"]
 
     async def write(self, identity: str, entry: str) -> str:
         await self._lease.write(self._store.write_entry, identity=identity, entry=entry.encode())
@@ -157,8 +161,24 @@ class Journal:
                 await self.refuse(identity, error)
         return self.read(identity)
 
+    def _read_ids(self) -> set[str]:
+        return {attempt_id for entry in self._reads.values() for attempt_id in entry["read"]}
+
+    def _child_ids(self) -> set[str]:
+        return {entry["child"] for entry in self._children.values()}
+
+    async def note_claims(self, identity: str, ids: list[str]) -> None:
+        """A claim outlasts the wait that made it, so a wait that runs afresh has to find it here."""
+        own = self._child_ids()
+        await self.write(f"{identity}/#claiming", to_json({"claiming": {one: one in own for one in ids}}).decode())
+
+    def unread_claims(self) -> list[str]:
+        """A child that a retry has forgotten is left out, as another takes its place."""
+        read, own = self._read_ids(), self._child_ids()
+        return [one for one, is_own in self._claiming.items() if one not in read and (one in own or not is_own)]
+
     def unread_children(self, scope: Scope) -> list[str]:
-        read = {attempt_id for entry in self._reads.values() for attempt_id in entry["read"]}
+        read = self._read_ids()
         own = [entry for identity, entry in self._children.items() if scope.has_reached(identity)]
         own.sort(key=lambda entry: entry["place"])
         return list(dict.fromkeys(entry["child"] for entry in own if entry["awaited"] and entry["child"] not in read))

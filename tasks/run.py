@@ -43,6 +43,8 @@ class Run:
         self.activity = Activity(lease, self.root, slot, can_unload=claim["recoveries"] > 0)
         self.appends: dict[str, list[Entry]] = {}
         """What a turn has appended, by the identity of the call, so that a step's retry adds nothing twice."""
+        self.excluded: set[str] = set()
+        """The results that a turn is not to show."""
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 

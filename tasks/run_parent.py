@@ -90,21 +90,36 @@ class RunParent(Parent):
 
     async def _wait(self, identity: str, ids: Sequence[str] | None, until: Until, timeout: float | None) -> str:
         run = self.run
-        if ids is None:
-            ids = (
-                await persist(self._store, self.owed_to_session)
-                if run.is_turn
-                else run.journal.unread_children(run.scope)
-            )
         deadline = await run.deadline(identity + DEADLINE, timeout)
-        async with run.activity.wait(run.scope, "children", deadline) as wait:
-            read = await until_ended(self._store, ids, until, deadline, on_block=wait.block, patient=True)
+        if ids is None and run.is_turn:
+            read, timed_out = await self._claim_unread(identity, until, deadline)
+        else:
+            ids = run.journal.unread_children(run.scope) if ids is None else ids
+            read, timed_out = await self._until_ended(ids, until, deadline)
         statuses = await watch(self._store, read)
-        timed_out = len(read) < (len(ids) if until == "all" else min(len(ids), 1))
         failed = timed_out or any(status != "completed" for status in statuses.values())
         entry = to_json({"read": read, "failed": failed}).decode()
         await self._write(self._store.consume, ids=read[:_CONSUMED_WITH_ENTRY], identity=identity, entry=entry)
         return entry
+
+    async def _until_ended(self, ids: Sequence[str], until: Until, deadline: float) -> tuple[list[str], bool]:
+        """Those that have ended, and whether time ran out."""
+        async with self.run.activity.wait(self.run.scope, "children", deadline) as wait:
+            ended = await until_ended(self._store, ids, until, deadline, on_block=wait.block, patient=True)
+        return ended, len(ended) < (len(ids) if until == "all" else min(len(ids), 1))
+
+    async def _claim_unread(self, identity: str, until: Until, deadline: float) -> tuple[list[str], bool]:
+        """A turn's children are the session's, so a wait outside the turn may be quicker to take one."""
+        passed_over = set(self.run.excluded)
+        while True:
+            owed = dict.fromkeys(self._journal.unread_claims() + await persist(self._store, self.owed_to_session))
+            ended, timed_out = await self._until_ended([one for one in owed if one not in passed_over], until, deadline)
+            if ended:
+                await self._journal.note_claims(identity, ended)
+            taken = [one for page in pages(ended) for one in await self._write(self._store.consume, ids=page)]
+            if taken or not ended:
+                return taken, timed_out
+            passed_over.update(ended)
 
     async def observe(self, call: str, arguments: object, kind: type[T], read: Callable[[], Awaitable[T]]) -> T:
         identity, codec = self.run.identify(call, arguments), codec_for(kind)

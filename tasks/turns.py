@@ -63,7 +63,7 @@ class Turn(TurnFacts, Context):
 
     def __init__(self, run: Run, inbox: Inbox) -> None:
         super().__init__(run)
-        self._inbox = inbox
+        self._inbox, run.excluded = inbox, inbox.excluded
 
     @classmethod
     async def _open(cls, run: Run, stored: list[StoredResult], causes: list[ContinuationCause]) -> Self:

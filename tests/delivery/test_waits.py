@@ -144,3 +144,83 @@ async def test_a_wait_that_gives_up_lets_a_continuation_have_the_result_at_once(
     rig.open("slow")
 
     await rig.until_marked(["slow"])
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "read"), [(1, 1, "collect"), (101, 1, "collect"), (1, 10**5, "read_content")]
+)
+async def test_a_wait_that_is_cancelled_as_it_reads_consumes_nothing(rig, monkeypatch, count, size, read):
+    echo = rig.echo()
+    session = await rig.start(inline_result_bytes=1000)
+    attempts = await session.delegate_many(echo, ["x" * size] * count)
+    for attempt in attempts:
+        await ended(attempt)
+    script = getattr(rig.store, read)
+
+    async def cancel_at_the_reply(**args):
+        await script(**args)
+        waiter.cancel()
+        await asyncio.sleep(0)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rig.store, read, cancel_at_the_reply)
+        waiter = asyncio.create_task(session.wait())
+        await asyncio.wait([waiter])
+    assert waiter.cancelled()
+
+    for attempt in attempts:
+        await until_record(attempt, delivery_status="undelivered")
+    assert {result.attempt_id for result in await session.wait()} == {attempt.id for attempt in attempts}
+
+
+async def test_a_retried_continuation_gets_again_what_its_wait_had_claimed(rig):
+    echo, held = rig.echo(), rig.held()
+
+    @rig.subagent()
+    async def flaky(ctx):
+        if "failed" not in rig.marks:
+            raise ValueError(rig.mark("failed"))
+        return "fresh"
+
+    @rig.continuation()
+    async def wake(turn):
+        rig.open("held")
+        await turn.delegate(flaky)
+        results = await turn.wait()
+        assert all(result.status == "completed" for result in results)
+        await turn.append(sorted(result.output for result in results))
+
+    session = await rig.start()
+    slow = await session.delegate(held, "held")
+    await session.delegate(echo, "first")
+
+    await until_record(slow, delivery_status="delivered")
+    assert await session.transcript() == [["fresh", "held"]]
+
+
+async def test_a_turns_wait_shares_no_result_with_a_wait_outside_it(rig):
+    held = rig.held()
+    session = await rig.start()
+
+    async with session.turn() as turn:
+        attempt = await turn.delegate(held, "held")
+        waits = asyncio.gather(turn.wait(), session.wait())
+        await rig.until_marked("held")
+        await rig.sweep()
+        rig.open("held")
+        inside, outside = await waits
+
+    assert [result.attempt_id for result in inside + outside] == [attempt.id]
+
+
+async def test_a_turns_wait_leaves_out_what_the_turn_excluded(rig):
+    echo = rig.echo()
+    session = await rig.start()
+
+    async with session.turn() as turn:
+        known, new = await turn.delegate_many(echo, ["known", "new"])
+        await ended(known)
+        turn.exclude([known.id])
+        assert [result.attempt_id for result in await turn.wait()] == [new.id]
+
+    assert (await known.record()).delivery_status == "delivered"
