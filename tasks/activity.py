@@ -101,11 +101,22 @@ class Activity:
         if not self.is_parked or lease.is_lost or lease.is_stopping:
             return
         self._stop_timer()
+        try:
+            await self._resume()
+        except asyncio.CancelledError:
+            # The store grants the limits whether or not the caller stays, and only `_park` gives them up again.
+            spawn(self.run_on())
+            raise
+
+    async def _resume(self) -> None:
+        lease = self._lease
         async with self._turnstile:
-            if self.is_parked and self._slot:
-                with lease.store.signals.listen([f"go:{lease.token}"]) as listener:
-                    while not await lease.write(lease.store.resume):
-                        await listener.next(lease.store.settings.lease_seconds)
+            if not self.is_parked:
+                return
+            with lease.store.signals.listen([f"go:{lease.token}"]) as listener:
+                while self._slot and not await lease.write(lease.store.resume):
+                    await listener.next(lease.store.settings.lease_seconds)
+            if self._slot:
                 self._stop_timer()
                 self.is_parked = False
                 self._slot.occupy()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.rig import UNLOAD, both_styles, questions, replay, until_unloaded
-from tests.support.waiting import until_record
+from tests.support.waiting import PATIENCE, until_record
 
 
 @both_styles
@@ -162,3 +162,54 @@ async def test_a_function_with_no_recoveries_is_never_unloaded(rig):
     session = await rig.start(unload_seconds=UNLOAD)
 
     assert await (await session.delegate(agent)).result() == 1
+
+
+async def test_a_function_cancelled_in_line_for_its_limit_frees_it_at_its_next_wait(rig):
+    @rig.subagent(concurrency=1)
+    async def limited(ctx, role: str) -> str:
+        if role == "parent":
+            asking = asyncio.create_task(ctx.ask("go on?"))
+            await rig.gate("give up")
+            asking.cancel()
+            await asyncio.wait([asking])
+            rig.mark("gave up")
+            return await (await ctx.delegate(limited, "child")).result()
+        rig.mark(role)
+        await rig.gate(role)
+        return role
+
+    rig.open("child")
+    session = await rig.start()
+    parent = await session.delegate(limited, "parent")
+    (question,) = await questions(session)
+    await session.delegate(limited, "rival")
+    await rig.until_marked("rival")
+    await session.answer(question.id, True)
+    await until_record(parent, waiting_reason="concurrency")
+    rig.open("give up")
+    await rig.until_marked("gave up")
+    rig.open("rival")
+
+    assert await parent.result(PATIENCE) == "child"
+
+
+async def test_unloading_waits_for_the_write_of_another_branch(rig, monkeypatch):
+    @rig.subagent()
+    async def both(ctx):
+        await asyncio.gather(ctx.ask("go on?"), ctx.append("written"))
+
+    session = await rig.start(unload_seconds=UNLOAD)
+    append = rig.store.append
+
+    async def slow_append(*args, **options):
+        await rig.gate("reached the store")
+        return rig.mark(await append(*args, **options))
+
+    monkeypatch.setattr(rig.store, "append", slow_append)
+    attempt = await session.delegate(both)
+    await until_record(attempt, waiting_reason="question")
+    await asyncio.sleep(10 * UNLOAD)
+    rig.open("reached the store")
+
+    await until_unloaded(attempt)
+    assert len(rig.marks) == 1
