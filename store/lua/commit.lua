@@ -24,7 +24,9 @@ local function join(attempt, outcome)
   attempt.joining, attempt.execution_status, attempt.waiting_for = outcome, "waiting", "children"
   attempts.note(attempt, "waiting")
   leases.drop(attempt)
-  questions.withdraw_all(attempt)
+  if attempt.has_asked then
+    questions.withdraw_all(attempt)
+  end
 end
 
 local function commit(attempt, args)

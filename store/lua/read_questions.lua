@@ -10,7 +10,8 @@ local PAGE = 100
 
 local function visible(id)
   local question = questions.load(id)
-  return question and not sessions.load(question.sid).deleted and question or nil
+  local session = question and sessions.load(question.sid)
+  return session and not session.deleted and question or nil
 end
 
 return call.run(function(args)

@@ -3,9 +3,11 @@ from datetime import datetime
 
 import pytest
 from pydantic import BaseModel
+from redis import Redis
 
 from depute import Conflict, InvalidInput, NotFound
 from tests.support.rig import UNLOAD, both_styles, ended, questions, replay, until_unloaded
+from tests.support.waiting import until
 
 
 class Plan(BaseModel):
@@ -131,3 +133,23 @@ async def test_the_question_of_a_cancelled_attempt_is_withdrawn(rig):
     assert await session.questions() == []
     with pytest.raises(Conflict, match="stopped waiting"):
         await session.answer(question.id, True)
+
+
+async def test_many_questions_are_withdrawn_and_removed_a_share_at_a_time(rig):
+    @rig.subagent()
+    async def curious(ctx):
+        await asyncio.gather(*(ctx.ask(f"question {number}?") for number in range(300)))
+
+    session = await rig.start()
+    attempt = await session.delegate(curious)
+    await questions(session, 300)
+
+    await attempt.cancel()
+
+    async def none_is_open():
+        return not await session.questions()
+
+    await until(none_is_open, "the withdrawal of every question")
+    await session.delete()
+    with Redis.from_url(rig.store.url) as client:
+        await until(lambda: not client.keys("*:question*") + client.keys("*:asked:*"), "their removal")

@@ -8,6 +8,7 @@ local executions = require("executions")
 local gates = require("gates")
 local history = require("history")
 local keys = require("keys")
+local questions = require("questions")
 local ready = require("ready")
 local retention = require("retention")
 local sessions = require("sessions")
@@ -32,6 +33,12 @@ end
 local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers, gate = gates.ring }
 
 handlers.execution = history.expire
+handlers.remove_questions = questions.remove_all
+
+function handlers.withdraw_questions(id)
+  local attempt = attempts.load(id)
+  return attempt and questions.withdraw_all(attempt)
+end
 
 function handlers.announce(key)
   executions.announce(executions.load(key))

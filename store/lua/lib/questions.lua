@@ -1,9 +1,13 @@
 -- Questions that attempts have asked. One is open until it is answered, times out or its asker ends.
 local attempts = require("attempts")
+local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
 local ready = require("ready")
 local signals = require("signals")
+local timers = require("timers")
+
+local PAGE = 100
 
 local questions = {}
 
@@ -11,29 +15,47 @@ function questions.load(id)
   return docs.load(keys.question .. id)
 end
 
+local function unlist(question)
+  redis.call("ZREM", keys.questions .. question.sid, question.id)
+  redis.call("ZREM", keys.questions .. "all", question.id)
+end
+
 function questions.close(question, state)
   question.state = state
   docs.save(keys.question .. question.id, question)
-  redis.call("ZREM", keys.questions .. question.sid, question.id)
-  redis.call("ZREM", keys.questions .. "all", question.id)
+  unlist(question)
   signals.notify(question.id)
   ready.wake(attempts.load(question.attempt_id))
 end
 
+-- Does a share, and leaves the rest to a chore.
 function questions.withdraw_all(attempt)
-  for _, id in ipairs(redis.call("SMEMBERS", keys.asked .. attempt.attempt_id)) do
+  local scan = redis.call("SSCAN", keys.asked .. attempt.attempt_id, attempt.withdraw_from or 0, "COUNT", PAGE)
+  for _, id in ipairs(scan[2]) do
     local question = questions.load(id)
     if question.state == "open" then
       questions.close(question, "withdrawn")
     end
   end
+  attempt.withdraw_from = scan[1] ~= "0" and scan[1] or nil
+  attempts.save(attempt)
+  if attempt.withdraw_from then
+    timers.set("withdraw_questions", attempt.attempt_id, call.now)
+  end
+  return #scan[2]
 end
 
-function questions.remove_all(attempt)
-  for _, id in ipairs(redis.call("SMEMBERS", keys.asked .. attempt.attempt_id)) do
+-- Likewise. The chore may outlast the attempt and its session.
+function questions.remove_all(attempt_id)
+  local ids = redis.call("SPOP", keys.asked .. attempt_id, PAGE)
+  for _, id in ipairs(ids) do
+    unlist(questions.load(id))
     docs.delete(keys.question .. id)
   end
-  redis.call("DEL", keys.asked .. attempt.attempt_id)
+  if #ids == PAGE then
+    timers.set("remove_questions", attempt_id, call.now)
+  end
+  return #ids
 end
 
 return questions

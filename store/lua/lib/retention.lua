@@ -31,7 +31,7 @@ local function drop_content(attempt)
     sites.expire(attempt)
   end
   if attempt.has_asked then
-    questions.remove_all(attempt)
+    questions.remove_all(id)
   end
   redis.call("UNLINK", keys.content .. id, keys.journal .. id, keys.messages .. id, keys.steered .. id)
 end
