@@ -182,6 +182,22 @@ async def test_a_continuation_holds_a_cause_for_each_result(rig):
     assert (await rig.app.attempt(turn_id).record()).parent_run_id == turn.attempt_id
 
 
+async def test_a_continuation_takes_its_parent_run_and_trace_from_the_oldest_result(rig, monkeypatch):
+    echo = rig.echo()
+    record_turns(rig)
+    session = await rig.start()
+    traces = [{"traceparent": f"00-{digit * 32}-{digit * 16}-01"} for digit in "12"]
+    monkeypatch.setattr("depute.tasks.requests.trace_context", iter(traces).__next__)
+
+    async with session.turn() as turn:
+        await ended(oldest := await turn.delegate(echo, "oldest"))
+        await ended(await session.delegate(echo, "newest"))
+    (record,) = await delivered(oldest)
+
+    continuation = await rig.app.attempt(record.continuation_run_id).record()
+    assert (continuation.parent_run_id, continuation.trace_context) == (turn.attempt_id, traces[0])
+
+
 async def test_admission_refuses_a_cause_that_does_not_match_and_repeats_harmlessly(rig):
     echo = rig.echo()
     session = await rig.start()

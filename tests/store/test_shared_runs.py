@@ -1,0 +1,19 @@
+import asyncio
+
+from depute import Conflict, LimitExceeded
+from tests.support.rig import rig
+
+__all__ = ["rig"]
+
+
+async def test_a_refused_call_changes_nothing_for_those_that_share_its_script_run(rig):
+    held = rig.held()
+    session = await rig.start(max_open_attempts=20)
+    await session.delegate(held, "first", key="taken")
+
+    calls = [session.delegate(held, "other", key="taken" if number % 2 else None) for number in range(60)]
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+
+    assert all(isinstance(outcome, Conflict) for outcome in outcomes[1::2])
+    assert all(isinstance(outcome, LimitExceeded) for outcome in outcomes[38::2])
+    assert [record.attempt_id for record in await rig.records()][1:] == [attempt.id for attempt in outcomes[:38:2]]
