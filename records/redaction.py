@@ -26,6 +26,10 @@ class Redactor:
         self._secrets = sorted((secret for secret in found if len(secret) >= _MIN_LENGTH), key=len, reverse=True)
         self._held = ""
 
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
     def redact(self, text: str) -> str:
         return self._replace(text, self._spans(text))
 

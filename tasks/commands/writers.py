@@ -17,6 +17,8 @@ _BATCH_SECONDS = 0.02
 # A flood is written no faster than this, since the record would keep only its end in any case.
 _BYTES_A_SECOND = 8 * 2**20
 _MAX_IDENTITIES = 500
+# How long a logged end that could be the beginning of a secret waits for the rest.
+_HOLD_SECONDS = 1
 
 
 def keep_end(data: bytearray, limit: int) -> int:
@@ -104,6 +106,7 @@ class Log(Writer):
         self._counts: Counter[str] = Counter()
         self._journaled = 0
         self._identities: list[str] = []
+        self._hold: asyncio.TimerHandle | None = None
 
     async def write(self, text: str) -> None:
         run = self._run
@@ -120,16 +123,27 @@ class Log(Writer):
             if run.journal.get(identity):
                 return
             self._identities.append(identity)
-        self.add(self._redactor.redact(text).encode(errors="replace"))
+        self.add(self._redactor.feed(text).encode(errors="replace"))
+        if self._hold:
+            self._hold.cancel()
+        self._hold = run.lease.loop.call_later(_HOLD_SECONDS, self._release) if self._redactor.is_holding else None
         if len(self._identities) >= _MAX_IDENTITIES or len(self._unsent) > self._limit // 2:
-            await self.flush()
+            await super().flush()
         else:
             await asyncio.sleep(0)  # a function that only computes and logs must let the write begin
+
+    async def flush(self) -> None:
+        self._release()
+        await super().flush()
 
     async def close(self) -> None:
         if self._exists or self._is_due or self._turnstile.locked():
             self.note(process_status="exited")
             await self.flush()
+
+    def _release(self) -> None:
+        if self._redactor.is_holding and not self._run.lease.is_lost:
+            self.add(self._redactor.feed("", final=True).encode(errors="replace"))
 
     async def _batch(self) -> dict[str, Any]:
         if not self._exists:

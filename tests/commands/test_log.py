@@ -149,6 +149,27 @@ async def test_log_uses_up_no_journal_entries_and_takes_any_text(local, monkeypa
     assert await text_of(attempt) == "a\0?[redacted]z"
 
 
+async def test_a_secret_that_is_logged_in_pieces_is_redacted_and_a_false_start_is_kept(local, monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", "sk-very-secret")
+    app = await local()
+    go_on = asyncio.Event()
+
+    @app.subagent()
+    async def talker(ctx) -> None:
+        for token in ("key sk", "-very", "-secret, as"):
+            await ctx.log(token)
+        await ctx.exec(["printf", "!"])
+        await ctx.log(" it waits")
+        await go_on.wait()
+        await ctx.log(" and ends")
+
+    attempt = await app.session("s").delegate(talker)
+    await until_printed(attempt, "waits")
+    go_on.set()
+
+    assert await text_of(attempt) == "key [redacted], as! it waits and ends"
+
+
 async def test_a_turn_and_blocking_code_log_and_read_too(app):
     @app.subagent()
     def talker(ctx) -> None:
