@@ -2,6 +2,7 @@ import asyncio
 import json
 
 import pytest
+from pydantic import BaseModel
 
 from tests.commands.reading import client_of, until_execution, until_printed
 from tests.support.waiting import until
@@ -38,6 +39,21 @@ async def test_logs_shows_what_there_is_and_follows_to_the_end_on_request(app, d
     await attempt.steer("two")
 
     assert await following == (0, "one\ntwo\n", "")
+
+
+async def test_logs_takes_a_runs_id_for_its_latest_occurrence(app, depute):
+    class State(BaseModel):
+        pass
+
+    flow = app.workflow("flow", State)
+
+    @flow.node()
+    async def speak(ctx, state):
+        await ctx.log("said\n")
+
+    run = await app.session("s").start(flow)
+
+    assert await depute("logs", run.id, "-f") == (0, "said\n", "")
 
 
 async def test_the_screen_is_shown_as_rendered_and_followed_to_its_last_frame(app, depute):

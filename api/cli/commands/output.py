@@ -74,8 +74,10 @@ async def logs(
     as_json: AsJson = False,
 ) -> None:
     """Print what an attempt has logged and what its commands have printed."""
+    from depute.cli.runs import attempt_id_of
+
     app = get_app(context)
-    attempt = app.attempt(attempt_id)
+    attempt = app.attempt(await attempt_id_of(app, attempt_id))
     await (_print_screen(app, attempt, follow, as_json) if screen else _print_output(attempt, follow, raw, as_json))
 
 
