@@ -8,7 +8,17 @@ import psutil
 import pytest
 from pydantic import BaseModel
 
-from depute import AttemptCancelled, AttemptFailed, CommandFailed, Conflict, InvalidInput, LimitExceeded, NotFound
+from depute import (
+    AttemptCancelled,
+    AttemptFailed,
+    CommandFailed,
+    Conflict,
+    Depute,
+    InvalidInput,
+    LimitExceeded,
+    NotFound,
+    testing,
+)
 from tests.apps.commands import STUBBORN
 from tests.commands.reading import is_alive, text_of, until_execution, until_printed
 from tests.support.waiting import until, until_record
@@ -217,6 +227,35 @@ async def test_a_workflows_nodes_run_commands_and_a_replay_repeats_none_of_their
 
     assert (await started.result(30)).said == "command\n"
     assert await text_of(attempt) == "log\ncommand\n"
+
+
+async def test_a_continuation_logs_and_runs_commands_and_its_retry_repeats_neither(app):
+    turns = asyncio.Queue()
+
+    @app.continuation()
+    async def wake(turn) -> None:
+        await turn.log("log\n")
+        await turn.exec(["echo", "command"])
+        assert turn.generation > 1
+        await turn.exec(["sleep", "600"], background=True)
+        turns.put_nowait(turn.attempt_id)
+
+    session = app.session("s")
+    await session.delegate(app.command("child", ["true"]), "")
+
+    assert await text_of(app.attempt(await turns.get())) == "log\ncommand\n"
+    assert (await until_execution(session, label="sleep 600")).exit_code == -signal.SIGTERM
+
+
+async def test_a_trial_run_replays_commands_without_running_them_again(tmp_path):
+    @Depute().subagent()
+    async def body(ctx) -> str:
+        await ctx.log("log\n")
+        await ctx.exec(["sh", "-c", "echo ran >> runs"], cwd=tmp_path)
+        return (await ctx.exec(["sh", "-c", "echo $$"])).output
+
+    assert int(await testing.run(body))
+    assert (tmp_path / "runs").read_text() == "ran\n"
 
 
 async def test_commands_need_their_capability_and_read_only_denies_those_that_write(app):

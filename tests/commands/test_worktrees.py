@@ -3,6 +3,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel
 
 from depute import AttemptFailed, InvalidInput, Worktree
 from tests.apps.commands import GIT
@@ -87,6 +88,29 @@ async def test_an_agent_keeps_its_worktree_until_expiry_and_its_commits_for_good
     git(tmp_path, "init", "other")
     with pytest.raises(AttemptFailed, match="another repository"):
         await (await session.delegate(editor, "x", agent_id="a", worktree=Worktree(tmp_path / "other"))).result(60)
+
+
+async def test_a_resumed_workflow_keeps_its_worktree_and_runs_only_the_failed_command_again(app, repo):
+    class State(BaseModel):
+        text: str = ""
+
+    flow = app.workflow("flow", State)
+
+    @flow.node()
+    def edit(ctx, state):
+        ctx.exec(["sh", "-c", "printf ' edited' >> file"])
+        return {"text": ctx.exec(["cat", "file", "missing"]).output}
+
+    run = await app.session("s").start(flow, worktree=Worktree(repo))
+    with pytest.raises(AttemptFailed, match="CommandFailed"):
+        await run.result(60)
+    workspace = (await app.attempt((await run.status()).attempt_id).record()).workspace
+    Path(workspace.path, "missing").write_text(" mended")
+
+    resumed = await run.resume()
+
+    assert (await run.result(60)).text == "new edited mended"
+    assert (await resumed.record()).workspace == workspace
 
 
 async def test_a_folder_that_is_no_repository_or_an_unknown_ref_fails_clearly(app, repo, tmp_path, work_dir):
