@@ -2,6 +2,7 @@ import asyncio
 import re
 import signal
 import sys
+import tracemalloc
 from pathlib import Path
 
 import psutil
@@ -157,6 +158,21 @@ async def test_a_flood_keeps_its_end_in_the_record_and_its_head_in_a_bounded_fil
 
     await session.delete()
     await until(lambda: not file.exists(), "the removal of the file")
+
+
+async def test_a_flood_is_not_held_in_the_workers_memory(local):
+    app = await local(max_output_bytes=32_000, max_dropped_output_bytes=1000)
+    size = 64 * 2**20
+
+    async def body(ctx) -> int:
+        tracemalloc.start()
+        try:
+            await ctx.exec(["head", "-c", str(size), "/dev/zero"])
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert await run(app, body) < size / 16
 
 
 @pytest.mark.parametrize("pty", [False, True])

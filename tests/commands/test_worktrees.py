@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -33,7 +34,14 @@ async def append(ctx, text: str) -> str:
     return file.read_text()
 
 
-async def test_agents_that_start_at_once_each_get_a_worktree_and_a_branch(app, repo):
+async def test_agents_that_start_at_once_each_get_a_worktree_and_a_branch(app, repo, tmp_path, monkeypatch):
+    # Git fails only now and then when two add a worktree at once. In this wrapper it always does.
+    (tmp_path / "git").write_text(f"""#!/bin/sh
+if [ "$3" = worktree ]; then mkdir "$0.busy" || exit; trap 'rmdir "$0.busy"' EXIT; sleep 0.02; fi
+"{shutil.which("git")}" "$@"
+""")
+    (tmp_path / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     names = [str(number) for number in range(16)]
 
     attempts = await app.session("s").delegate_many(app.subagent()(append), names, worktree=Worktree(repo, "HEAD~"))
