@@ -188,6 +188,7 @@ class _Trial:
 
         first = await self._once(run, subagent)
         replay = Run(run.runtime, run.lease, run.claim, None)
+        replay.worktree = run.worktree
         replay.root = scope = _ReplayScope(run.root, diverged)
         replay.activity = Activity(run.lease, scope, None, can_unload=False)
         with run.activity.pinned():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from depute import AttemptFailed, InvalidInput, Worktree
+from depute import AttemptFailed, Depute, InvalidInput, Worktree, testing
 from tests.apps.commands import GIT
 from tests.support.waiting import until, until_record
 
@@ -119,6 +119,12 @@ async def test_a_resumed_workflow_keeps_its_worktree_and_runs_only_the_failed_co
 
     assert (await run.result(60)).text == "new edited mended"
     assert (await resumed.record()).workspace == workspace
+
+
+async def test_a_trial_run_is_replayed_in_its_worktree(repo, monkeypatch):
+    monkeypatch.chdir(repo)
+
+    assert await testing.run(Depute().subagent(isolation="worktree")(append), "edited") == "new edited"
 
 
 async def test_a_folder_that_is_no_repository_or_an_unknown_ref_fails_clearly(app, repo, tmp_path, work_dir):
