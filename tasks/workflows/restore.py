@@ -9,7 +9,9 @@ from pydantic_core import from_json, to_json
 
 from depute.records.errors import Conflict, InvalidInput, NotFound, suggest
 from depute.records.names import mint
+from depute.records.options import Worktree
 from depute.records.states import check_fields
+from depute.records.traits import Traits
 from depute.records.values import ANY, check_schema, fingerprint
 from depute.records.workflows import Lineage, NodeState, Position, parse_selector
 from depute.store.bindings.binding import Fence
@@ -29,6 +31,8 @@ class _Copy:
     reused: dict[str, str] = field(default_factory=dict)
     """Journal entries for the successful siblings of a failed wave."""
     lineage: Lineage | None = None
+    worktree: Worktree | None = None
+    """Where the source's worktree began. The copy gets a new one, and must not run in the worker's folder."""
 
 
 async def _copy(store: Store, workflow: str, source: str, kind: str, value: int | None, position: Position) -> _Copy:
@@ -50,14 +54,17 @@ async def _copy(store: Store, workflow: str, source: str, kind: str, value: int 
     lineage = Lineage(
         source=source, source_occurrence=selected.occurrence, checkpoint=selected.sequence, action_ordinal=ordinal
     )
+    copy = partial(
+        _Copy, lineage=lineage, worktree=Traits.load(from_json(run["origin"])["spec"].get("traits")).worktree
+    )
     if position == "entrypoint":
-        return _Copy(selected.state, lineage=lineage)
+        return copy(selected.state)
     if position == "at_saved":
         before = frame if work is None else await frame_at(store, source, work - 1)
-        return _Copy(before.state, before.ended, lineage=lineage)
+        return copy(before.state, before.ended)
     siblings = [outcome for outcome in wave.outcomes if wave.kind == "failed" and not outcome.error]
     reused = {activation_identity(0, one.node, one.index): success_entry(one.update, one.goto) for one in siblings}
-    return _Copy(frame.state, frame.ended, reused, lineage)
+    return copy(frame.state, frame.ended, reused)
 
 
 def _checked_overrides(definition: Definition, overrides: object, parent: Parent) -> dict[str, Any]:
@@ -111,7 +118,7 @@ async def restore(
             if missing := sorted(set(copy.ended) - {node.name for node in graph.nodes}):
                 raise InvalidInput(f"{definition.name} has no node {missing[0]!r} any more; restore at the entrypoint")
             state = definition._input.decode("the restored state", to_json(copy.state | changes).decode())
-            start = Start(parent, definition, state, options)
+            start = Start(parent, definition, state, present(worktree=copy.worktree) | options)
         lineage = copy.lineage and copy.lineage.model_dump(exclude_none=True)
         entry = await plan_run(
             fence,

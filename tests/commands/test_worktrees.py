@@ -120,6 +120,11 @@ async def test_a_resumed_workflow_keeps_its_worktree_and_runs_only_the_failed_co
     assert (await run.result(60)).text == "new edited mended"
     assert (await resumed.record()).workspace == workspace
 
+    restored = await (await app.session("s").restore(flow, run, position="entrypoint")).resume()
+    with pytest.raises(AttemptFailed, match="CommandFailed"):  # nobody has mended this one
+        await restored.result(60)
+    assert Path((await restored.record()).workspace.path, "file").read_text() == "new edited"
+
 
 async def test_a_trial_run_is_replayed_in_its_worktree(repo, monkeypatch):
     monkeypatch.chdir(repo)

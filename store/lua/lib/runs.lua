@@ -107,6 +107,11 @@ function runs.resume(run, attempt)
   run.outcome, run.needs_recovery, run.cancelling, run.uncertain = nil, nil, nil, nil
   redis.call("ZREM", keys.retention, run.run_id)
   redis.call("ZREM", keys.needs_recovery, run.run_id)
+  for name, state in pairs(runs.nodes(run)) do
+    if state ~= "success" and state ~= "skipped" then
+      runs.set_nodes(run, { [name] = "pending" })
+    end
+  end
   runs.checkpoint(run, "control", nil, "resume")
 end
 
