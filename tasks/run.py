@@ -66,6 +66,11 @@ class Run:
         return self.claim["kind"] == "turn"
 
     @property
+    def is_explicit_turn(self) -> bool:
+        """Its caller's block holds it, so it never runs again. Only such a claim lists the pending results."""
+        return "pending" in self.claim
+
+    @property
     def scope(self) -> Scope:
         """The innermost step or activation of this run that the caller is in."""
         if self.has_ended:

@@ -290,6 +290,15 @@ async def test_rate_limited_siblings_share_one_cooldown_and_repeat_no_finished_r
     assert min(answered) - min(refused) >= 2 and len(models.requests) == 61
 
 
+async def test_a_rate_limit_in_an_explicit_turn_is_raised_to_its_caller(app, models):
+    assistant = parent(app, Agent(model("chat")))
+    models.scripts["chat"] = [Refuse(429)]
+
+    async with app.local():
+        with pytest.raises(ModelHTTPError, match="429"):
+            await assistant.run("s", "go")
+
+
 async def test_a_spent_quota_is_a_failure_and_no_cooldown(app, models):
     worker = subagent(app, Agent(model("m"), name="m"))
     models.scripts["m"] = [Refuse(429, code="insufficient_quota")]

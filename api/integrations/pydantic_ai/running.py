@@ -81,8 +81,7 @@ async def run(
                 capabilities=capabilities,
             )
         except Exception as error:
-            # An explicit turn, whose claim alone has this field, is never run again.
-            if (seconds := _cooldown(error)) is not None and "pending" not in ctx._run.claim:
+            if (seconds := _cooldown(error)) is not None and not ctx._run.is_explicit_turn:
                 raise RetryAfter(seconds) from error
             raise
         if history:
