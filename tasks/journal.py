@@ -183,6 +183,14 @@ class Journal:
         own.sort(key=lambda entry: entry["place"])
         return list(dict.fromkeys(entry["child"] for entry in own if entry["awaited"] and entry["child"] not in read))
 
+    def reads_ahead(self, scope: Scope, call: str) -> list[list[str]]:
+        """What an earlier run read in each of the scope's calls of this kind that this run has not come to."""
+        return [
+            entry["read"]
+            for identity, entry in self._reads.items()
+            if identity.startswith(f"{scope.path}/#{call}") and not scope.has_reached(identity)
+        ]
+
     def staged_under(self, path: str) -> dict[str, Any]:
         in_order = sorted(self._staged.items(), key=lambda pair: pair[1]["place"])
         return {identity: entry["staged"] for identity, entry in in_order if identity.startswith(f"{path}/")}

@@ -68,11 +68,13 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
         # A checkpoint can outlive the turn that made it, whose results then come again.
         stored = state.get("depute_delivered", [])
         turn.exclude(stored)
-        reply = Reply(turn.prompt, attempt_ids=[result.attempt_id for result in turn.results])
-        reply = reply or await turn.tools(self._subagents).results()
-        if set(reply.attempt_ids) <= set(stored):
+        tools = turn.tools(self._subagents)
+        reply = Reply(turn.prompt, attempt_ids=[result.attempt_id for result in turn.results]) or await tools.results()
+        news = [one for one in (reply, *await tools._taken_before()) if not set(one.attempt_ids) <= set(stored)]
+        if not news:
             return None
-        return {"messages": [HumanMessage(str(reply))], "depute_delivered": reply.attempt_ids}
+        ids = [attempt_id for one in news for attempt_id in one.attempt_ids]
+        return {"messages": [HumanMessage(str(one)) for one in news], "depute_delivered": ids}
 
     async def abefore_model(self, state: State, runtime: Any) -> dict[str, Any] | None:
         return await self._deliver(state, _turn())

@@ -41,12 +41,14 @@ async def run(
     """
     if not isinstance(turn, Turn):
         raise InvalidInput("run takes a turn: `async with session.turn() as turn`, or an async continuation's")
-    news = [{"role": "user", "content": text} for text in (turn.prompt, prompt) if text]
+    taken = await turn.tools(subagents)._taken_before()
+    news = [{"role": "user", "content": str(text)} for text in (turn.prompt, *taken, prompt) if text]
     if not news:
         raise InvalidInput("the agent has nothing to answer; pass a prompt")
     items: list[Any] = [*await turn.transcript(), *news]
     result = await Runner.run(agent.clone(tools=[*agent.tools, *tools(turn, subagents)]), items, **options)
     added: list[Any] = [*news, *(item.to_input_item() for item in result.new_items)]
     await turn.append(*added)
-    turn.exclude([one.attempt_id for one in turn.results])  # another run of this turn finds them in the transcript
+    # Another run of this turn finds them in the transcript.
+    turn.exclude([*(one.attempt_id for one in turn.results), *(one for reply in taken for one in reply.attempt_ids)])
     return result

@@ -61,6 +61,10 @@ class Reach(ABC):
         """Reads the store. An attempt rides out an outage here, as in its other calls."""
         return await read()
 
+    async def taken_before(self) -> list[list[StoredResult]]:
+        """The batches that tool calls took before a crash or a retry, and have not replayed since."""
+        return []
+
     @abstractmethod
     async def take(self, ids: Sequence[str] | None, until: Until, timeout: float | None) -> list[StoredResult]:
         """Waits for these attempts or else the unread ones, and consumes as many results as one reply can name."""
@@ -114,6 +118,11 @@ class RunReach(Reach):
 
     async def look(self, read: Callable[[], Awaitable[T]]) -> T:
         return await persist(self.run.store, read)
+
+    async def taken_before(self) -> list[list[StoredResult]]:
+        reads = self.run.journal.reads_ahead(self.run.scope, "tool")
+        batches = [[one for one in ids if one not in self._excluded] for ids in reads]
+        return [await collect(self.run.store, ids) for ids in batches if ids]
 
     async def take(self, ids: Sequence[str] | None, until: Until, timeout: float | None) -> list[StoredResult]:
         run, identity = self.run, self.run.identify("take")

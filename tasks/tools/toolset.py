@@ -92,6 +92,10 @@ class Toolset:
 
         return await self._reply(None, take, catch=())
 
+    async def _taken_before(self) -> list[Reply]:
+        """A model whose requests are not journaled makes new calls when it runs again, and would never see these."""
+        return [_delivery(batch) for batch in await self._reach.taken_before()]
+
     async def _reply(
         self, key: str | None, work: Callable[[], Awaitable[str]], catch: tuple[type[Exception], ...] = (DeputeError,)
     ) -> Reply:

@@ -9,7 +9,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from depute import InvalidInput
 from depute.integrations.langchain import DeputeMiddleware
-from tests.agents.model_server import call
+from tests.agents.model_server import Refuse, call
 from tests.support.waiting import until, until_record
 
 
@@ -117,3 +117,32 @@ async def test_arguments_that_are_not_json_get_an_error_reply(app, models, besid
 
     assert state["messages"][-1].text == "Sorry." and len(models.requests[1].replies) == 1 + len(beside)
     assert any("JSON" in reply and "delegate" in reply for reply in models.requests[1].replies)
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+async def test_what_a_continuation_waited_for_is_seen_once_when_it_is_retried(app, models, gates, is_kept):
+    agent = make_agent(checkpointer=InMemorySaver() if is_kept else None)
+
+    def script(request):
+        if len(models.requests) == 1:
+            return [call("wait_subagent")]
+        return Refuse(500) if len(models.requests) == 2 else "Seen."
+
+    models.scripts["chat"] = script
+
+    @app.continuation(retries=1)
+    async def wake(turn):
+        await agent.ainvoke({"messages": []}, config(turn))
+        await turn.append("done")
+
+    async with app.local():
+        session = app.session("s")
+        await session.delegate("held", "g")
+        await session.delegate("echo", "a")
+        await until(lambda: models.requests)
+        gates["g"].set()
+        await until(session.transcript)
+
+    _, failed, last = models.requests
+    assert "passed:g" in failed.replies[0]
+    assert last.text.count("passed:g") == last.text.count("echo:a") == 1

@@ -2,7 +2,7 @@ from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner
 
 from depute.integrations.openai_agents import run, tools
 from tests.agents.clients import openai_client
-from tests.agents.model_server import call
+from tests.agents.model_server import Refuse, call
 from tests.support.waiting import until
 
 QUIET = RunConfig(tracing_disabled=True)
@@ -43,3 +43,29 @@ async def test_the_tools_alone_serve_an_agent_that_keeps_its_own_history(app, mo
         await Runner.run(make_agent(tools=tools(app.session("s"), ["echo"])), "go", run_config=QUIET)
 
     assert "echo:a" in models.requests[-1].replies[-1]
+
+
+async def test_what_a_continuation_waited_for_is_shown_again_when_it_is_retried(app, models, gates):
+    agent = make_agent()
+
+    def script(request):
+        if len(models.requests) == 1:
+            return [call("wait_subagent")]
+        return Refuse(500) if len(models.requests) == 2 else "Seen."
+
+    models.scripts["chat"] = script
+
+    @app.continuation(retries=1)
+    async def wake(turn):
+        await run(turn, agent, run_config=QUIET)
+
+    async with app.local():
+        session = app.session("s")
+        await session.delegate("held", "g")
+        await session.delegate("echo", "a")
+        await until(lambda: models.requests)
+        gates["g"].set()
+        transcript = str(await until(session.transcript))
+
+    assert "passed:g" in models.requests[1].replies[0]
+    assert transcript.count("passed:g") == transcript.count("echo:a") == 1
