@@ -1,6 +1,7 @@
 """The `execution` tool: what commands and logs have printed."""
 
 import json
+import re
 from contextlib import suppress
 
 from depute.records.errors import Denied, NotFound
@@ -10,6 +11,9 @@ from depute.tasks.commands.history import Executions
 from depute.tasks.tools.arguments import ExecutionAction
 from depute.tasks.tools.reach import Reach
 from depute.tasks.tools.replies import PAGE_BYTES, framed, rows
+
+_CTRL_C = "\x03"
+_LINE_END = re.compile(r"[\r\n\x04]")
 
 
 async def read_executions(reach: Reach, given: ExecutionAction) -> str:
@@ -27,11 +31,16 @@ async def read_executions(reach: Reach, given: ExecutionAction) -> str:
     return f"{body}\n{ending}. To go on, pass cursor={page.next_cursor}"
 
 
-async def refuse_approval(reach: Reach, attempt_id: str) -> None:
-    """Steering a command writes to its input, which is where it would read a yes."""
-    for record in await Executions(reach.runtime, reach.parent.session_id).pending():
-        if record.attempt_id == attempt_id and record.turn_state == "awaiting_approval":
-            raise Denied(f"attempt {attempt_id} is waiting for an approval, which only a person can give")
+async def refuse_approval(reach: Reach, attempt_id: str, message: str) -> None:
+    """Steering a command writes to its input, where a yes that is typed ahead waits for the question."""
+    pending = await Executions(reach.runtime, reach.parent.session_id).pending()
+    states = {record.turn_state for record in pending if record.attempt_id == attempt_id}
+    if "awaiting_approval" in states:
+        raise Denied(f"attempt {attempt_id} is waiting for an approval, which only a person can give")
+    if "awaiting_input" not in states and message != _CTRL_C:
+        raise Denied(f"attempt {attempt_id} is a command that shows no prompt; steer it once it is awaiting_input")
+    if _LINE_END.search(message[:-1]):
+        raise Denied("a command takes one line for each prompt; send the first, and the next when it asks again")
 
 
 async def _own(reach: Reach, executions: Executions, execution_id: str) -> ExecutionRecord:

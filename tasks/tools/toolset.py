@@ -137,8 +137,8 @@ class Toolset:
 
     async def _steer(self, given: Steer, key: str) -> str:
         record = await self._record(given.attempt_id)
-        if record.kind == "command":
-            await self._reach.look(partial(refuse_approval, self._reach, record.attempt_id))
+        if record.kind == "command" and not record.is_terminal:
+            await self._reach.look(partial(refuse_approval, self._reach, record.attempt_id, given.message))
         await Attempt(self._parent, record.attempt_id).steer(given.message, key=key)
         return f"The message is queued for attempt {given.attempt_id}. Its result will say if it was never read."
 

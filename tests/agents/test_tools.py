@@ -390,3 +390,28 @@ async def test_a_model_cannot_type_into_a_command_that_awaits_approval(app):
 
         assert reply.is_error and "only a person" in reply
         assert "got n" in await tools.results(wait=True)
+
+
+async def test_a_model_cannot_type_its_answer_ahead_of_an_approval(app):
+    script = "print('which', input('Folder: ')); print('got', input('Delete all? [y/n] '))"
+    app.command("wipe", [sys.executable, "-c", script])
+
+    async with app.local():
+        tools = app.session("s").tools()
+        attempt_id = await start(tools, "wipe")
+
+        async def steer(message):
+            return await tools.call("steer_subagent", {"attempt_id": attempt_id, "message": message}, "c")
+
+        async def shows(state):
+            return state in await tools.call("execution", {"action": "list"}, "c")
+
+        assert (await steer("early")).is_error
+        await until(lambda: shows("awaiting_input"))
+        assert (await steer("tmp\ny")).is_error and (await steer("tmp\ry")).is_error
+        assert not (await steer("tmp")).is_error
+        await until(lambda: shows("awaiting_approval"))
+        await app.attempt(attempt_id).steer("n")
+
+        result = await tools.results(wait=True)
+        assert "which tmp" in result and "got n" in result
