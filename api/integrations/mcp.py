@@ -21,6 +21,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from depute.app import Depute
 from depute.records.errors import DeputeError, InvalidInput
 from depute.records.names import clip, mint
+from depute.tasks.tools.arguments import Wait
+from depute.tasks.tools.reach import SESSION_WAIT_SECONDS
 from depute.tasks.tools.toolset import Subagents
 
 PROFILE = "mcp"
@@ -65,7 +67,13 @@ def build_server(app: Depute, session_id: str, subagents: Subagents = None) -> S
     ) -> types.CallToolResult:
         # A request's own id starts again with each connection. Claude Code also sends the id of the model's call.
         call_id = dict(context.meta or {}).get("claudecode/toolUseId") or mint("call")
-        reply = await tools.call(params.name, params.arguments, str(call_id))
+        arguments = params.arguments or {}
+        if params.name == Wait.tool:
+            with suppress(InvalidInput):  # the call itself says what is wrong
+                # A wait that outlasts the client's patience would take results that nobody hears.
+                if (Wait.parse(arguments).timeout or 0) > SESSION_WAIT_SECONDS:
+                    arguments = {**arguments, "timeout": None}
+        reply = await tools.call(params.name, arguments, str(call_id))
         texts = [str(reply)]
         # One reply carries one batch of results, which keeps it bounded.
         if not reply.attempt_ids:

@@ -25,7 +25,7 @@ from depute.tasks.waits import Until, collect, deadline_in, until_ended, watch
 
 T = TypeVar("T")
 # Clients of a bare session, such as MCP's, commonly give up on a call after a minute.
-_SESSION_WAIT_SECONDS = 50
+SESSION_WAIT_SECONDS = 50
 
 
 class Reach(ABC):
@@ -74,7 +74,7 @@ class SessionReach(Reach):
     async def take(self, ids: Sequence[str] | None, until: Until, timeout: float | None) -> list[StoredResult]:
         store, holder = self.runtime.store, {"session_id": self.parent.session_id, "claim_id": mint("wait")}
         awaited = await self.unread() if ids is None else ids
-        deadline = deadline_in(_SESSION_WAIT_SECONDS if timeout is None else timeout)
+        deadline = deadline_in(SESSION_WAIT_SECONDS if timeout is None else timeout)
         try:
             ended = await until_ended(store, awaited, until, deadline, holder) if timeout != 0 else awaited
             chosen = [result.attempt_id for result in nameable(await collect(store, ended, deadline))]

@@ -58,6 +58,16 @@ async def test_a_mistake_is_an_error_result_and_a_repeated_call_id_starts_nothin
     assert started[0] == started[1] and len(set(started)) == 3
 
 
+async def test_a_wait_ends_before_the_client_would_give_up_whatever_the_model_asks(app, monkeypatch):
+    monkeypatch.setattr("depute.tasks.tools.reach.SESSION_WAIT_SECONDS", 0.01)
+
+    async with app.local(), Client(build_server(app, "s")) as client:
+        await client.call_tool("delegate", {"subagent": "held", "input": "a"})
+        waited = await client.call_tool("wait_subagent", {"timeout": 600}, read_timeout_seconds=30)
+
+    assert "1 still to come" in text_of(waited)
+
+
 async def test_without_redis_the_tools_are_listed_and_a_call_says_what_is_wrong(tmp_path):
     async with Client(build_server(Depute(f"unix://{tmp_path}/none"), "s")) as client:
         assert len((await client.list_tools()).tools) == 7
