@@ -63,14 +63,20 @@ class Observer:
             await until_ended(store, ids, until, deadline, holder)
             results = await collect(store, ids, deadline, **holder)
         finally:
-            if holder and len(results) < len(ids):
-                spawn(_let_go(store, list(set(ids) - {result.attempt_id for result in results}), holder))
+            if holder:
+                let_go(store, ids, results, holder)
         return results
 
 
-async def _let_go(store: Store, ids: list[str], holder: dict[str, str]) -> None:
-    with suppress(DeputeError):  # the holds then lapse by themselves
-        await watch(store, ids, 0, release=True, give_back=True, **holder)
+def let_go(store: Store, ids: Sequence[str], returned: Sequence[StoredResult], holder: dict[str, str]) -> None:
+    """Ends a wait's hold on what it does not return, and gives back any of that which it had consumed."""
+
+    async def release(rest: list[str]) -> None:
+        with suppress(DeputeError):  # the holds then lapse by themselves
+            await watch(store, rest, 0, release=True, give_back=True, **holder)
+
+    if rest := set(ids) - {result.attempt_id for result in returned}:
+        spawn(release(list(rest)))
 
 
 class Parent(Observer, ABC):
@@ -127,7 +133,7 @@ class SessionParent(Parent):
     def give_back(self, results: list[StoredResult]) -> None:
         if results and (claim_id := results[0].delivered_claim_id):
             ids = [result.attempt_id for result in results]
-            spawn(_let_go(self.runtime.store, ids, {"session_id": self.session_id, "claim_id": claim_id}))
+            let_go(self.runtime.store, ids, [], {"session_id": self.session_id, "claim_id": claim_id})
 
     async def transcript(self) -> list[Any]:
         return await read_transcript(self.runtime.store, self.session_id)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from depute.records.attempts import AttemptRecord
-from depute.records.errors import DeputeError, NotFound
+from depute.records.errors import NotFound
 from depute.records.names import mint
 from depute.records.options import StepPolicy
 from depute.records.prompt import nameable
@@ -17,11 +17,10 @@ from depute.records.values import ANY
 from depute.tasks.inspection import Inspector
 from depute.tasks.journal import DEADLINE, value_entry
 from depute.tasks.leases import persist
-from depute.tasks.parents import Parent
+from depute.tasks.parents import Parent, let_go
 from depute.tasks.run_parent import RunParent
 from depute.tasks.steps import run_step
-from depute.tasks.threads import spawn
-from depute.tasks.waits import Until, collect, deadline_in, until_ended, watch
+from depute.tasks.waits import Until, collect, deadline_in, until_ended
 
 T = TypeVar("T")
 # Clients of a bare session, such as MCP's, commonly give up on a call after a minute.
@@ -75,19 +74,16 @@ class SessionReach(Reach):
         store, holder = self.runtime.store, {"session_id": self.parent.session_id, "claim_id": mint("wait")}
         awaited = await self.unread() if ids is None else ids
         deadline = deadline_in(SESSION_WAIT_SECONDS if timeout is None else timeout)
+        chosen: list[str] = []
+        taken: list[StoredResult] = []
         try:
             ended = await until_ended(store, awaited, until, deadline, holder) if timeout != 0 else awaited
             chosen = [result.attempt_id for result in nameable(await collect(store, ended, deadline))]
             taken = await collect(store, chosen, deadline, **holder)
         finally:
-            if timeout != 0:
-                spawn(self._let_go(awaited, holder))
+            let_go(store, awaited if timeout != 0 else chosen, taken, holder)
         # Another wait or a turn may have been quicker, and an unread result goes to only one of them.
         return [result for result in taken if ids is not None or result.delivered_claim_id == holder["claim_id"]]
-
-    async def _let_go(self, ids: Sequence[str], holder: dict[str, str]) -> None:
-        with suppress(DeputeError):  # the holds then lapse by themselves
-            await watch(self.runtime.store, ids, 0, release=True, **holder)
 
 
 class RunReach(Reach):
