@@ -75,6 +75,7 @@ class _Snapshot(Collector):
         yield from (depth, wait, unserved, paused)
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def health(inspector: Inspect) -> dict[Literal["status"], Literal["ok"]]:
     """Whether this server can reach Redis. It needs no token."""

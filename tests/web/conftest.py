@@ -33,7 +33,10 @@ async def listening(server):
 
 async def serve(fleet, **env):
     """Starts `depute serve`, which is told only where Redis is, and returns its address."""
-    process = fleet.spawn("-m", "depute", "serve", "--port", "0", **env)
+    return await address_of(fleet.spawn("-m", "depute", "serve", "--port", "0", **env))
+
+
+async def address_of(process):
 
     def address():
         assert process.poll() is None, process.log.read_text()

@@ -10,7 +10,7 @@ from depute import InvalidInput
 from depute.cli import build
 from depute.cli.commands import serve as serve_command
 from tests.support.waiting import until
-from tests.web.conftest import serve
+from tests.web.conftest import address_of, serve
 
 TOKEN = "a-token-that-may-write"
 
@@ -60,3 +60,16 @@ async def test_a_server_with_only_a_redis_url_delegates_and_health_follows_each_
 
     fleet.redis.kill()
     assert [(await health(*options))[0] for options in ([], ["--url", url])] == [1, 1]
+
+
+async def test_stopping_a_server_with_a_stream_open_logs_no_error(fleet):
+    fleet.load("web")
+    process = fleet.spawn("-m", "depute", "serve", "--port", "0")
+    async with httpx.AsyncClient(base_url=await address_of(process), timeout=45, trust_env=False) as http:
+        assert (await http.head("healthz")).status_code == 200
+        async with http.stream("GET", "v1/sessions/s/events") as stream:
+            assert stream.status_code == 200
+            process.terminate()
+            await until(lambda: process.poll() is not None)
+
+    assert process.log.read_text().splitlines()[1:] == []

@@ -37,10 +37,9 @@ def serve(
     DEPUTE_TOKEN sets the token that callers must send, and DEPUTE_READ_TOKEN one that only reads.
     """
     require("web", "fastapi", "uvicorn", "prometheus_client")
-    import uvicorn
-
     from depute.web import create_app
     from depute.web.access import is_loopback
+    from depute.web.running import run
     from depute.workers.logs import formatter
 
     token, read_token = os.environ.get("DEPUTE_TOKEN") or None, os.environ.get("DEPUTE_READ_TOKEN") or None
@@ -61,6 +60,4 @@ def serve(
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address = f"[{host}]" if ":" in host else host
         note(f"depute: dashboard and API on http://{address}:{listener.getsockname()[1]}/")
-        # Event streams never end by themselves, and their clients resume elsewhere.
-        config = uvicorn.Config(server, log_config=None, timeout_graceful_shutdown=2, server_header=False, ws="none")
-        uvicorn.Server(config).run([listener])
+        run(server, listener)

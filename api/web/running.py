@@ -1,0 +1,28 @@
+"""Runs the ASGI app under uvicorn, for `depute serve`."""
+
+import asyncio
+import socket
+
+import uvicorn
+from starlette.types import ASGIApp
+
+_GRACE_SECONDS = 2
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Streams never end by themselves, and uvicorn would log their cancellation as an error.
+        asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._hang_up)
+        await super().shutdown(sockets)
+
+    def _hang_up(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+def run(app: ASGIApp, listener: socket.socket) -> None:
+    """Serves until a signal, and then gives open requests a short grace. Their clients resume elsewhere."""
+    config = uvicorn.Config(
+        app, log_config=None, timeout_graceful_shutdown=_GRACE_SECONDS + 5, server_header=False, ws="none"
+    )
+    _Server(config).run([listener])
