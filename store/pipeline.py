@@ -1,11 +1,12 @@
 """One connection for all of a process's script calls, from any thread or event loop.
 
 A thread sends whatever has queued up in one write, so concurrent calls share a round trip, and Redis runs
-them in the order in which they were submitted.
+them in the order in which they were submitted. A lone small call takes a shortcut on its own event loop.
 """
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import groupby, islice
@@ -22,8 +23,12 @@ from depute.store.scripts import Script
 
 _BATCH = 128
 _CALLS_A_RUN = 32
+# How long an event loop may block for a reply, and how long it then leaves a slower Redis to the thread.
+_SHORTCUT_SECONDS, _SHORTCUT_PAUSE_SECONDS = 0.001, 0.02
 _WRITE_BYTES = 2**18
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
+
+Outcomes = list[tuple[asyncio.Future[Any], Any]]
 
 
 class Interrupted(StoreUnavailable):
@@ -38,6 +43,8 @@ class Call(NamedTuple):
     """What follows them in ARGV."""
     is_light: bool
     """Whether it may share a run of its script with its neighbours."""
+    is_quick: bool
+    """Whether its reply is sure to be short, too."""
 
 
 class _Command(NamedTuple):
@@ -57,20 +64,20 @@ def _commands(prefix: str, submitted: list[tuple[Call, asyncio.Future[Any]]]) ->
     return commands
 
 
+def _resolve(outcomes: Outcomes) -> None:
+    for future, outcome in outcomes:
+        if not future.done():
+            (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)
+
+
 def settle(outcomes: Iterable[tuple[asyncio.Future[Any], Any]]) -> None:
     """Resolves futures from another thread, waking each event loop once."""
-
-    def resolve(pairs: list[tuple[asyncio.Future[Any], Any]]) -> None:
-        for future, outcome in pairs:
-            if not future.done():
-                (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)
-
-    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any]]] = {}
+    by_loop: dict[asyncio.AbstractEventLoop, Outcomes] = {}
     for pair in outcomes:
         by_loop.setdefault(pair[0].get_loop(), []).append(pair)
     for loop, pairs in by_loop.items():
         with suppress(RuntimeError):  # the loop has closed, so nobody waits
-            loop.call_soon_threadsafe(resolve, pairs)
+            loop.call_soon_threadsafe(_resolve, pairs)
 
 
 class Pipeline:
@@ -78,48 +85,99 @@ class Pipeline:
         """`greet` checks each new connection. `read` turns a reply into a value or an exception for each call."""
         self.has_connected = False
         self._url, self._prefix, self._greet, self._read = url, prefix, greet, read
-        self._calls: SimpleQueue[tuple[Call, asyncio.Future[Any]] | None] = SimpleQueue()
+        self._gathering: dict[asyncio.AbstractEventLoop, list[tuple[Call, asyncio.Future[Any]]]] = {}
+        self._batches: SimpleQueue[list[_Command] | None] = SimpleQueue()
+        self._backlog = 0
+        """Batches that the thread has yet to finish. A shortcut must not overtake one."""
+        self._unanswered: list[_Command] = []
+        self._no_shortcut_until = 0.0
         self._connection: Any = None
         self._loaded: set[str] = set()
         self.is_closed = False
-        self._closing = threading.Lock()
+        self._state, self._wire = threading.Lock(), threading.Lock()
         threading.Thread(target=self._serve, name="depute-store", daemon=True).start()
 
     def submit(self, call: Call) -> asyncio.Future[Any]:
-        future = asyncio.get_running_loop().create_future()
-        with self._closing:
-            if self.is_closed:
-                raise StoreUnavailable("the connection to Redis was closed")
-            self._calls.put((call, future))
+        """The calls that one pass of an event loop makes leave together, in the next."""
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        if loop not in self._gathering:
+            self._gathering[loop] = []
+            loop.call_soon(self._dispatch, loop)
+        self._gathering[loop].append((call, future))
         return future
 
     def close(self) -> None:
-        with self._closing:
+        with self._state:
             self.is_closed = True
-            self._calls.put(None)
+            self._batches.put(None)
+
+    def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
+        submitted = self._gathering.pop(loop)
+        batch, first = _commands(self._prefix, submitted), submitted[0][0]
+        with self._state:
+            if self.is_closed:
+                return _resolve([(one, StoreUnavailable("the connection to Redis was closed")) for _, one in submitted])
+            is_lone = len(submitted) == 1 and first.is_quick and not self._backlog and first.script.sha in self._loaded
+            if not (is_lone and time.monotonic() > self._no_shortcut_until and self._wire.acquire(blocking=False)):
+                self._backlog += 1
+                return self._batches.put(batch)
+        try:
+            self._shortcut(batch)
+        finally:
+            self._wire.release()
+
+    def _shortcut(self, batch: list[_Command]) -> None:
+        """Waking the thread and being woken by it takes longer than a near Redis does to answer a lone call."""
+        try:
+            self._send(batch)
+            is_answered = self._connection.can_read(_SHORTCUT_SECONDS)
+        except Exception as error:
+            return _resolve(self._fail(batch, error))
+        if is_answered:
+            return _resolve(self._run(batch, is_sent=True))
+        self._unanswered, self._no_shortcut_until = batch, time.monotonic() + _SHORTCUT_PAUSE_SECONDS
+        with self._state:
+            self._backlog += 1
+            self._batches.put([])
 
     def _serve(self) -> None:
         closed = False
         while not closed:
-            taken = [self._calls.get()]
-            taken += [self._calls.get() for _ in range(min(self._calls.qsize(), _BATCH))]
-            batch, closed = _commands(self._prefix, [pair for pair in taken if pair]), None in taken
-            if batch:
-                settle(self._run(batch))
-            del taken, batch  # or the last arguments, however large, stay until the next call
-        self._drop()
+            taken = [self._batches.get()]
+            taken += [self._batches.get() for _ in range(self._batches.qsize())]
+            closed, commands = None in taken, [command for batch in taken for command in batch or ()]
+            with self._wire:
+                if self._unanswered:
+                    settle(self._run(self._unanswered, is_sent=True))
+                    self._unanswered = []
+                for start in range(0, len(commands), _BATCH):
+                    settle(self._run(commands[start : start + _BATCH]))
+                if closed:
+                    self._drop()
+            with self._state:
+                self._backlog -= len(taken)
+            del taken, commands  # or the last arguments, however large, stay until the next call
 
-    def _run(self, batch: list[_Command]) -> list[tuple[asyncio.Future[Any], Any]]:
+    def _run(self, batch: list[_Command], is_sent: bool = False) -> Outcomes:
         try:
-            replies = self._exchange(batch)
+            new = set() if is_sent else self._send(batch)
+            for reply in [self._reply() for _ in new]:
+                if isinstance(reply, Exception):
+                    raise reply
+            self._loaded |= new
+            replies = [self._reply() for _ in batch]
         except Exception as error:
-            self._drop()
-            replies = [error] * len(batch)
+            return self._fail(batch, error)
         if any(isinstance(reply, errors.NoScriptError | errors.ReadOnlyError) for reply in replies):
             self._drop()
         return [pair for command, reply in zip(batch, replies, strict=True) for pair in self._outcomes(command, reply)]
 
-    def _outcomes(self, command: _Command, reply: Any) -> list[tuple[asyncio.Future[Any], Any]]:
+    def _fail(self, batch: list[_Command], error: Exception) -> Outcomes:
+        self._drop()
+        return [pair for command in batch for pair in self._outcomes(command, error)]
+
+    def _outcomes(self, command: _Command, reply: Any) -> Outcomes:
         if isinstance(reply, Exception):
             return [(future, self._explain(reply)) for future in command.futures]
         try:
@@ -127,7 +185,8 @@ class Pipeline:
         except Exception as error:  # one bad reply must not end the thread
             return [(future, error) for future in command.futures]
 
-    def _exchange(self, batch: list[_Command]) -> list[Any]:
+    def _send(self, batch: list[_Command]) -> set[str]:
+        """Returns the digests of the scripts that it had to load, whose replies come first."""
         if self._connection is None:
             self._connection = connect(self._url)
             self._greet(self._connection)
@@ -139,12 +198,7 @@ class Pipeline:
         # The socket's timeout covers a whole write, which a large value on a slow link would never finish.
         writes = [packed[start : start + _WRITE_BYTES] for start in range(0, len(packed), _WRITE_BYTES)]
         self._connection.send_packed_command(writes, check_health=False)
-        replies = [self._reply() for _ in commands]
-        for reply in replies[: len(new)]:
-            if isinstance(reply, Exception):
-                raise reply
-        self._loaded.update(script.sha for script in new)
-        return replies[len(new) :]
+        return {script.sha for script in new}
 
     def _reply(self) -> Any:
         try:

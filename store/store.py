@@ -26,7 +26,9 @@ from depute.store.signals import Signals
 # Long enough for a dropped connection or a quick restart, and short enough to count as a quick error.
 _PATIENCE_SECONDS = 2
 # Small calls of these come in crowds, and each does little work.
-_FREQUENT = frozenset({"accept", "claim", "commit", "collect", "watch", "write_entry", "park", "resume", "consume"})
+_FREQUENT = frozenset(
+    {"accept", "checkpoint", "claim", "commit", "collect", "watch", "write_entry", "park", "resume", "consume"}
+)
 _LIGHT_BYTES = 2048
 
 
@@ -79,7 +81,13 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
                 small[argument] = value
         encoded = to_json(small)
         is_light = name in _FREQUENT and not large and len(encoded) < _LIGHT_BYTES and len(args.get("ids", ())) < 4
-        call = Call(script, encoded, (self.clock_shift, *large), is_light)
+        call = Call(
+            script,
+            encoded,
+            (self.clock_shift, *large),
+            is_light,
+            is_quick=is_light and name not in ("claim", "collect"),
+        )
         give_up_at, pause = time.monotonic() + _PATIENCE_SECONDS, 0.0
         while True:
             try:
