@@ -6,13 +6,17 @@ import math
 import os
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from typing import TypeVar
 
 from depute.tasks.runtime import Runtime
 from depute.tasks.threads import background_loop
 from depute.tasks.worker import Worker
 
+T = TypeVar("T")
+
 _EXIT_STALLED = 70
+_SIGNAL_SECONDS = 0.1
 log = logging.getLogger("depute")
 
 
@@ -39,7 +43,7 @@ class Node:
 
     def run(self, queue: str, woken: bool) -> int:
         """The Celery task, on a pool that gives it a thread or a process to block."""
-        return asyncio.run_coroutine_threadsafe(self.serve(queue, woken), background_loop("work")).result()
+        return _result_of(asyncio.run_coroutine_threadsafe(self.serve(queue, woken), background_loop("work")))
 
     def stop_soon(self) -> None:
         """Safe in a signal handler."""
@@ -59,7 +63,7 @@ class Node:
     def stop(self) -> None:
         self.stop_soon()
         if self._stopping:
-            self._stopping.result()
+            _result_of(self._stopping)
 
     def _watch_for_stall(self, loop: asyncio.AbstractEventLoop) -> None:
         """Leases are renewed off the loop, so a loop that is stuck would hold its attempts for ever."""
@@ -76,6 +80,14 @@ class Node:
                 if blocked >= settings.lease_seconds and time.monotonic() > self._grace_ends_at:
                     _exit_stalled("past the shutdown's grace period")
             time.sleep(tick)
+
+
+def _result_of(future: Future[T]) -> T:
+    """A signal that the kernel gives to another thread does not wake the main one, where its handler must run."""
+    timeout = _SIGNAL_SECONDS if threading.current_thread() is threading.main_thread() else None
+    while not wait([future], timeout).done:
+        pass
+    return future.result()
 
 
 def _exit_stalled(how_long: str) -> None:
