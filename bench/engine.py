@@ -136,19 +136,20 @@ async def claims(bench: Bench) -> dict[str, Any]:
 
 
 async def growth(bench: Bench) -> dict[str, Any]:
-    """Ten times the waves of a loop that appends to its state, and ten times a fan-out: time and stored bytes."""
+    """Ten times the waves of a loop that counts or that appends, and ten times a fan-out: time and stored bytes."""
     await bench.worker()
 
     async def run(name: str, size: int) -> tuple[float, int]:
         began = time.perf_counter()
-        handle = await bench.session.start(name, {"size": size})
-        assert len((await handle.result()).notes) == size
+        handle = await bench.session.start(name, {"up_to" if name == "counting" else "size": size})
+        state = await handle.result()
+        assert (state.count if name == "counting" else len(state.notes)) == size
         seconds = time.perf_counter() - began
         keys = bench.redis.keys(f"*{handle.id.removeprefix('run_')}")
         return seconds, sum(bench.redis.memory_usage(key, samples=0) for key in keys)
 
     figures = {}
-    for name, size in (("looping", 200), ("fanning", 400)):
+    for name, size in (("counting", 200), ("looping", 200), ("fanning", 400)):
         await run(name, size)
         rounds = [(*await run(name, size), *await run(name, 10 * size)) for _ in range(5)]
         seconds, stored, more_seconds, more_stored = map(statistics.median, zip(*rounds, strict=True))

@@ -1,5 +1,6 @@
 """The difference between two JSON values, so that a checkpoint stores what changed and not the whole state."""
 
+from operator import is_
 from typing import Any
 
 from pydantic_core import to_json
@@ -9,7 +10,9 @@ Delta = dict[str, Any]
 
 def _same(old: Any, new: Any) -> bool:
     # In Python 1, 1.0 and True are equal, and so are objects whose keys stand in another order.
-    return old is new or (old == new and to_json(old) == to_json(new))
+    if old is new or old != new:
+        return old is new
+    return (isinstance(old, list) and all(map(is_, old, new))) or to_json(old) == to_json(new)
 
 
 def diff(old: Any, new: Any) -> Delta | None:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import reduce
+from operator import iadd
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
@@ -39,6 +41,13 @@ class BadUpdate(InvalidInput):
     def __init__(self, writer: int, message: str) -> None:
         super().__init__(message)
         self.writer = writer
+
+
+class Merged(NamedTuple):
+    text: str
+    plain: dict[str, Any]
+    spare: list[Any]
+    """The model that checked it, if that is just what `text` would give. It saves one parse of a large state."""
 
 
 def check_fields(what: str, given: Iterable[object], known: Iterable[str]) -> None:
@@ -81,8 +90,8 @@ class StateType(Generic[State]):
             codec_for(self._types[field]).decode(f"the override of {field!r}", to_json(value).decode())
         return plain
 
-    def merge(self, state: dict[str, Any], updates: Sequence[tuple[str, dict[str, Any]]], settings: Settings) -> str:
-        """The next state as JSON text, from each writer's name and update."""
+    def merge(self, state: dict[str, Any], updates: Sequence[tuple[str, dict[str, Any]]], settings: Settings) -> Merged:
+        """The next state, from each writer's name and update."""
         writes: dict[str, list[int]] = {}
         for writer, (_, update) in enumerate(updates):
             for field in update:
@@ -91,8 +100,10 @@ class StateType(Generic[State]):
             field: self._reduce(field, state.get(field), writers, updates) for field, writers in writes.items()
         }
         try:
-            valid = self.codec.adapter.validate_json(to_json(merged), by_name=True)
-            return self.codec.dump("the state", valid, settings.max_value_bytes)
+            given = to_json(merged)
+            valid = self.codec.adapter.validate_json(given, by_name=True)
+            text = self.codec.dump("the state", valid, settings.max_value_bytes)
+            return Merged(text, merged, [valid]) if text.encode() == given else Merged(text, from_json(text), [])
         except ValidationError as error:
             field = str(next(iter(error.errors()[0]["loc"]), ""))
             raise BadUpdate(
@@ -133,7 +144,7 @@ class StateType(Generic[State]):
         parts = values if reducer is Collect or not old else [old, *values]
         if reducer is Merge:
             return {key: value for part in parts for key, value in part.items()}
-        return "".join(parts) if kind is str else [item for part in parts for item in part]
+        return "".join(parts) if kind is str else reduce(iadd, parts, [])
 
     def _sum(self, field: str, old: Any, writers: list[int], values: list[Any]) -> Any:
         """In the field's own type: a Decimal or a timedelta is text in JSON."""

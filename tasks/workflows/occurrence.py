@@ -89,6 +89,7 @@ class Occurrence:
         self._run, self._workflow, self._context = run, workflow, Context(run)
         self._program, self._type, self._settings = workflow._program, workflow._state, run.runtime.settings
         self._text = state
+        self._spare: list[Any] = []
         self._state: dict[str, Any] = from_json(self._text)
         self._stored_state, self._bytes_since_whole = frame.state, frame.bytes_since_whole
         self._wave, self._actions, self._number = view["waves"], view["actions"], view["occurrence"]
@@ -126,7 +127,10 @@ class Occurrence:
         return Outcome.of_json(self._text)
 
     def _ready(self) -> list[Ready]:
-        return self._schedule.next_wave(partial(self._type.codec.decode, "the state", self._text))
+        return self._schedule.next_wave(self._copy)
+
+    def _copy(self) -> Any:
+        return self._spare.pop() if self._spare else self._type.codec.decode("the state", self._text)
 
     def _plan(self) -> list[Ready]:
         ready = self._ready()
@@ -163,11 +167,10 @@ class Occurrence:
         while not self._failures(outcomes) and any(outcome.update for outcome in outcomes):
             updates = [(_label(outcome, self._workflow), outcome.update) for outcome in outcomes]
             try:
-                self._text = self._type.merge(self._state, updates, self._settings)
+                self._text, self._state, self._spare = self._type.merge(self._state, updates, self._settings)
             except BadUpdate as error:
                 outcomes[error.writer] = await wave.blame(outcomes[error.writer], InvalidInput(str(error)))
             else:
-                self._state = from_json(self._text)
                 break
         return outcomes
 
