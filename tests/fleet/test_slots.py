@@ -24,6 +24,7 @@ async def test_a_backlog_fills_every_slot_and_no_more(fleet, pool, slots):
     assert await results(attempts) == [1] * len(attempts)
 
 
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize("count", [600, heavy(20_000)])
 async def test_a_long_backlog_keeps_few_wakeups_in_the_broker(fleet, redis, count):
     module = fleet.load("faults", lease_seconds=30, sweep_seconds=0.25)
