@@ -29,7 +29,7 @@ from depute.store.store import present
 from depute.store.views import to_execution, to_page
 from depute.tasks.leases import persist
 from depute.tasks.runtime import Runtime
-from depute.tasks.waits import slow_timer
+from depute.tasks.waits import deadline_in, slow_timer
 
 Watched = str | tuple[str, Source] | tuple[str, Source, str | None]
 
@@ -70,7 +70,7 @@ class Executions:
         watched = None if ids is None else [self._check(one) for one in _few("ids", ids)]
         if timeout == 0:
             return await self._changes(since, ids=watched)
-        store, deadline = self._runtime.store, time.monotonic() + (1e9 if timeout is None else timeout)
+        store, deadline = self._runtime.store, deadline_in(timeout)
         with store.signals.listen([f"executions:{self._session_id}"]) as listener:
             while True:
                 found = await persist(store, partial(self._changes, since, ids=watched, host=store.host), deadline)
@@ -107,16 +107,16 @@ class Executions:
 
     async def record(self, execution_id: str, **capture: Unpack[CaptureOptions]) -> ExecutionRecord:
         """Stores a capture of an outside terminal, under an id of your choice. The first one makes its record."""
-        return await self._capture(execution_id, self._arguments(capture), creates=True)
+        return await self._capture(execution_id, **self._arguments(capture), creates=True)
 
     async def update(self, execution_id: str, **capture: Unpack[CaptureOptions]) -> ExecutionRecord:
         """Like `record`, but raises `NotFound` where that would make a record, as after its expiry."""
-        return await self._capture(execution_id, self._arguments(capture))
+        return await self._capture(execution_id, **self._arguments(capture))
 
     async def mark_unknown(self, execution_id: str, reason: str) -> ExecutionRecord:
         """Says that an outside terminal is out of sight. One that has exited stays so."""
         check_text("the reason", reason, self._runtime.settings.max_reason_bytes, "max_reason_bytes")
-        return await self._capture(execution_id, {"capture": {"unknown_reason": reason, "capture_id": mint("cap")}})
+        return await self._capture(execution_id, {"unknown_reason": Redactor(os.environ).redact(reason)})
 
     def _scope(self, listing: str, *within: str) -> tuple[str, ...]:
         return (listing, self._runtime.settings.namespace, self._session_id, *within)
@@ -178,11 +178,17 @@ class Executions:
             field: redact(check_text(f"the {field}", capture.pop(field), limit, "max_value_bytes")).encode()
             for field in capture.keys() & {"fragment", "snapshot", "screen", "detection"}
         }
-        return {"capture": capture | {"capture_id": mint("cap")}, **texts}
+        return {"capture": capture, **texts}
 
-    async def _capture(self, execution_id: str, arguments: Mapping[str, Any], creates: bool = False) -> ExecutionRecord:
+    async def _capture(
+        self, execution_id: str, capture: dict[str, Any], creates: bool = False, **texts: bytes
+    ) -> ExecutionRecord:
         view = await self._runtime.store.capture(
-            session_id=self._session_id, execution_id=self._check(execution_id), creates=creates, **arguments
+            session_id=self._session_id,
+            execution_id=self._check(execution_id),
+            creates=creates,
+            capture=capture | {"capture_id": mint("cap")},
+            **texts,
         )
         if not view:
             raise self._missing(execution_id)

@@ -51,12 +51,12 @@ class Recorder(Writer):
         self._quiet_timer: asyncio.TimerHandle | None = None
 
     @property
-    def is_truncated(self) -> bool:
+    def output_truncated(self) -> bool:
         return self._size > self._limit
 
     @property
     def output(self) -> str:
-        return (self._kept[-_CUT_OUTPUT_BYTES:] if self.is_truncated else self._kept).decode(errors="ignore")
+        return (self._kept[-_CUT_OUTPUT_BYTES:] if self.output_truncated else self._kept).decode(errors="ignore")
 
     async def open(self, facts: dict[str, Any]) -> None:
         """Makes the record, or raises `LimitExceeded`."""
@@ -98,7 +98,7 @@ class Recorder(Writer):
         """The file is begun when the record first overflows, while all that came before is still in memory."""
         room = self._run.runtime.settings.max_dropped_output_bytes
         try:
-            if not self.is_truncated and self._size + len(data) > self._limit:
+            if not self.output_truncated and self._size + len(data) > self._limit:
                 site = Site.open(self._run.runtime.settings)
                 path = site.place("output", f"{self.execution_id}.log")
                 self._file = FileIO(path, "w")

@@ -1,22 +1,19 @@
 """All that one run has going on its worker beside its function. A run that needs none of it has no workbench."""
 
 import asyncio
-from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from depute.records.commands import CommandSpec
+from depute.tasks.commands.live import LiveCommand
 from depute.tasks.commands.worktrees import Checkout
 from depute.tasks.commands.writers import Log
 from depute.tasks.run import Run
-
-if TYPE_CHECKING:
-    from depute.tasks.commands.command import Command
 
 
 class Workbench:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._commands: dict[str, Command] = {}
+        self._commands: dict[str, LiveCommand] = {}
         self._checkout: Checkout | None = None
 
     @classmethod
@@ -28,10 +25,10 @@ class Workbench:
     def log(self) -> Log:
         return Log(self._run)
 
-    def command(self, identity: str, start: Callable[[], "Command"]) -> "Command":
+    def command(self, identity: str, spec: CommandSpec, is_steered: bool) -> LiveCommand:
         """A step that is tried again finds the background command of its last try, and does not start a second."""
         if identity not in self._commands:
-            self._commands[identity] = start()
+            self._commands[identity] = LiveCommand(self._run, self.log, identity, spec, is_steered)
             self._commands[identity].task.add_done_callback(lambda _: self._commands.pop(identity))
         return self._commands[identity]
 

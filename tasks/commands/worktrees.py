@@ -22,25 +22,20 @@ class Checkout:
     async def enter(self) -> None:
         traits, known = self._run.traits, self._workspace
         if not known:
-            await self._plan(traits.worktree or Worktree(Path.cwd()))
+            await self._make(traits.worktree or Worktree(Path.cwd()))
         elif known.get("is_removed"):
-            await self._plan(traits.worktree or Worktree(known["repo"], known["branch"]))
+            await self._make(traits.worktree or Worktree(known["repo"], known["branch"]))
         elif not known.get("is_ready"):  # nothing has run in it
-            await self._plan(Worktree(known["repo"], known["commit"]), known["branch"], Path(known["path"]).name)
+            await self._make(Worktree(known["repo"], known["commit"]), known["branch"], Path(known["path"]).name)
         elif not os.path.exists(f"{known['path']}/.git"):
             raise NotFound(
                 f"its worktree {known['path']} on {known['host']} is gone or has no worker, and a replay restores no "
                 f"files; what it had committed is on the branch {known['branch']}"
             )
         elif known.get("is_parents") and traits.isolation == "worktree":
-            await self._plan(Worktree(known["path"]))
+            await self._make(Worktree(known["path"]))
         elif traits.worktree and await call(partial(git.find_repo, _folder(traits.worktree))) != known["repo"]:
             raise Conflict(f"this agent has a worktree of {known['repo']}; use another agent_id for another repository")
-        if not self._workspace.get("is_ready"):
-            await call(
-                partial(git.add_worktree, *map(self._workspace.__getitem__, ("repo", "path", "branch", "commit")))
-            )
-            await self._store(is_ready=True)
         self._run.worktree = Path(self._workspace["path"])
 
     async def note_commit(self) -> None:
@@ -49,15 +44,17 @@ class Checkout:
             if commit != self._workspace["commit"]:
                 await self._store(commit=commit)
 
-    async def _plan(self, source: Worktree, branch: str | None = None, name: str | None = None) -> None:
+    async def _make(self, source: Worktree, branch: str | None = None, name: str | None = None) -> None:
         """It is recorded before it is made, so that expiry removes it however this run ends."""
         run, folder = self._run, _folder(source)
         repo = await call(partial(git.find_repo, folder))
         commit = await call(partial(git.find_commit, folder, source.ref))
         site = Site.open(run.runtime.settings)
-        path = site.place("worktrees", name or run.attempt_id)
-        self._workspace = {"host": site.id, "repo": repo, "path": str(path)}
-        await self._store(branch=branch or f"depute/{run.attempt_id}", commit=commit)
+        path, branch = str(site.place("worktrees", name or run.attempt_id)), branch or f"depute/{run.attempt_id}"
+        self._workspace = {"host": site.id, "repo": repo, "path": path}
+        await self._store(branch=branch, commit=commit)
+        await call(partial(git.add_worktree, repo, path, branch, commit))
+        await self._store(is_ready=True)
 
     async def _store(self, **changes: Any) -> None:
         self._workspace = self._workspace | changes

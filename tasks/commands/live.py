@@ -1,0 +1,119 @@
+"""A command from its start to its entry in the journal."""
+
+import asyncio
+import os
+import shlex
+from contextlib import closing, nullcontext
+from typing import Any
+
+from pydantic_core import to_json
+
+from depute.records.commands import CommandEnding, CommandSpec
+from depute.records.errors import LimitExceeded, NotFound
+from depute.records.names import clip
+from depute.records.redaction import Redactor
+from depute.tasks.commands.process import TERMINAL, Process, check_program
+from depute.tasks.commands.recorder import Recorder
+from depute.tasks.commands.steering import steering
+from depute.tasks.commands.writers import Log
+from depute.tasks.run import Run
+from depute.tasks.threads import spawn
+
+_LABEL_BYTES = 256
+
+
+class LiveCommand:
+    """Its task is a step in flight: the run is not unloaded, and what abandons its steps kills the process group."""
+
+    def __init__(self, run: Run, log: Log, identity: str, spec: CommandSpec, is_steered: bool) -> None:
+        self._run, self._log, self._identity, self._spec, self._is_steered = run, log, identity, spec, is_steered
+        self._takes_input = spec.pty or spec.background or is_steered
+        self._cwd = run.workspace / (spec.cwd or "")
+        merged = os.environ | (TERMINAL if spec.pty else {}) | (spec.env or {})
+        self._env = {name: value for name, value in merged.items() if value is not None}
+        redactor = Redactor(os.environ, self._env)
+        self._label = clip(redactor.redact(spec.label or shlex.join(spec.argv)), _LABEL_BYTES)
+        self.process = Process(lambda data: self.recorder.feed(data), spec.pty)
+        self.recorder: Recorder = Recorder(run, spec, redactor, self.process.answer, self._takes_input)
+        self.ending: CommandEnding | None = None
+        self._started = run.lease.loop.create_future()
+        self._stopped: asyncio.Future[bool] = run.lease.loop.create_future()
+        self.task = spawn(self._live())
+
+    async def has_started(self) -> bool:
+        """Waits until it runs or has been refused."""
+        await asyncio.wait([self._started, self.task], return_when=asyncio.FIRST_COMPLETED)
+        if not self._started.done():
+            self.task.result()
+        return self._started.done()
+
+    def stop(self, *, is_journaled: bool = False) -> None:
+        """Unless the function itself asked for it, a command that is stopped has not finished, and may run again."""
+        if not self._stopped.done():
+            self._stopped.set_result(is_journaled)
+
+    async def send(self, data: bytes) -> bool:
+        """Returns whether the process could still take it."""
+        await self.process.until_room()
+        if not self.process.takes_input:
+            return False
+        self.process.write(data)
+        self.recorder.note_input(len(data))
+        return True
+
+    async def _live(self) -> None:
+        run = self._run
+        async with run.enter(self._identity):
+            try:
+                with closing(self.recorder), closing(self.process):
+                    await self._start()
+                    ending, is_journaled = await self._see_out()
+            except (LimitExceeded, NotFound) as refusal:
+                await run.journal.refuse(self._identity, refusal)
+                return
+            if is_journaled:
+                failed = ending.exit_code or ending.timed_out or ending.was_killed
+                await run.journal.write(self._identity, to_json({"error" if failed else "value": ending}).decode())
+                self.ending = ending
+
+    async def _start(self) -> None:
+        spec, recorder = self._spec, self.recorder
+        check_program(spec.argv[0], self._cwd, self._env)
+        await self._log.flush()
+        facts = {"label": self._label, "cwd": clip(str(self._cwd), 4096)}
+        await recorder.open(facts | ({"background_id": recorder.execution_id} if spec.background else {}))
+        try:
+            await self.process.start(spec.argv, self._cwd, self._env)
+        except OSError as error:
+            recorder.note(unknown_reason=f"it could not be started: {error.strerror}")
+            await recorder.flush()
+            raise LimitExceeded(f"this worker cannot start {self._label}: {error.strerror}") from None
+        if spec.input:
+            self.process.write(spec.input.encode())
+        if not self._takes_input:
+            self.process.close_input()
+        self._started.set_result(None)
+
+    async def _see_out(self) -> tuple[CommandEnding, bool]:
+        process, recorder = self.process, self.recorder
+        ends: list[asyncio.Future[Any]] = [process.exited, self._stopped]
+        async with steering(self._run, self.send, self._spec.pty) if self._is_steered else nullcontext():
+            await asyncio.wait(ends, timeout=self._spec.timeout, return_when=asyncio.FIRST_COMPLETED)
+        is_stopped = self._stopped.done() and not process.exited.done()
+        timed_out = not is_stopped and not process.exited.done()
+        # Half of it, so that a cancelled attempt still has the time to record the exit.
+        exit_code = await process.end(self._run.runtime.settings.cancel_grace_seconds / 2)
+        process.close()
+        recorder.feed(b"", final=True)
+        recorder.note(process_status="exited", exit_code=exit_code)
+        await recorder.flush()
+        ending = CommandEnding(
+            execution_id=recorder.execution_id,
+            label=self._label,
+            exit_code=exit_code,
+            output=recorder.output,
+            output_truncated=recorder.output_truncated,
+            timed_out=timed_out,
+            was_killed=is_stopped,
+        )
+        return ending, not is_stopped or self._stopped.result()
