@@ -64,11 +64,8 @@ class WorkflowRun(Generic[Out_co]):
 
     async def checkpoint(self, selector: Selector = "latest") -> Checkpoint:
         """The head, or the checkpoint that a `Sequence` or an `Action` selects."""
-        store, selection = self._holder.runtime.store, parse_selector(selector)
-
-        async def read() -> Checkpoint:
-            return await history.select(store, await store.read_run(run_id=self.id), *selection)
-
+        selection = parse_selector(selector)
+        read = partial(history.select, self._holder.runtime.store, self.id, *selection)
         return await self._holder.observe("checkpoint", [self._subject, selection], Checkpoint, read)
 
     async def history(self, cursor: str | None = None, limit: int = 100) -> HistoryPage:

@@ -1,4 +1,4 @@
-"""Reading checkpoints.
+"""Reading a run from its checkpoints.
 
 A checkpoint's body holds either the whole `state` and all `nodes` that have ended, or a `delta` and the nodes
 that changed. A whole one is written once the bodies since the last outweigh it, so a read is never much longer
@@ -52,7 +52,7 @@ class Frame:
                 self.ended[name] = state
 
 
-async def frames(store: Store, run_id: str, first: int, last: int) -> AsyncIterator[Frame]:
+async def _frames(store: Store, run_id: str, first: int, last: int) -> AsyncIterator[Frame]:
     frame, read = Frame(), partial(store.read_checkpoints, run_id=run_id, last=last)
     while frame.header.get("sequence") != last:
         page = await read(first=frame.header["sequence"] + 1 if frame.header else first, from_base=not frame.header)
@@ -64,12 +64,12 @@ async def frames(store: Store, run_id: str, first: int, last: int) -> AsyncItera
 
 
 async def frame_at(store: Store, run_id: str, sequence: int) -> Frame:
-    return [frame async for frame in frames(store, run_id, sequence, sequence)].pop()
+    return [frame async for frame in _frames(store, run_id, sequence, sequence)].pop()
 
 
 async def checkpoints(store: Store, run: RunView, first: int, last: int) -> list[Checkpoint]:
     found, before = [], dict[str, Any]()
-    async for frame in frames(store, run["run_id"], max(first - 1, 0), last):
+    async for frame in _frames(store, run["run_id"], max(first - 1, 0), last):
         header, state = frame.header, frame.shown
         if header["sequence"] >= first:
             derived = {
@@ -85,16 +85,18 @@ async def checkpoints(store: Store, run: RunView, first: int, last: int) -> list
     return found
 
 
-async def select(store: Store, run: RunView, kind: str, value: int | None) -> Checkpoint:
-    sequence = run["head"] if value is None else value
+async def select(store: Store, run_id: str, kind: str, value: int | None) -> Checkpoint:
+    sequence = value
     if kind == "action" and value is not None:
-        sequence = await store.find_action(run_id=run["run_id"], ordinal=value)
-    if sequence is not None:
-        run = run if sequence <= run["head"] else await store.read_run(run_id=run["run_id"])
-        for checkpoint in await checkpoints(store, run, sequence, sequence) if sequence <= run["head"] else ():
-            if kind != "action" or any(outcome.ordinal == value for outcome in checkpoint.outcomes):
-                return checkpoint
-    raise NotFound(f"run {run['run_id']} has no checkpoint with {kind} {value}; its history lists those that it has")
+        sequence = await store.find_action(run_id=run_id, ordinal=value)
+    run = await store.read_run(run_id=run_id)  # after the search, which may find a newer head
+    if kind == "latest":
+        sequence = run["head"]
+    if sequence is not None and sequence <= run["head"]:
+        [checkpoint] = await checkpoints(store, run, sequence, sequence)
+        if kind != "action" or any(outcome.ordinal == value for outcome in checkpoint.outcomes):
+            return checkpoint
+    raise NotFound(f"run {run_id} has no checkpoint with {kind} {value}; its history lists those that it has")
 
 
 async def history(store: Store, run_id: str, cursor: str | None, limit: int) -> HistoryPage:

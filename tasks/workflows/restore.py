@@ -26,7 +26,7 @@ from depute.tasks.workflows.starting import Start, graph_of, program_of
 
 @dataclass
 class _Copy:
-    state: Any
+    state: dict[str, Any] = field(default_factory=dict)
     ended: dict[str, NodeState] = field(default_factory=dict)
     reused: dict[str, str] = field(default_factory=dict)
     """Journal entries for the successful siblings of a failed wave."""
@@ -46,10 +46,10 @@ async def _copy(store: Store, workflow: str, source: str, kind: str, value: int 
         )
     if kind == "latest" and "work" not in run:
         raise NotFound(f"run {source} has no action or failed checkpoint yet; Sequence(0) selects its initial one")
-    selected = await select(store, run, *(("sequence", run["work"]) if kind == "latest" else (kind, value)))
+    selected = await select(store, source, *(("sequence", run["work"]) if kind == "latest" else (kind, value)))
     frame = await frame_at(store, source, selected.sequence)
     work = frame.header.get("work")
-    wave = selected if work in (None, selected.sequence) else await select(store, run, "sequence", work)
+    wave = selected if work in (None, selected.sequence) else await select(store, source, "sequence", work)
     ordinal = value if kind == "action" else wave.failed_ordinal if wave.kind == "failed" else selected.action_ordinal
     lineage = Lineage(
         source=source, source_occurrence=selected.occurrence, checkpoint=selected.sequence, action_ordinal=ordinal
@@ -113,7 +113,7 @@ async def restore(
         except NotFound:
             if fresh is None:
                 raise
-            copy, start = _Copy(None), fresh
+            copy, start = _Copy(), fresh
         else:
             if missing := sorted(set(copy.ended) - {node.name for node in graph.nodes}):
                 raise InvalidInput(f"{definition.name} has no node {missing[0]!r} any more; restore at the entrypoint")
