@@ -4,12 +4,10 @@ from importlib.util import find_spec
 
 from depute.records.errors import DeputeError
 
-PACKAGES = {
-    "embedded": "py-rattler",
+_PACKAGES = {
     "web": "fastapi uvicorn prometheus-client",
     "pydantic-ai": "'pydantic-ai-slim[openai]'",
     "mcp": "mcp",
-    "otel": "opentelemetry-api",
     "langchain": "langchain",
     "openai-agents": "openai-agents",
 }
@@ -21,5 +19,5 @@ def require(extra: str, *modules: str) -> None:
     if missing:
         raise DeputeError(
             f"Depute's {extra} support needs {', '.join(missing)}, which this Python lacks. "
-            f"Run: pip install {PACKAGES[extra]}"
+            f"Run: pip install {_PACKAGES[extra]}"
         )

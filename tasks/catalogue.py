@@ -1,7 +1,9 @@
 """The definitions that workers have published."""
 
 import time
+from collections.abc import Iterable
 
+from depute.records.errors import NotFound, suggest
 from depute.records.fleet import CatalogueEntry
 from depute.store.store import Store
 from depute.store.views import to_catalogue
@@ -25,3 +27,10 @@ class Catalogue:
         if name not in self._entries or time.monotonic() > self._stale_at:
             await self.read()
         return self._entries.get(name)
+
+    async def set_paused(self, name: str, paused: bool, declared: Iterable[str] = ()) -> None:
+        """A name that the caller's app has `declared` can be paused before any worker has published it."""
+        known = {*await self.read(), *declared}
+        if name not in known:
+            raise NotFound(f"nothing is named {name!r:.200}; {suggest(name, known)}")
+        await self._store.pause(name=name, paused=paused)

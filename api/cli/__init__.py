@@ -1,16 +1,54 @@
 """The command line. Its modules import pydantic, redis-py and Celery only inside commands, so help is quick."""
 
+import inspect
 import io
-import pkgutil
 import sys
-from importlib import import_module
-from typing import Annotated
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from depute.cli import commands
-from depute.cli.commands import PANELS
+from depute.cli.commands import attempts, demo, fleet, health, mcp, output, processes, serve, watching, workflows
 from depute.cli.exits import report
+
+_PANELS: dict[str, list[Callable[..., Any]]] = {
+    "Try it": [demo.demo, processes.dev],
+    "Run processes": [processes.worker, processes.beat, serve.serve, mcp.mcp],
+    "Start and direct work": [attempts.delegate, attempts.cancel, attempts.steer, attempts.answer],
+    "Workflows": [workflows.start, workflows.history, workflows.resume, workflows.restore, workflows.graph],
+    "Watch": [watching.ps, watching.show, output.logs, output.executions],
+    "Operate the fleet": [fleet.workers, fleet.pause, fleet.unpause, fleet.doctor, health.health],
+}
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Help would show `<bool>` beside a flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+def _blocking(command: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        import asyncio
+
+        asyncio.run(command(**arguments))
+
+    return run if inspect.iscoroutinefunction(command) else command
 
 
 def _print_version(wanted: bool) -> None:
@@ -45,12 +83,15 @@ def _root(
 
 def build() -> typer.Typer:
     cli = typer.Typer(
-        add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+        cls=_Group,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
     )
     cli.callback(invoke_without_command=True)(_root)
-    for module in pkgutil.iter_modules(commands.__path__):
-        cli.registered_commands += import_module(f"{commands.__name__}.{module.name}").commands.registered_commands
-    cli.registered_commands.sort(key=lambda command: PANELS.index(str(command.rich_help_panel)))
+    for panel, commands in _PANELS.items():
+        for command in commands:
+            cli.command(cls=_Command, rich_help_panel=panel)(_blocking(command))
     return cli
 
 

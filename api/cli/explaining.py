@@ -9,7 +9,7 @@ from typing import Self
 from depute.cli.printing import counted, one_line
 from depute.records.attempts import AttemptRecord
 from depute.records.fleet import CONTINUATION, CatalogueEntry, Fleet
-from depute.records.watching import Question
+from depute.records.watching import Question, lifecycle_of
 from depute.tasks.inspection import Inspector
 
 STATUS_STYLES = {"running": "cyan", "completed": "green", "failed": "red", "cancelled": "dim", "waiting": "yellow"}
@@ -64,7 +64,7 @@ class Explainer:
     def explain(self, record: AttemptRecord) -> str:
         if record.is_terminal:
             return "; ".join(filter(None, (self._ending(record), self._delivery(record))))
-        if any(transition.event == "cancelling" for transition in record.timeline):
+        if lifecycle_of(record) == "cancelling":
             return "being cancelled"
         if record.waiting_reason == "unserved":
             return why_unserved(f"{record.queue}/{record.subagent_name}@{record.version}", self.fleet)

@@ -34,11 +34,12 @@ def styled(text: str, style: str = "") -> Text:
     return Text(one_line(text), style)
 
 
-def console() -> Console:
+def console(*, stderr: bool = False) -> Console:
     """In a pipe nothing is wrapped or cut, so that each row stays one line."""
     from rich.console import Console
 
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], unbroken: Sequence[str] = ()) -> Table:

@@ -1,31 +1,27 @@
-"""What the command line tells of a workflow run: its nodes, its progress and its history."""
+"""Finding a workflow run by an id, and showing its nodes and their progress."""
 
 import asyncio
 import re
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from itertools import groupby
 from typing import Any
 
-from pydantic_core import to_json
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 from rich.table import Table
 
 from depute.app import Depute
 from depute.cli.explaining import Explainer
-from depute.cli.printing import note, one_line, styled, table
-from depute.records.deltas import Delta, diff
+from depute.cli.printing import console, note, styled, table
 from depute.records.errors import AttemptFailed, InvalidInput, NotFound
-from depute.records.workflows import Checkpoint, RunStatus
+from depute.records.workflows import RunStatus
 from depute.tasks.handles import Attempt
 from depute.tasks.inspection import Inspector
 from depute.tasks.workflows.handles import WorkflowRun
 
 _STYLES = {"running": "cyan", "success": "green", "failure": "red", "denial": "red"}
 _REFRESH_SECONDS = 0.25
-_VALUE_CHARACTERS = 60
 
 
 def is_id(text: str) -> bool:
@@ -55,7 +51,7 @@ async def read_status(app: Depute, run_id: str | None) -> RunStatus | None:
     return None
 
 
-def node_table(status: RunStatus) -> Table:
+def _node_table(status: RunStatus) -> Table:
     def row(name: str, after: list[str]) -> tuple[object, ...]:
         state = "uncertain" if name in status.uncertain else status.nodes[name]
         return name, styled(state, _STYLES.get(status.nodes[name], "dim")), ", ".join(after)
@@ -68,7 +64,7 @@ def run_view(status: RunStatus) -> Group:
     if lineage := status.lineage:
         parts.append(f"restored from checkpoint {lineage.checkpoint} of {lineage.source}")
     title = f"Run {status.run_id} of {status.workflow}: {', '.join(part for part in parts if part)}"
-    return Group(styled(title, "bold"), node_table(status))
+    return Group(styled(title, "bold"), _node_table(status))
 
 
 async def why_waiting(app: Depute, attempt: Attempt[Any]) -> list[str]:
@@ -103,8 +99,9 @@ async def follow_run(app: Depute, run: WorkflowRun[Any], attempt: Attempt[Any], 
     ending = asyncio.create_task(end())
     readings = _readings(app, run, attempt, ending)
     if sys.stderr.isatty():
-        screen = Console(stderr=True, markup=False, emoji=False, highlight=False)
-        with Live(console=screen, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
+        with Live(
+            console=console(stderr=True), auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+        ) as live:
             async for status, reasons in readings:
                 live.update(Group(run_view(status), *(styled(reason, "yellow") for reason in reasons)), refresh=True)
     else:
@@ -116,41 +113,3 @@ async def follow_run(app: Depute, run: WorkflowRun[Any], attempt: Attempt[Any], 
                     note(line)
             shown = lines
     await ending
-
-
-def _changes(path: str, delta: Delta) -> Iterator[str]:
-    for operation, sign in (("set", "="), ("append", "+=")):
-        if operation in delta:
-            yield f"{path} {sign} {one_line(to_json(delta[operation]).decode(), _VALUE_CHARACTERS)}"
-    prefix = f"{path}." if path else ""
-    for key, member in delta.get("merge", {}).items():
-        yield from _changes(prefix + key, member)
-    yield from (f"{prefix}{key} removed" for key in delta.get("drop", ()))
-
-
-def _events(checkpoint: Checkpoint) -> Iterator[str]:
-    yield from filter(None, (checkpoint.control, checkpoint.outcome))
-    for node, group in groupby(checkpoint.outcomes, key=lambda outcome: outcome.node):
-        own = list(group)
-        first, last = own[0].ordinal, own[-1].ordinal
-        ordinals = "" if first is None else f" #{first}" if first == last else f" #{first}-{last}"
-        targets = dict.fromkeys(target for outcome in own for target in outcome.goto)
-        error = next((f" ({one_line(outcome.error, 120)})" for outcome in own if outcome.error), "")
-        yield f"{node}{ordinals}{' -> ' * bool(targets)}{' '.join(targets)}{error}"
-
-
-def history_table(checkpoints: list[Checkpoint]) -> Table:
-    rows, before = [], dict[str, Any]()
-    for checkpoint in checkpoints:
-        state = checkpoint.state
-        changes = [
-            change
-            for name in checkpoint.changed
-            for change in _changes(name, (name in before and diff(before[name], state[name])) or {"set": state[name]})
-        ]
-        more = [f"and {len(changes) - 8:,} more"] if len(changes) > 8 else []
-        kind = styled(checkpoint.kind, "red" if checkpoint.kind == "failed" else "")
-        time = f"{checkpoint.created_at.astimezone():%H:%M:%S}"
-        rows.append((checkpoint.sequence, time, kind, ", ".join(_events(checkpoint)), "; ".join(changes[:8] + more)))
-        before = state
-    return table(("sequence", "time", "kind", "actions", "changes"), rows, unbroken=("time", "kind"))

@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import ipaddress
 import socket
 from contextlib import suppress
 from importlib.metadata import version
@@ -19,6 +18,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from depute.app import Depute
+from depute.listening import in_url, is_loopback
 from depute.records.errors import DeputeError, InvalidInput
 from depute.records.names import clip, mint
 from depute.tasks.tools.arguments import Wait
@@ -96,18 +96,11 @@ async def serve_stdio(server: Server[Any]) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def http_app(server: Server[Any], host: str, token: str | None) -> ASGIApp:
     """It keeps nothing between requests, so a client goes on after a restart."""
-    if not token and not _is_loopback(host):
+    if not token and not is_loopback(host):
         raise InvalidInput(f"{host} can be reached from other machines, so it needs a token; set DEPUTE_MCP_TOKEN")
-    own = [f"[{host}]" if ":" in host else host] if _is_loopback(host) else []
+    own = [in_url(host)] if is_loopback(host) else []
     hosts = [name + port for name in ("127.0.0.1", "localhost", "[::1]", *own) for port in ("", ":*")]
     # A page that rebinds its name to this machine has no token, so with one the server may go by any name.
     security = TransportSecuritySettings(

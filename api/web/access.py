@@ -2,23 +2,15 @@
 
 import hmac
 import re
-from ipaddress import ip_address
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
+from depute.listening import is_loopback
 from depute.records.errors import InvalidInput
 
 _TOKEN = re.compile(r"[!-~]{16,512}")
 _PORT = re.compile(r":[0-9]*$")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return host.lower() == "localhost"
-    return bool((getattr(address, "ipv4_mapped", None) or address).is_loopback)
 
 
 class Access:

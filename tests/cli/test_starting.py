@@ -21,6 +21,14 @@ def test_help_loads_no_heavy_library():
     assert not loaded & {"pydantic", "redis", "celery", "kombu"}
 
 
+@pytest.mark.parametrize("arguments", [["--help"], ["delegate", "--help"]])
+async def test_help_shows_no_value_beside_a_flag(depute, arguments):
+    shown = (await depute(*arguments)).out
+
+    assert "--help" in shown
+    assert "bool" not in shown.lower()
+
+
 async def test_version_names_the_release(depute):
     assert (await depute("--version")).out.startswith("depute 0.")
 

@@ -26,7 +26,7 @@ async def health(*options):
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.7", "depute.example"])
 def test_serve_refuses_any_address_but_loopback_without_a_token(monkeypatch, host):
-    monkeypatch.setattr(serve_command, "_listen", lambda *address: pytest.fail("it must not listen"))
+    monkeypatch.setattr(serve_command, "listen", lambda *address: pytest.fail("it must not listen"))
 
     with pytest.raises(InvalidInput, match="set DEPUTE_TOKEN"):
         depute("serve", "--host", host)

@@ -4,35 +4,37 @@ from typing import Annotated
 
 import typer
 
-from depute.cli.commands import WORK, AsJson, AttemptId, asynchronous
 from depute.cli.exits import Code
 from depute.cli.inputs import FORMS, read_text, read_value
 from depute.cli.loading import get_app
+from depute.cli.options import (
+    AsJson,
+    AttemptId,
+    Delay,
+    Key,
+    MaxWait,
+    ParentId,
+    Priority,
+    Profile,
+    parent_session,
+)
 from depute.cli.printing import as_text, note, print_json, print_text
 from depute.records.errors import AttemptFailed, InvalidInput, NotFound
 
-commands = typer.Typer()
 _YES_AND_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
-@commands.command(rich_help_panel=WORK)
-@asynchronous
 async def delegate(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A subagent, as `depute workers` lists it.")],
     input: Annotated[str | None, typer.Argument(metavar="INPUT", help=FORMS)] = None,
-    session: Annotated[
-        str | None,
-        typer.Option("--session", "-s", metavar="ID", help="The parent that gets the result. Without it, nobody does."),
-    ] = None,
-    profile: Annotated[str, typer.Option(metavar="NAME", help="Which continuation the result wakes.")] = "default",
+    session: ParentId = None,
+    profile: Profile = "default",
     wait: Annotated[bool, typer.Option("--wait", "-w", help="Wait, and print the result instead of the id.")] = False,
-    max_wait: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Wait only so long. The attempt goes on.")
-    ] = None,
-    key: Annotated[str | None, typer.Option(metavar="TEXT", help="The same key starts only one attempt.")] = None,
-    priority: Annotated[int, typer.Option(metavar="N", help="From -1000 to 1000. Higher starts sooner.")] = 0,
-    delay: Annotated[float | None, typer.Option(metavar="SECONDS", help="Start no sooner than this.")] = None,
+    max_wait: MaxWait = None,
+    key: Key = None,
+    priority: Priority = 0,
+    delay: Delay = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail the attempt after this.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -45,14 +47,9 @@ async def delegate(
     check_seconds("--max-wait", max_wait)
     schema = (await app._runtime.resolve(name))._entry().input_schema
     value = None if input is None else read_value(input, schema, f"the input of {name}")
-    started = await app.session("cli" if session is None else session, profile=profile).delegate(
-        name,
-        value,
-        key=key,
-        priority=priority,
-        delay=delay,
-        timeout=timeout,
-        notify="none" if session is None else "wake",
+    parent, notify = parent_session(app, session, profile)
+    started = await parent.delegate(
+        name, value, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify
     )
     # An observer's handle, so that the session still gets the result.
     attempt = app.attempt(started.id)
@@ -77,8 +74,6 @@ async def delegate(
         print_text(as_text(result))
 
 
-@commands.command(rich_help_panel=WORK)
-@asynchronous
 async def cancel(
     context: typer.Context,
     attempt_ids: Annotated[list[str] | None, typer.Argument(metavar="ATTEMPT", help="Attempts' ids.")] = None,
@@ -115,21 +110,17 @@ async def cancel(
         print_json({"attempts": after})
 
 
-@commands.command(rich_help_panel=WORK)
-@asynchronous
 async def steer(
     context: typer.Context,
     attempt_id: AttemptId,
     message: Annotated[str, typer.Argument(metavar="MESSAGE", help="Text, @file, or - for standard input.")],
-    key: Annotated[str | None, typer.Option(metavar="TEXT", help="The same key sends only one message.")] = None,
+    key: Key = None,
 ) -> None:
     """Send a message to a live attempt."""
     await get_app(context).attempt(attempt_id).steer(read_text(message), key=key)
     print_text(f"{attempt_id} gets the message when it next reads its messages.")
 
 
-@commands.command(rich_help_panel=WORK)
-@asynchronous
 async def answer(
     context: typer.Context,
     question_id: Annotated[str, typer.Argument(metavar="QUESTION", help="A question's id, as `depute ps` lists it.")],

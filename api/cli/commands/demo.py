@@ -5,13 +5,9 @@ from typing import Annotated
 
 import typer
 
-from depute.cli.commands import TRY
 from depute.cli.exits import Code
 
-commands = typer.Typer()
 
-
-@commands.command(rich_help_panel=TRY)
 def demo(
     path: Annotated[
         Path | None, typer.Argument(metavar="PATH", help="Python code to review. Default: the standard library.")

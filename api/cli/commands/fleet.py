@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from depute.cli.commands import OPERATE, AsJson, asynchronous
 from depute.cli.exits import Code
 from depute.cli.loading import get_app
+from depute.cli.options import (
+    AsJson,
+)
 from depute.cli.printing import one_line, print_json, print_table, print_text, styled
-from depute.records.errors import NotFound, suggest
 
 if TYPE_CHECKING:
     from depute.records.fleet import CatalogueEntry, WorkerInfo
 
-commands = typer.Typer()
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A definition, as `depute workers` lists it.")]
 _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "failure": "red"}
 
@@ -38,8 +38,6 @@ def _entry_row(entry: CatalogueEntry) -> tuple[object, ...]:
     return entry.name, entry.kind, entry.policy.version, entry.policy.queue, styled(state, style), summary
 
 
-@commands.command(rich_help_panel=OPERATE)
-@asynchronous
 async def workers(context: typer.Context, as_json: AsJson = False) -> None:
     """List the live workers, and the definitions that workers have published."""
     from depute.tasks.inspection import Inspector
@@ -60,30 +58,21 @@ async def workers(context: typer.Context, as_json: AsJson = False) -> None:
 
 async def _set_paused(context: typer.Context, name: str, paused: bool) -> None:
     runtime = get_app(context)._runtime
-    known = {*await runtime.link.catalogue.read(), *(definition.name for definition in runtime.definitions.values())}
-    if name not in known:
-        raise NotFound(f"nothing is named {name!r:.200}; {suggest(name, known)}")
-    await runtime.store.pause(name=name, paused=paused)
+    await runtime.link.catalogue.set_paused(name, paused, declared=runtime._named)
 
 
-@commands.command(rich_help_panel=OPERATE)
-@asynchronous
 async def pause(context: typer.Context, name: Name) -> None:
     """Start no more attempts of a definition. Those that run go on."""
     await _set_paused(context, name, True)
     print_text(f"{name} is paused: its new attempts wait until `depute unpause {name}`.")
 
 
-@commands.command(rich_help_panel=OPERATE)
-@asynchronous
 async def unpause(context: typer.Context, name: Name) -> None:
     """Let a paused definition's attempts start again."""
     await _set_paused(context, name, False)
     print_text(f"{name} is no longer paused.")
 
 
-@commands.command(rich_help_panel=OPERATE)
-@asynchronous
 async def doctor(context: typer.Context, as_json: AsJson = False) -> None:
     """Check Redis, the broker, the workers and beat, and say what to change."""
     from depute.cli.diagnosis import diagnose

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from depute.cli.commands import OPERATE, AsJson, asynchronous
 from depute.cli.exits import Code
 from depute.cli.loading import get_app
+from depute.cli.options import (
+    AsJson,
+)
 from depute.cli.printing import one_line, print_json, print_text
 from depute.records.errors import InvalidInput, StoreUnavailable
-
-commands = typer.Typer()
 
 
 def _server_problems(url: str) -> list[str]:
@@ -44,8 +44,6 @@ async def _fleet_problems(context: typer.Context, worker: bool, beat: bool) -> l
     return problems
 
 
-@commands.command(rich_help_panel=OPERATE)
-@asynchronous
 async def health(
     context: typer.Context,
     worker: Annotated[bool, typer.Option("--worker", help="Also require a live worker on this host.")] = False,

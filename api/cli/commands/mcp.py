@@ -1,6 +1,5 @@
-"""`depute mcp`."""
+"""`mcp`."""
 
-import socket
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -8,16 +7,13 @@ from typing import Annotated
 
 import typer
 
-from depute.cli.commands import RUN, asynchronous
 from depute.cli.loading import get_app
+from depute.cli.options import Host, Port
+from depute.cli.printing import note
 from depute.extras import require
-from depute.records.errors import InvalidInput
-
-commands = typer.Typer()
+from depute.listening import listen
 
 
-@commands.command(rich_help_panel=RUN)
-@asynchronous
 async def mcp(
     context: typer.Context,
     session: Annotated[
@@ -27,10 +23,10 @@ async def mcp(
         list[str] | None, typer.Option(metavar="NAME", help="Offer only this subagent or workflow. Repeatable.")
     ] = None,
     http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, not stdio.")] = False,
-    host: Annotated[str, typer.Option(help="With --http. Any address but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="With --http. 0 takes a free port.")] = 8765,
+    host: Host = "127.0.0.1",
+    port: Port = 8765,
     token: Annotated[
-        str | None, typer.Option(envvar="DEPUTE_MCP_TOKEN", help="With --http, the bearer token that clients send.")
+        str | None, typer.Option(envvar="DEPUTE_MCP_TOKEN", metavar="TEXT", help="The bearer token for --http.")
     ] = None,
 ) -> None:
     """Serve the tools over MCP, so that Claude Code, Codex or any MCP client can delegate to the fleet."""
@@ -42,13 +38,9 @@ async def mcp(
     with redirect_stdout(sys.stderr):
         server = build_server(get_app(context), session, subagent or None)
     if not http:
-        print(f"depute: serving session {session!r} on stdio", file=sys.stderr)
+        note(f"depute: serving session {session!r} on stdio")
         return await serve_stdio(server)
     app = http_app(server, host, token)
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InvalidInput(f"cannot listen on {host} port {port} ({error.strerror}); try another --port") from None
-    address = f"[{host}]" if ":" in host else host
-    print(f"depute: serving session {session!r} at http://{address}:{listener.getsockname()[1]}/mcp", file=sys.stderr)
+    listener, url = listen(host, port)
+    note(f"depute: serving session {session!r} at {url}mcp")
     await serve_http(app, listener)

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from depute.cli.commands import WATCH, AsJson, AttemptId, asynchronous
 from depute.cli.loading import get_app
+from depute.cli.options import (
+    AsJson,
+    AttemptId,
+)
 from depute.cli.printing import note, one_line, print_json, print_table
 from depute.records.errors import NotFound
 from depute.records.plain import PlainStream, plain
@@ -18,7 +21,6 @@ if TYPE_CHECKING:
     from depute.app import Depute
     from depute.tasks.handles import Attempt
 
-commands = typer.Typer()
 _CLEAR = "\x1b[H\x1b[2J"
 
 
@@ -63,8 +65,6 @@ async def _print_screen(app: Depute, attempt: Attempt[Any], follow: bool, as_jso
         raise NotFound(f"attempt {attempt.id} has no screen; only a command that runs with pty=True draws one")
 
 
-@commands.command(rich_help_panel=WATCH)
-@asynchronous
 async def logs(
     context: typer.Context,
     attempt_id: AttemptId,
@@ -81,8 +81,6 @@ async def logs(
     await (_print_screen(app, attempt, follow, as_json) if screen else _print_output(attempt, follow, raw, as_json))
 
 
-@commands.command(rich_help_panel=WATCH)
-@asynchronous
 async def executions(
     context: typer.Context,
     session: Annotated[str, typer.Argument(metavar="SESSION", help="A session's id, as `depute ps` lists it.")],

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from depute.cli.commands import RUN, TRY
 from depute.cli.loading import get_app, require_app
+from depute.cli.options import (
+    Level,
+    LogJson,
+    LogLevel,
+)
 from depute.cli.printing import note
 from depute.records.errors import InvalidInput
 
 if TYPE_CHECKING:
     from depute.app import Depute
 
-commands = typer.Typer()
-Level = StrEnum("Level", ["debug", "info", "warning", "error", "critical"])
-LogLevel = Annotated[
-    Level,
-    typer.Option("--loglevel", "-l", case_sensitive=False, metavar="LEVEL", help="debug, info, warning or error."),
-]
-LogJson = Annotated[bool, typer.Option("--log-json", envvar="DEPUTE_LOG_JSON", help="Log one JSON object a line.")]
 Slots = Annotated[
     int | None,
     typer.Option(
@@ -43,7 +39,6 @@ def _reach_store(app: Depute) -> str:
     return f"{redact(store.url)}, namespace {store.settings.namespace}"
 
 
-@commands.command(rich_help_panel=RUN)
 def worker(
     context: typer.Context,
     slots: Slots = None,
@@ -74,7 +69,6 @@ def worker(
     raise typer.Exit(run_worker(app.celery, slots=slots, queues=chosen, loglevel=level.upper(), events=events))
 
 
-@commands.command(rich_help_panel=RUN)
 def beat(context: typer.Context, level: LogLevel = Level.warning, log_json: LogJson = False) -> None:
     """Run the sweeps that recover lost work and fire timers."""
     from depute.workers.logs import format_celery_logs
@@ -86,7 +80,6 @@ def beat(context: typer.Context, level: LogLevel = Level.warning, log_json: LogJ
     run_beat(app.celery, loglevel=level.upper())
 
 
-@commands.command(rich_help_panel=TRY)
 def dev(context: typer.Context, slots: Slots = None, level: LogLevel = Level.warning) -> None:
     """Run an embedded Redis, a worker and beat, with the data in .depute/."""
     from depute.cli.supervising import supervise

@@ -2,33 +2,27 @@
 
 import logging
 import os
-import socket
-from typing import Annotated
 
 import typer
 
-from depute.cli.commands import RUN
-from depute.cli.commands.processes import Level, LogJson, LogLevel
 from depute.cli.loading import get_app
+from depute.cli.options import (
+    Host,
+    Level,
+    LogJson,
+    LogLevel,
+    Port,
+)
 from depute.cli.printing import note
 from depute.extras import require
+from depute.listening import is_loopback, listen
 from depute.records.errors import InvalidInput
 
-commands = typer.Typer()
 
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError, UnicodeError) as error:
-        raise InvalidInput(f"cannot listen on {host}:{port} ({error}); choose another --host or --port") from None
-
-
-@commands.command(rich_help_panel=RUN)
 def serve(
     context: typer.Context,
-    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8420,
+    host: Host = "127.0.0.1",
+    port: Port = 8420,
     level: LogLevel = Level.warning,
     log_json: LogJson = False,
 ) -> None:
@@ -38,7 +32,6 @@ def serve(
     """
     require("web", "fastapi", "uvicorn", "prometheus_client")
     from depute.web import create_app
-    from depute.web.access import is_loopback
     from depute.web.running import run
     from depute.workers.logs import formatter
 
@@ -55,9 +48,7 @@ def serve(
     handler = logging.StreamHandler()
     handler.setFormatter(formatter(log_json))
     logging.basicConfig(level=level.upper(), handlers=[handler])
-    with _listen(host, port) as listener:
-        # asyncio sets this only on sockets of its own making, and without it each answer waits 40 ms for an ACK.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        address = f"[{host}]" if ":" in host else host
-        note(f"depute: dashboard and API on http://{address}:{listener.getsockname()[1]}/")
+    listener, url = listen(host, port)
+    with listener:
+        note(f"depute: dashboard and API on {url}")
         run(server, listener)

@@ -6,27 +6,29 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from depute.cli.commands import WORKFLOWS, AsJson, asynchronous
 from depute.cli.exits import Code
 from depute.cli.inputs import read_value
 from depute.cli.loading import get_app
+from depute.cli.options import (
+    AsJson,
+    Cursor,
+    Delay,
+    Key,
+    MaxWait,
+    ParentId,
+    Priority,
+    Profile,
+    parent_session,
+)
 from depute.cli.printing import as_text, note, print_json, print_text, print_view
 from depute.records.errors import AttemptFailed, InvalidInput
 
 if TYPE_CHECKING:
     from depute.app import Depute
 
-commands = typer.Typer()
 _OBJECT = "A JSON object, @file, or - for standard input."
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or that of one of its attempts.")]
-SessionId = Annotated[
-    str | None,
-    typer.Option("--session", "-s", metavar="ID", help="The parent that gets the result. Without it, nobody does."),
-]
-Profile = Annotated[str, typer.Option(metavar="NAME", help="Which continuation the result wakes.")]
-Key = Annotated[str | None, typer.Option(metavar="TEXT", help="The same key makes only one run.")]
 Wait = Annotated[bool, typer.Option("--wait", "-w", help="Show progress, and print the final state instead of the id.")]
-MaxWait = Annotated[float | None, typer.Option(metavar="SECONDS", help="Wait only so long. The run goes on.")]
 
 
 def _read_object(argument: str | None, what: str) -> dict[str, Any] | None:
@@ -63,19 +65,17 @@ async def _report(app: Depute, run_id: str, wait: bool, max_wait: float | None, 
     return print_json({"run": await run.status(), "result": result}) if as_json else print_text(as_text(result))
 
 
-@commands.command(rich_help_panel=WORKFLOWS)
-@asynchronous
 async def start(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A workflow, as `depute workers` lists it.")],
-    state: Annotated[str | None, typer.Argument(metavar="[STATE]", help=_OBJECT)] = None,
-    session: SessionId = None,
+    state: Annotated[str | None, typer.Argument(metavar="STATE", help=_OBJECT)] = None,
+    session: ParentId = None,
     profile: Profile = "default",
     wait: Wait = False,
     max_wait: MaxWait = None,
     key: Key = None,
-    priority: Annotated[int, typer.Option(metavar="N", help="From -1000 to 1000. Higher starts sooner.")] = 0,
-    delay: Annotated[float | None, typer.Option(metavar="SECONDS", help="Start no sooner than this.")] = None,
+    priority: Priority = 0,
+    delay: Delay = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail each occurrence after this.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -84,29 +84,22 @@ async def start(
 
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
-    run = await app.session("cli" if session is None else session, profile=profile).start(
-        name,
-        _read_object(state, f"the state of {name}"),
-        key=key,
-        priority=priority,
-        delay=delay,
-        timeout=timeout,
-        notify="none" if session is None else "wake",
-    )
+    parent, notify = parent_session(app, session, profile)
+    given = _read_object(state, f"the state of {name}")
+    run = await parent.start(name, given, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify)
     await _report(app, run.id, wait, max_wait, as_json)
 
 
-@commands.command(rich_help_panel=WORKFLOWS)
-@asynchronous
 async def history(
     context: typer.Context,
     run_id: RunId,
     limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", help="Checkpoints to list.")] = 100,
-    cursor: Annotated[str | None, typer.Option(metavar="TEXT", help="Go on where a page ended.")] = None,
+    cursor: Cursor = None,
     as_json: AsJson = False,
 ) -> None:
     """List a run's checkpoints, and what each one changed."""
-    from depute.cli.runs import find_run, history_table
+    from depute.cli.checkpoints import history_table
+    from depute.cli.runs import find_run
 
     run = await find_run(get_app(context), run_id)
     page = await run.history(cursor, limit)
@@ -117,8 +110,6 @@ async def history(
         note(f"depute: there are more: depute history {run.id} --cursor {page.next}")
 
 
-@commands.command(rich_help_panel=WORKFLOWS)
-@asynchronous
 async def resume(
     context: typer.Context,
     run_id: RunId,
@@ -140,8 +131,6 @@ async def resume(
     await _report(app, run.id, wait, max_wait, as_json)
 
 
-@commands.command(rich_help_panel=WORKFLOWS)
-@asynchronous
 async def restore(
     context: typer.Context,
     run_id: RunId,
@@ -151,10 +140,13 @@ async def restore(
     action: Annotated[int | None, typer.Option(min=0, metavar="N", help="Or the one that holds action #N.")] = None,
     position: Annotated[
         Literal["after_completed", "at_saved", "entrypoint"],
-        typer.Option(help="Go on after that wave, run it again, or start over with its state."),
+        typer.Option(
+            metavar="POSITION",
+            help="after_completed (go on after that wave), at_saved (run it again) or entrypoint (start over).",
+        ),
     ] = "after_completed",
     overrides: Annotated[str | None, typer.Option(metavar="JSON", help=f"Fields to replace. {_OBJECT}")] = None,
-    session: SessionId = None,
+    session: ParentId = None,
     profile: Profile = "default",
     key: Key = None,
     wait: Annotated[bool, typer.Option("--wait", "-w", help="Resume it at once, and print its final state.")] = False,
@@ -170,10 +162,10 @@ async def restore(
     selector: Selector = Action(action) if action is not None else "latest" if sequence is None else Sequence(sequence)
     app, changes = get_app(context), _read_object(overrides, "--overrides")
     source = await (await find_run(app, run_id)).status()
-    parent = app.session("cli" if session is None else session, profile=profile)._parent
-    definition, notify = await app._runtime.resolve(source.workflow), "none" if session is None else "wake"
+    parent, notify = parent_session(app, session, profile)
+    definition = await app._runtime.resolve(source.workflow)
     run = app.workflow_run(
-        await plan(parent, definition, source.run_id, selector, position, changes, None, key, notify=notify)
+        await plan(parent._parent, definition, source.run_id, selector, position, changes, None, key, notify=notify)
     )
     status = await run.status()
     if wait:
@@ -185,8 +177,6 @@ async def restore(
     return print_json({"run": status}) if as_json else print_text(run.id)
 
 
-@commands.command(rich_help_panel=WORKFLOWS)
-@asynchronous
 async def graph(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A workflow, or a run's id to add its nodes' states.")],

@@ -5,7 +5,6 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from depute.records.errors import NotFound, suggest
 from depute.records.fleet import CatalogueEntry
 from depute.records.overview import Overview, Period
 from depute.web.routes.parameters import App, Inspect
@@ -51,19 +50,12 @@ async def list_definitions(inspector: Inspect) -> list[CatalogueEntry]:
 
 
 @router.post("/definitions/{name}/pause", status_code=204)
-async def pause(app: App, inspector: Inspect, name: str) -> None:
+async def pause(app: App, name: str) -> None:
     """Starts no more of its attempts. Those that run go on."""
-    await app._runtime.store.pause(name=await _published(inspector, name), paused=True)
+    await app._runtime.link.catalogue.set_paused(name, True)
 
 
 @router.post("/definitions/{name}/unpause", status_code=204)
-async def unpause(app: App, inspector: Inspect, name: str) -> None:
+async def unpause(app: App, name: str) -> None:
     """Lets its attempts start again."""
-    await app._runtime.store.pause(name=await _published(inspector, name), paused=False)
-
-
-async def _published(inspector: Inspect, name: str) -> str:
-    names = [entry.name for entry in await inspector.catalogue()]
-    if name not in names:
-        raise NotFound(f"no worker has published {name!r:.200}; {suggest(name, names)}")
-    return name
+    await app._runtime.link.catalogue.set_paused(name, False)

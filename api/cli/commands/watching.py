@@ -4,19 +4,19 @@ from typing import Annotated
 
 import typer
 
-from depute.cli.commands import WATCH, AsJson, AttemptId, asynchronous
 from depute.cli.loading import get_app
+from depute.cli.options import (
+    AsJson,
+    AttemptId,
+    Cursor,
+)
 from depute.cli.printing import note, print_json, print_view
 
-commands = typer.Typer()
 
-
-@commands.command(rich_help_panel=WATCH)
-@asynchronous
 async def ps(
     context: typer.Context,
     session: Annotated[str | None, typer.Option("--session", "-s", metavar="ID", help="Only this session's.")] = None,
-    name: Annotated[str | None, typer.Option("--name", "-n", metavar="NAME", help="Only this subagent's.")] = None,
+    name: Annotated[str | None, typer.Option("--name", "-n", metavar="NAME", help="Only this definition's.")] = None,
     status: Annotated[
         str | None,
         typer.Option(
@@ -28,7 +28,7 @@ async def ps(
     tree: Annotated[bool, typer.Option("--tree", "-t", help="Put children under their parents.")] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the list up to date, until Ctrl-C.")] = False,
     limit: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Attempts on a page.")] = 50,
-    cursor: Annotated[str | None, typer.Option(metavar="TEXT", help="Go on where the last page ended.")] = None,
+    cursor: Cursor = None,
     as_json: AsJson = False,
 ) -> None:
     """List attempts, newest first, and say why each waits."""
@@ -54,8 +54,6 @@ async def ps(
             note(f"There are more: add --cursor {listing.next}")
 
 
-@commands.command(rich_help_panel=WATCH)
-@asynchronous
 async def show(context: typer.Context, attempt_id: AttemptId, as_json: AsJson = False) -> None:
     """Show an attempt's record, timeline, result, traceback and questions, and a run's nodes."""
     from depute.cli.details import print_details, read_details
