@@ -16,7 +16,7 @@ from depute.records.options import DEFAULT_QUEUE, Policy, SubagentOptions
 from depute.records.settings import load_settings
 from depute.records.states import State
 from depute.records.watching import Question
-from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, SyncWorkflowRun, Twin
+from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, SyncWorkflowRun
 from depute.tasks.commands.janitor import janitor
 from depute.tasks.commands.registered import RegisteredCommand
 from depute.tasks.context import Context
@@ -27,6 +27,7 @@ from depute.tasks.parents import Observer
 from depute.tasks.runtime import Link, Runtime
 from depute.tasks.session import Session
 from depute.tasks.turns import Turn
+from depute.tasks.twins import Twin
 from depute.tasks.workflows.graph import Workflow
 from depute.tasks.workflows.handles import WorkflowRun
 from depute.workers.dotted import support_dotted_target

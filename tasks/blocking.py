@@ -2,20 +2,10 @@
 
 import asyncio
 import inspect
-from collections.abc import (
-    AsyncGenerator,
-    Awaitable,
-    Callable,
-    Coroutine,
-    Generator,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
-from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, TypeVarTuple, Unpack, overload
+from functools import partial
+from typing import Any, Generic, TypeVar, TypeVarTuple, Unpack, overload
 
 from depute.records.commands import ExecOptions, Word
 from depute.records.executions import OutputPage
@@ -31,65 +21,18 @@ from depute.tasks.definitions import Subagent
 from depute.tasks.delegator import Delegator
 from depute.tasks.handles import Attempt
 from depute.tasks.session import Session
-from depute.tasks.threads import background_loop, block_on
-from depute.tasks.tools.toolset import Subagents, Toolset
+from depute.tasks.tools.offer import Subagents
+from depute.tasks.tools.toolset import Toolset
 from depute.tasks.turns import Turn, TurnFacts
+from depute.tasks.twins import Twin, twin
 from depute.tasks.waits import Until
 from depute.tasks.workflows.graph import Workflow
 from depute.tasks.workflows.handles import WorkflowRun
 
-P = ParamSpec("P")
 T = TypeVar("T")
 In = TypeVar("In")
 Out_co = TypeVar("Out_co", covariant=True)
 Args = TypeVarTuple("Args")
-
-
-class Twin:
-    _async: Any
-
-    @property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        return background_loop("calls")
-
-    def _block(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return block_on(self._loop, coroutine)
-
-    def _iterate(self, items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
-        async def following() -> list[T]:
-            async for item in items:
-                return [item]
-            return []
-
-        async def close() -> None:
-            await items.aclose()
-
-        try:
-            while found := self._block(following()):
-                yield found[0]
-        finally:
-            asyncio.run_coroutine_threadsafe(close(), self._loop)
-
-    @contextmanager
-    def _within(self, manager: AbstractAsyncContextManager[T, Any]) -> Iterator[T]:
-        value = self._block(manager.__aenter__())
-        try:
-            yield value
-        except BaseException as error:
-            self._block(manager.__aexit__(type(error), error, error.__traceback__))
-            raise
-        self._block(manager.__aexit__(None, None, None))
-
-
-def twin(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Twin, P], T]:
-    """The blocking twin of a method that neither takes nor returns a handle."""
-
-    @wraps(method)
-    def blocking(self: Twin, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        value: T = self._block(getattr(self._async, method.__name__)(*args, **kwargs))
-        return value
-
-    return blocking
 
 
 class SyncAttempt(Twin, Generic[Out_co]):
