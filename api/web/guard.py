@@ -20,6 +20,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
+    "Accept-Ranges": "none",
 }
 # These hold no data: the dashboard asks for the token itself.
 _PUBLIC = re.compile(r"/|/healthz|/v1/openapi\.json|/static/[\w/-]+\.\w+")
@@ -34,6 +35,12 @@ def _routable(scope: Scope) -> Scope:
     return {**scope, "path": unquote(_KEPT_ESCAPED.sub(r"%25\1", raw))}
 
 
+def _without_range(scope: Scope) -> Scope:
+    """The dashboard's files are small, and Starlette refuses a bad range in a shape of its own."""
+    headers = [(name, value) for name, value in scope["headers"] if name != b"range"]
+    return scope if len(headers) == len(scope["headers"]) else {**scope, "headers": headers}
+
+
 class Guard:
     def __init__(self, app: ASGIApp, access: Access, max_body_bytes: int) -> None:
         self._app, self._access, self._max_body_bytes = app, access, max_body_bytes
@@ -41,7 +48,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        scope, received = _routable(scope), 0
+        scope, received = _without_range(_routable(scope)), 0
         is_public = _PUBLIC.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
 
         async def send_with_headers(message: Message) -> None:

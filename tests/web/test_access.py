@@ -58,6 +58,16 @@ async def test_pages_and_errors_carry_the_content_security_policy():
             assert "unsafe" not in policy
 
 
+@pytest.mark.parametrize("url", ["/", "/static/app.js"])
+@pytest.mark.parametrize("range", ["junk", "bytes=9-1", "bytes=999999999-"])
+async def test_a_file_comes_whole_whatever_range_is_asked_for(url, range):
+    async with client_of(create_app(Depute())) as http:
+        response = await http.get(url, headers={"Range": range})
+
+        assert (response.status_code, response.headers["accept-ranges"]) == (200, "none")
+        assert response.content == (await http.get(url)).content
+
+
 @pytest.mark.parametrize("options", [{"token": ""}, {"token": "short"}, {"token": FULL, "read_token": FULL}])
 def test_a_weak_token_is_refused(options):
     with pytest.raises(InvalidInput, match="token must"):

@@ -164,6 +164,8 @@ async def test_the_page_asks_for_a_token_and_rides_out_an_outage_of_redis(page, 
     attempt = await module.app.session("s").delegate(module.echo, "a")
     await page.goto(f"{url}#/attempts/{attempt.id}")
 
+    await expect(page.get_by_label("Token")).to_be_visible()
+    await expect(page.get_by_text("offline")).to_have_count(0)
     for token, shown in (("wrong", "That token is not valid."), ("a-token-that-only-reads", "No live worker serves")):
         await page.get_by_label("Token").fill(token)
         await press(page, "Sign in")

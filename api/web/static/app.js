@@ -118,14 +118,14 @@ function switchTheme() {
 function bar({ page, problem }) {
   const tab = (name, href) => h("a", { href, "aria-current": page.section === name && "page" }, name);
   const hint = "Search ids, names, sessions";
-  const isLive = !isOutage(problem) && problem?.status !== 401;
+  const state = { class: isOutage(problem) ? "bad" : "good", title: "The namespace" };
   return h(
     "header.bar",
     h("a.brand", { href: "#/" }, h("img", { src: "static/icon.svg", alt: "" }), "Depute"),
     h("nav", tab("Overview", "#/"), tab("Attempts", "#/attempts"), tab("Workflows", "#/attempts?kind=workflow")),
     h("form", { onsubmit: submitted(search) }, h("input", { type: "search", placeholder: hint, "aria-label": hint })),
     caller.namespace && !caller.may_write && h("span.badge.quiet", "read-only"),
-    h("span.live", { class: isLive ? "good" : "bad", title: "The namespace" }, caller.namespace || "offline"),
+    problem?.status !== 401 && h("span.live", state, caller.namespace || "offline"),
     h("button.theme", { onclick: switchTheme, "aria-label": "Switch between light and dark" }),
   );
 }
