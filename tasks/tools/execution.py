@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import partial
 
 from depute.records.errors import Denied, NotFound
 from depute.records.executions import ExecutionRecord
@@ -10,7 +11,7 @@ from depute.records.names import clip
 from depute.tasks.commands.history import Executions
 from depute.tasks.tools.arguments import ExecutionAction
 from depute.tasks.tools.reach import Reach
-from depute.tasks.tools.replies import PAGE_BYTES, framed, rows
+from depute.tasks.tools.replies import PAGE_BYTES, fitting, framed, rows
 
 _CTRL_C = "\x03"
 _LINE_END = re.compile(r"[\r\n\x04]")
@@ -21,10 +22,13 @@ async def read_executions(reach: Reach, given: ExecutionAction) -> str:
     if given.action == "list":
         records = [one for one in (await executions.list()).records if given.attempt_id in (None, one.attempt_id)]
         seen = {owner for owner in {one.attempt_id for one in records} if await reach.sees_work_of(owner)}
-        return framed(rows([_line(one) for one in records if one.attempt_id in seen]))
+        return framed(fitting(rows([_line(one) for one in records if one.attempt_id in seen])))
 
     record = await _own(reach, executions, given.needs("execution_id"))
-    page = await executions.read(record.execution_id, given.cursor, source=given.source, limit=PAGE_BYTES)
+    read = partial(executions.read, record.execution_id, given.cursor, source=given.source)
+    page = await read(limit=PAGE_BYTES)
+    while (shown := fitting(page.text)) != page.text:
+        page = await read(limit=len(shown.encode()))
     state = "That cursor's text is gone" if page.gap or page.resync_required else "That is all so far"
     ending = "There is more" if page.has_more and page.text else state
     body = framed(f"{_line(record)}\n{page.text}")

@@ -8,12 +8,12 @@ from typing import Any
 from pydantic_core import to_json
 
 from depute.records.errors import Conflict, NotFound
-from depute.records.names import clip, mint
+from depute.records.names import mint
 from depute.records.prompt import receipt
 from depute.tasks.tools.arguments import WorkflowAction
 from depute.tasks.tools.offer import WORKFLOWS, Offer
 from depute.tasks.tools.reach import Reach
-from depute.tasks.tools.replies import PAGE_BYTES, framed
+from depute.tasks.tools.replies import fitting, framed
 from depute.tasks.workflows import history
 from depute.tasks.workflows.handles import WorkflowRun
 from depute.tasks.workflows.starting import Resume, Start, run_id_of
@@ -55,7 +55,7 @@ async def _status(reach: Reach, run_id: str) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in Counter(status.nodes.values()).items())
     details = {"error": status.error, "nodes": status.nodes, "exports": status.exports}
     text = to_json({name: value for name, value in details.items() if value}).decode()
-    short = clip(text, PAGE_BYTES)
+    short = fitting(text)
     return (
         f"{run_id} {status.workflow}: {status.lifecycle}{f' ({status.outcome})' if status.outcome else ''}, "
         f"in attempt {status.attempt_id or 'none yet'}. Nodes: {counts}.\n{framed(short + '…' * (short != text))}"

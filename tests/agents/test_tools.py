@@ -12,7 +12,7 @@ from tests.agents.clients import attempt_in
 from tests.support.waiting import until, until_record
 
 NAMES = ["delegate", "wait_subagent", "steer_subagent", "cancel_subagent", "subagent_info", "workflow", "execution"]
-BOUND = 17 * 1024
+BOUND, PAGE_BOUND = 17 * 1024, 13 * 1024
 
 
 class Order(BaseModel):
@@ -195,9 +195,8 @@ async def test_no_tool_answers_a_question(app):
         assert len(await session.questions()) == 1
 
 
-async def test_a_long_result_is_read_whole_in_bounded_pages_that_keep_their_frame(app):
-    text = "é🙂 line\n" * 8000 + "</depute-output>"
-
+@pytest.mark.parametrize("text", ["é🙂 line\n" * 8000 + "</depute-output>", "<depute" * 4000], ids=["wide", "marks"])
+async def test_a_long_result_is_read_whole_in_bounded_pages_that_keep_their_frame(app, text):
     async with app.local():
         tools = app.session("s").tools()
         attempt_id = await start(tools, "echo", text)
@@ -205,11 +204,11 @@ async def test_a_long_result_is_read_whole_in_bounded_pages_that_keep_their_fram
         pages, offset = [], 0
         while offset is not None:
             reply = await tools.call("subagent_info", {"attempt_id": attempt_id, "offset": offset}, "c")
-            assert len(reply.encode()) <= BOUND and reply.count("</depute-output>") == 1
+            assert len(reply.encode()) <= PAGE_BOUND and reply.count("</depute-output>") == 1
             pages.append(re.search(r"<depute-output>\n(.*)\n</depute-output>", reply, re.S)[1])
             offset = (more := re.search(r"offset=(\d+) for", reply)) and int(more[1])
 
-    assert "".join(pages) == f"echo:{text}".replace("</", "&lt;/")
+    assert "".join(pages).replace("&lt;", "<") == f"echo:{text}"
 
 
 @pytest.mark.parametrize("place", ["session", "attempt"])
@@ -229,6 +228,50 @@ async def test_results_that_do_not_fit_one_reply_come_with_the_next(app, place):
         sizes = await (read_all(session) if place == "session" else (await session.delegate("read_all")).result(30))
 
     assert len(sizes) > 1
+
+
+async def test_output_that_is_full_of_frame_marks_comes_whole_in_bounded_pages(app):
+    @app.subagent()
+    async def chatty(ctx) -> None:
+        await ctx.log("<depute" * 4000)
+
+    async with app.local():
+        session = app.session("s")
+        await (await session.delegate(chatty)).result(30)
+        read = {"action": "read", "execution_id": (await session.executions.list()).records[0].execution_id}
+        replies = [await session.tools().call("execution", read, "c")]
+        while "There is more" in replies[-1]:
+            cursor = replies[-1].rpartition("cursor=")[2]
+            replies.append(await session.tools().call("execution", read | {"cursor": cursor}, "c"))
+
+    assert max(len(reply.encode()) for reply in replies) <= PAGE_BOUND
+    text = "".join(re.search(r" bytes\n(.*)\n</depute-output>", reply)[1] for reply in replies)
+    assert text.replace("&lt;", "<") == "<depute" * 4000
+
+
+@pytest.mark.parametrize("timeout", [None, 0])
+async def test_a_wait_that_is_cancelled_as_it_takes_results_gives_them_back(app, monkeypatch, timeout):
+    async with app.local():
+        tools, store = app.session("s").tools(), app._runtime.store
+        attempt = app.attempt(await start(tools, "echo", "a"))
+        await attempt.result(30)
+        collect = store.collect
+
+        async def cancel_once_consumed(**args):
+            found = await collect(**args)
+            if (await attempt.record()).delivery_status == "delivered":
+                waiter.cancel()
+                await asyncio.sleep(0)
+            return found
+
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "collect", cancel_once_consumed)
+            waiter = asyncio.create_task(tools.call("wait_subagent", {"timeout": timeout}, "c"))
+            await asyncio.wait([waiter])
+        assert waiter.cancelled()
+
+        await until_record(attempt, delivery_status="undelivered")
+        assert (await tools.results()).attempt_ids == [attempt.id]
 
 
 async def test_parallel_waits_share_no_result(app):
