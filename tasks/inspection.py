@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import unquote
 
 from pydantic_core import from_json
 
 from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind
+from depute.records.changes import ChangeSet
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry, Fleet
-from depute.records.names import check_id
-from depute.records.overview import ChangeSet, JournalEntry, Load, Overview, Period
+from depute.records.overview import JournalEntry, Load, Overview, Period
 from depute.records.values import ANY
 from depute.records.watching import AgentProcess, Question, RailRow
 from depute.store.views import to_fleet, to_question, to_record
@@ -66,12 +66,15 @@ class Inspector:
 
     async def input(self, attempt_id: str) -> Any:
         """None once it has expired."""
-        text = (await self._runtime.store.read_content(attempt_id=attempt_id, field="input")).get("attachment")
-        return ANY.decode("the input", text or "null")
+        return ANY.decode("the input", await self._content(attempt_id, "input") or "null")
 
     async def traceback(self, attempt_id: str) -> str | None:
         """Of the latest failure. It is for operators, never for a model."""
-        return (await self._runtime.store.read_content(attempt_id=attempt_id, field="traceback")).get("attachment")
+        return await self._content(attempt_id, "traceback")
+
+    async def _content(self, attempt_id: str, field: Literal["input", "traceback"]) -> str | None:
+        self._runtime.check_id("an attempt id", attempt_id)
+        return (await self._runtime.store.read_content(attempt_id=attempt_id, field=field)).get("attachment")
 
     async def page(
         self,
@@ -95,7 +98,7 @@ class Inspector:
             raise InvalidInput(f"a page holds 1 to 1,000 records, not {limit}")
         for what, given in (("a session id", session_id), ("a name", name), ("a search", text)):
             if given is not None:
-                check_id(what, given, self._runtime.settings.max_id_bytes)
+                self._runtime.check_id(what, given)
         namespace = self._runtime.settings.namespace
         scope = ("attempts", namespace, session_id or "", name or "", status or "", kind or "", text or "")
         before = None if cursor is None else read_cursor(scope, cursor)[0]

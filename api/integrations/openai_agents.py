@@ -13,7 +13,7 @@ from agents.tool_context import ToolContext
 
 from depute.records.errors import InvalidInput
 from depute.tasks.delegator import Delegator
-from depute.tasks.tools.toolset import Subagents
+from depute.tasks.tools.offer import Subagents
 from depute.tasks.turns import Turn
 
 __all__ = ["run", "tools"]

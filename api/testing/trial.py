@@ -1,15 +1,13 @@
-"""For tests of an app: the pytest fixture `depute_local`, and `run`, which tries one subagent alone."""
+"""One call of `depute.testing.run`: a subagent with stubs, run and then replayed."""
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
-from importlib.util import find_spec
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, TypeVar
 
-from depute.app import Depute
-from depute.records.errors import AttemptFailed, InvalidInput, RetryAfter
+from depute.records.errors import AttemptFailed, RetryAfter
 from depute.records.names import check_seconds
 from depute.records.options import Policy
 from depute.records.outcomes import Outcome, describe
@@ -22,18 +20,12 @@ from depute.tasks.run import Run
 from depute.tasks.runner import BODIES, Body, run_subagent
 from depute.tasks.runtime import Runtime
 from depute.tasks.session import Session
-from depute.tasks.threads import background_loop, block_on, call
-from depute.workers.local import local_stack
+from depute.tasks.threads import call
 
-__all__ = ["depute_local", "run", "run_sync"]
-
-In = TypeVar("In")
 Out = TypeVar("Out")
 
-_on_trial: set[Runtime] = set()
 
-
-class _Stubs(TypedDict, total=False):
+class Stubs(TypedDict, total=False):
     steps: Mapping[str, object]
     children: Mapping[Any, object]
     answers: Mapping[str, object]
@@ -46,7 +38,7 @@ async def _play(stub: object, *args: object) -> Any:
 
 
 class _StubbedContext(Context):
-    def __init__(self, run: Run, trial: "_Trial") -> None:
+    def __init__(self, run: Run, trial: "Trial") -> None:
         super().__init__(run)
         self._trial = trial
 
@@ -102,11 +94,9 @@ def _told(ending: Outcome | Exception) -> str:
     return f"failed with {ending.error}" if ending.error else f"returned {ending.content!r}"
 
 
-class _Trial:
-    """One call of `run`."""
-
-    def __init__(self, stubs: _Stubs) -> None:
-        if unknown := set(stubs) - _Stubs.__optional_keys__:
+class Trial:
+    def __init__(self, stubs: Stubs) -> None:
+        if unknown := set(stubs) - Stubs.__optional_keys__:
             raise TypeError(f"run takes steps, children and answers, not {', '.join(sorted(unknown))}")
         children = {getattr(child, "name", child): stub for child, stub in stubs.get("children", {}).items()}
         self.stubs = {"steps": stubs.get("steps", {}), "children": children, "answers": stubs.get("answers", {})}
@@ -234,55 +224,3 @@ class _Trial:
         if unused:
             raise AssertionError(f"these stubs were never used: {unused}; check their spelling, or remove them")
         return output
-
-
-@overload
-async def run(subagent: Subagent[In, Out], input: In, **stubs: Unpack[_Stubs]) -> Out: ...
-@overload
-async def run(subagent: Subagent[None, Out], **stubs: Unpack[_Stubs]) -> Out: ...
-async def run(subagent: Subagent[Any, Out], input: object = None, **stubs: Unpack[_Stubs]) -> Out:
-    """Runs a subagent on a throwaway Redis and returns its output, or raises `AttemptFailed`. Sleeps are skipped.
-
-    `steps` and `children` are stubs by name, and `answers` by the question's text. A stub is a value, an
-    exception to raise, or a function. Each function that ran is then replayed. A replay that diverges, a stub
-    that was never used and a question with no answer each raise `AssertionError`.
-    """
-    if not isinstance(subagent, Subagent):
-        raise InvalidInput(f"run takes what @app.subagent() returns, not {subagent!r:.80}")
-    app, trial = subagent._runtime, _Trial(stubs)
-    if app in _on_trial:
-        raise InvalidInput("run points the whole app at its own Redis, so await one before starting another")
-    runtime = trial.runtime_like(app)
-    _on_trial.add(app)
-    try:
-        async with local_stack(runtime, {kind: partial(trial.body, body) for kind, body in BODIES.items()}):
-            session = Session(runtime, "test", "default")
-            return await trial.see_through(session, await session.delegate(subagent, input))
-    finally:
-        _on_trial.discard(app)
-
-
-@overload
-def run_sync(subagent: Subagent[In, Out], input: In, **stubs: Unpack[_Stubs]) -> Out: ...
-@overload
-def run_sync(subagent: Subagent[None, Out], **stubs: Unpack[_Stubs]) -> Out: ...
-def run_sync(subagent: Subagent[Any, Out], input: object = None, **stubs: Unpack[_Stubs]) -> Out:
-    """`run`, blocking."""
-    return block_on(background_loop("calls"), run(subagent, input, **stubs))
-
-
-def depute_local() -> Iterator[Callable[[Depute], Depute]]:
-    """Call it with an app, which then has a private Redis and an in-process worker until the test ends."""
-    with ExitStack() as stack:
-
-        def start(app: Depute) -> Depute:
-            stack.enter_context(app.sync.local())
-            return app
-
-        yield start
-
-
-if find_spec("pytest"):
-    import pytest
-
-    globals()["depute_local"] = pytest.fixture(depute_local)

@@ -1,26 +1,18 @@
-"""`/healthz` and `/metrics`. The figures come from the store, so every replica reports the same."""
+"""The figures of `/metrics`. They come from the store, so every replica reports the same."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal
 
-from fastapi import APIRouter, Response
-from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from depute.records.errors import StoreUnavailable
 from depute.records.overview import Overview
-from depute.web.routes.parameters import Inspect
-
-router = APIRouter(tags=["probes"])
 
 _ENDINGS = ("completed", "failed", "cancelled")
 _INTERRUPTIONS = ("retry", "lost", "handed_over", "unloaded")
 
 
-class _Snapshot(Collector):
+class Snapshot(Collector):
     """Its labels are only names, versions and queues that code declares: never an id, a session or a worker."""
 
     def __init__(self, overview: Overview) -> None:
@@ -73,20 +65,3 @@ class _Snapshot(Collector):
             unserved.add_metric(route, backlog.held_by == "unserved")
             paused.add_metric(route, backlog.held_by == "paused")
         yield from (depth, wait, unserved, paused)
-
-
-@router.head("/healthz", include_in_schema=False)
-@router.get("/healthz")
-async def health(inspector: Inspect) -> dict[Literal["status"], Literal["ok"]]:
-    """Whether this server can reach Redis. It needs no token."""
-    try:
-        await inspector.fleet()
-    except StoreUnavailable:  # its own message says where Redis is
-        raise StoreUnavailable("this server cannot use Redis") from None
-    return {"status": "ok"}
-
-
-@router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(inspector: Inspect) -> Response:
-    """The fleet's figures, for Prometheus."""
-    return Response(generate_latest(_Snapshot(await inspector.overview())), media_type=CONTENT_TYPE_PLAIN_0_0_4)

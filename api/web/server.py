@@ -10,10 +10,10 @@ from fastapi.staticfiles import StaticFiles
 
 from depute.app import Depute
 from depute.records.settings import MIB
-from depute.web import errors, metrics
+from depute.web import errors
 from depute.web.access import Access
 from depute.web.guard import Guard
-from depute.web.routes import attempts, executions, fleet, runs, sessions, turns
+from depute.web.routes import attempts, executions, fleet, probes, runs, sessions, turns
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -46,7 +46,7 @@ def create_app(
     for module in (sessions, turns, attempts, executions, runs, fleet):
         v1.include_router(module.router)
     server.include_router(v1)
-    server.include_router(metrics.router, responses=errors.RESPONSES)
+    server.include_router(probes.router, responses=errors.RESPONSES)
 
     @server.get("/", include_in_schema=False)
     async def dashboard() -> FileResponse:

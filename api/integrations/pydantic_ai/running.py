@@ -25,7 +25,7 @@ from depute.integrations.pydantic_ai.toolset import Tools
 from depute.records.errors import InvalidInput, RetryAfter
 from depute.records.names import check_seconds
 from depute.tasks.context import Context
-from depute.tasks.tools.toolset import Subagents
+from depute.tasks.tools.offer import Subagents
 from depute.tasks.turns import Turn
 
 Out = TypeVar("Out")

@@ -98,15 +98,15 @@ async def read_result(
 
 
 @router.get("/attempts/{attempt_id}/input")
-async def read_input(app: App, inspector: Inspect, attempt_id: str) -> Input:
+async def read_input(inspector: Inspect, attempt_id: str) -> Input:
     """What it was given. It is null once it has expired."""
-    return Input(input=await inspector.input(app.attempt(attempt_id).id))
+    return Input(input=await inspector.input(attempt_id))
 
 
 @router.get("/attempts/{attempt_id}/traceback")
-async def read_traceback(app: App, inspector: Inspect, attempt_id: str) -> Traceback:
+async def read_traceback(inspector: Inspect, attempt_id: str) -> Traceback:
     """Of its latest failure. It is for operators, never for a model."""
-    return Traceback(traceback=await inspector.traceback(app.attempt(attempt_id).id))
+    return Traceback(traceback=await inspector.traceback(attempt_id))
 
 
 @router.get("/attempts/{attempt_id}/journal")

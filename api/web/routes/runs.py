@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel
 
-from depute.records.overview import ChangeSet
+from depute.records.changes import ChangeSet
 from depute.records.workflows import Checkpoint, HistoryPage, Position, RunStatus
 from depute.tasks.telemetry import continuing
 from depute.tasks.workflows.handles import WorkflowRun

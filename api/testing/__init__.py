@@ -1,0 +1,76 @@
+"""For tests of an app: the pytest fixture `depute_local`, and `run`, which tries one subagent alone."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, TypeVar, Unpack, overload
+
+from depute.app import Depute
+from depute.records.errors import InvalidInput
+from depute.tasks.definitions import Subagent
+from depute.tasks.runner import BODIES
+from depute.tasks.runtime import Runtime
+from depute.tasks.session import Session
+from depute.tasks.threads import background_loop, block_on
+from depute.testing.trial import Stubs, Trial
+from depute.workers.local import local_stack
+
+__all__ = ["depute_local", "run", "run_sync"]
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+_on_trial: set[Runtime] = set()
+
+
+@overload
+async def run(subagent: Subagent[In, Out], input: In, **stubs: Unpack[Stubs]) -> Out: ...
+@overload
+async def run(subagent: Subagent[None, Out], **stubs: Unpack[Stubs]) -> Out: ...
+async def run(subagent: Subagent[Any, Out], input: object = None, **stubs: Unpack[Stubs]) -> Out:
+    """Runs a subagent on a throwaway Redis and returns its output, or raises `AttemptFailed`. Sleeps are skipped.
+
+    `steps` and `children` are stubs by name, and `answers` by the question's text. A stub is a value, an
+    exception to raise, or a function. Each function that ran is then replayed. A replay that diverges, a stub
+    that was never used and a question with no answer each raise `AssertionError`.
+    """
+    if not isinstance(subagent, Subagent):
+        raise InvalidInput(f"run takes what @app.subagent() returns, not {subagent!r:.80}")
+    app, trial = subagent._runtime, Trial(stubs)
+    if app in _on_trial:
+        raise InvalidInput("run points the whole app at its own Redis, so await one before starting another")
+    runtime = trial.runtime_like(app)
+    _on_trial.add(app)
+    try:
+        async with local_stack(runtime, {kind: partial(trial.body, body) for kind, body in BODIES.items()}):
+            session = Session(runtime, "test", "default")
+            return await trial.see_through(session, await session.delegate(subagent, input))
+    finally:
+        _on_trial.discard(app)
+
+
+@overload
+def run_sync(subagent: Subagent[In, Out], input: In, **stubs: Unpack[Stubs]) -> Out: ...
+@overload
+def run_sync(subagent: Subagent[None, Out], **stubs: Unpack[Stubs]) -> Out: ...
+def run_sync(subagent: Subagent[Any, Out], input: object = None, **stubs: Unpack[Stubs]) -> Out:
+    """`run`, blocking."""
+    return block_on(background_loop("calls"), run(subagent, input, **stubs))
+
+
+def depute_local() -> Iterator[Callable[[Depute], Depute]]:
+    """Call it with an app, which then has a private Redis and an in-process worker until the test ends."""
+    with ExitStack() as stack:
+
+        def start(app: Depute) -> Depute:
+            stack.enter_context(app.sync.local())
+            return app
+
+        yield start
+
+
+if find_spec("pytest"):
+    import pytest
+
+    globals()["depute_local"] = pytest.fixture(depute_local)

@@ -1,0 +1,30 @@
+"""`/healthz` and `/metrics`."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from depute.records.errors import StoreUnavailable
+from depute.web.metrics import Snapshot
+from depute.web.routes.parameters import Inspect
+
+router = APIRouter(tags=["probes"])
+
+
+@router.head("/healthz", include_in_schema=False)
+@router.get("/healthz")
+async def health(inspector: Inspect) -> dict[Literal["status"], Literal["ok"]]:
+    """Whether this server can reach Redis. It needs no token."""
+    try:
+        await inspector.fleet()
+    except StoreUnavailable:  # its own message says where Redis is
+        raise StoreUnavailable("this server cannot use Redis") from None
+    return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(inspector: Inspect) -> Response:
+    """The fleet's figures, for Prometheus."""
+    return Response(generate_latest(Snapshot(await inspector.overview())), media_type=CONTENT_TYPE_PLAIN_0_0_4)
