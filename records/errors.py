@@ -91,8 +91,8 @@ class RetryAfter(Exception):
     """Raise this to run again after `seconds`. It uses up no retry, and cools the subagent down fleet-wide."""
 
     def __init__(self, seconds: float) -> None:
-        if not isinstance(seconds, int | float) or not math.isfinite(seconds):
-            raise InvalidInput(f"RetryAfter takes a finite number of seconds, not {seconds!r}")
+        if not isinstance(seconds, int | float) or not -math.inf < seconds < math.inf:
+            raise InvalidInput(f"RetryAfter takes a finite number of seconds, not {seconds!r:.80}")
         super().__init__(seconds)
         self.seconds = min(max(seconds, 0), 1e9)
 
@@ -136,7 +136,7 @@ def invalid(subject: str, error: ValidationError, known: Iterable[str] = ()) -> 
     """A pydantic error in a line. It quotes no value, which could be huge or secret."""
 
     def describe(problem: Any) -> str:
-        place = ".".join(map(str, problem["loc"]))
+        place = ".".join(f"{part!s:.80}" for part in problem["loc"])
         if problem["type"] == "extra_forbidden" and known and len(problem["loc"]) == 1:
             return f"there is no {place!r}; {suggest(place, known)}"
         message = str(problem["msg"]).removeprefix("Value error, ")

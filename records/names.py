@@ -27,7 +27,7 @@ def check_text(what: str, text: object, limit: int, setting: str) -> str:
     if not isinstance(text, str):
         raise InvalidInput(f"{what} must be text, not {type(text).__name__}")
     try:
-        size = len(text.encode())
+        size = len(text if text.isascii() else text.encode())
     except UnicodeEncodeError:
         raise InvalidInput(f"{what} holds a lone surrogate; pass valid Unicode text") from None
     if size > limit:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, Type
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from depute.records.errors import invalid
+from depute.records.errors import InvalidInput, invalid
 from depute.records.names import Name, PositiveSeconds, Seconds
 
 DEFAULT_QUEUE = "depute"
@@ -41,6 +41,8 @@ class Options(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise invalid(f"bad option for {subject}", error, cls.model_fields) from None
+        except TypeError as error:  # pydantic passes a dict to the constructor of a Budget or a Worktree
+            raise InvalidInput(f"bad option for {subject}: {error!s:.200}") from None
 
 
 class Budget(Options):

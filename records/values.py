@@ -7,6 +7,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
@@ -18,38 +19,53 @@ from depute.records.settings import Settings
 T = TypeVar("T")
 
 _TOO_LARGE = 10**4000
+_LEAST_MEMBER_BYTES = len("0,")
 
 
-def _check(value: object, depth: int) -> None:
-    """Refuses what pydantic would quietly turn into something else."""
-    if value is None or isinstance(value, str):
-        return
+def _check(value: object, depth: int, room: float) -> float:
+    """Refuses what pydantic would quietly turn into something else. Returns the room that its JSON leaves at best.
+
+    Counting here refuses a vast value before it is copied, even one that repeats a small one or is only a range.
+    """
+    if isinstance(value, str):
+        return room - len(value)
+    if value is None:
+        return room
     if isinstance(value, int):
         if abs(value) >= _TOO_LARGE:
             raise ValueError("an integer of more than 4,000 digits could not be read back; pass it as text")
-        return
+        return room
     if isinstance(value, float):
         if not math.isfinite(value):
             raise ValueError(f"{value} is not JSON; use null or text for it")
-        return
-    if isinstance(value, bytes | bytearray | memoryview):
+        return room
+    if isinstance(value, list | tuple | set | frozenset | deque | range):
+        members: Any = value
+    elif isinstance(value, Mapping):
+        members = chain(value, value.values())
+    elif isinstance(value, bytes | bytearray | memoryview):
         raise ValueError("bytes are not JSON; decode them, or encode them as base64")
-    if isinstance(value, Iterator):
+    elif isinstance(value, Iterator):
         raise ValueError("an iterator can be read only once; make it a list")
-    if isinstance(value, Mapping):
-        members: Any = [*value, *value.values()]
-    elif isinstance(value, list | tuple | set | frozenset | deque):
-        members = value
     elif isinstance(value, BaseModel):
         members = [member for _, member in value]
     elif dataclasses.is_dataclass(value):
         members = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     else:
-        return
+        return room
     if depth == 0:
         raise ValueError("it nests too deeply (max_json_depth); flatten it")
     for member in members:
-        _check(member, depth - 1)
+        if (room := _check(member, depth - 1, room - _LEAST_MEMBER_BYTES)) < 0:
+            break
+    return room
+
+
+def _past_limit(what: str, size: str, limit: float) -> InvalidInput:
+    return InvalidInput(
+        f"{what} is {size} as JSON, past the limit of {limit:,} bytes (max_value_bytes); "
+        "store it elsewhere and pass a reference"
+    )
 
 
 class Codec(Generic[T]):
@@ -63,16 +79,17 @@ class Codec(Generic[T]):
                 f"{annotation!r} cannot be stored as JSON; use plain types, dataclasses or pydantic models"
             ) from None
 
-    def validate(self, what: str, value: object, settings: Settings) -> T:
+    def validate(self, what: str, value: object, settings: Settings, limit: float = math.inf) -> T:
         try:
-            _check(value, settings.max_json_depth)
-            valid = self.adapter.validate_python(value, by_name=True)
-            if valid is not value:
-                _check(valid, settings.max_json_depth)
+            if fits := _check(value, settings.max_json_depth, limit) >= 0:
+                valid = self.adapter.validate_python(value, by_name=True)
+                fits = valid is value or _check(valid, settings.max_json_depth, limit) >= 0
         except ValidationError as error:
             raise invalid(f"{what} does not fit its type", error) from None
         except ValueError as error:
             raise InvalidInput(f"{what}: {error}") from None
+        if not fits:
+            raise _past_limit(what, "too large", limit)
         return valid
 
     def dump(self, what: str, valid: T, limit: int | None) -> str:
@@ -82,14 +99,12 @@ class Codec(Generic[T]):
             cause = "it holds a lone surrogate; pass valid Unicode text" if "surrogate" in str(error) else str(error)
             raise InvalidInput(f"{what} is not JSON: {cause}") from None
         if limit is not None and len(data) > limit:
-            raise InvalidInput(
-                f"{what} is {len(data):,} bytes as JSON, past the limit of {limit:,} (max_value_bytes); "
-                "store it elsewhere and pass a reference"
-            )
+            raise _past_limit(what, f"{len(data):,} bytes", limit)
         return data.decode()
 
     def encode(self, what: str, value: object, settings: Settings) -> str:
-        return self.dump(what, self.validate(what, value, settings), settings.max_value_bytes)
+        limit = settings.max_value_bytes
+        return self.dump(what, self.validate(what, value, settings, limit), limit)
 
     def decode(self, what: str, text: str) -> T:
         try:

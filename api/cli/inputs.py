@@ -42,6 +42,8 @@ def read_value(argument: str, schema: Mapping[str, Any], what: str = "the input"
     try:
         value = from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
     except ValueError as error:
+        if "recursion limit" in str(error) and "string" not in types:
+            raise InvalidInput(f"{what} nests too deeply (max_json_depth); flatten it") from None
         wants_structure = types - {"null"} and types <= {"object", "array", "null"}
         if wants_structure or ("string" not in types and text.lstrip().startswith(("{", "["))):
             cure = "correct it" if types else "correct it, or write text as a JSON string"
