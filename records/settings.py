@@ -1,10 +1,14 @@
 """Every default and limit. Each is an argument of `Depute`, or `DEPUTE_<NAME>` in the environment."""
 
+import logging
+import os
 import re
+from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from depute.records.errors import invalid
@@ -12,11 +16,16 @@ from depute.records.names import Name, PositiveSeconds, Seconds
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 DAY = 86_400
+REDIS_SCHEMES = ("redis://", "rediss://", "unix://", "sentinel://", "sentinel+tls://", "cluster://", "cluster+tls://")
+_PREFIX = "DEPUTE_"
+_COMMAND_LINE_VARIABLES = ("APP", "LOG_JSON", "MCP_TOKEN", "READ_TOKEN", "TOKEN")
+# Kubernetes sets these for each service whose name starts with "depute".
+_SERVICE_LINK = re.compile(r"_(SERVICE_HOST|PORT)(_|$)")
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="DEPUTE_", env_ignore_empty=True, extra="forbid", frozen=True, use_attribute_docstrings=True
+        env_prefix=_PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, use_attribute_docstrings=True
     )
 
     redis_url: str | None = Field(None, repr=False)
@@ -25,6 +34,8 @@ class Settings(BaseSettings):
     """Celery's broker. Without it, the store's Redis."""
     namespace: Name = "default"
     """Separates data in one Redis. It is no access control."""
+    min_replicas: NonNegativeInt = 0
+    """How many replicas must have a change before it is acknowledged or shown."""
 
     lease_seconds: PositiveSeconds = 10
     """A shorter lease recovers from a dead worker sooner, and takes a shorter pause for death."""
@@ -114,20 +125,34 @@ class Settings(BaseSettings):
     def _coherent(self) -> Self:
         if self.sweep_seconds > self.lease_seconds:
             raise ValueError("sweep_seconds must not be longer than lease_seconds")
-        if self.redis_url and not self.redis_url.startswith(("redis://", "rediss://", "unix://")):
-            raise ValueError("redis_url must start with redis://, rediss:// or unix://")
+        if self.redis_url and not self.redis_url.startswith(REDIS_SCHEMES):
+            raise ValueError(f"redis_url must start with {' or '.join(REDIS_SCHEMES)}")
         return self
 
 
 def load_settings(**given: Any) -> Settings:
     """Arguments win over the environment. One that is None counts as not given."""
+    for variable in list(os.environ):
+        if variable.upper().startswith(_PREFIX):
+            _warn_if_misspelt(variable)
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         raise invalid("bad setting", error, Settings.model_fields) from None
 
 
+@cache  # once for each
+def _warn_if_misspelt(variable: str) -> None:
+    """A name that resembles none of Depute's is taken for the user's own."""
+    name = variable.upper().removeprefix(_PREFIX)
+    known = [*map(str.upper, Settings.model_fields), *_COMMAND_LINE_VARIABLES]
+    if name in known or _SERVICE_LINK.search(variable):
+        return
+    if close := [one for one in known if f"_{name}_" in f"_{one}_"] or get_close_matches(name, known, 1, 0.7):
+        logging.getLogger("depute").warning("%s is ignored; did you mean %s%s?", variable, _PREFIX, close[0])
+
+
 def redact(url: str) -> str:
-    """The URL without its password, wherever that stands and however badly it is escaped."""
-    url = re.sub(r"(?i)(password=)[^&]*", r"\1***", url)
+    """The URL without its passwords, wherever they stand and however badly they are escaped."""
+    url = re.sub(r"(?is)(password=|[?&]\w*pas\w*=).*?(?=&[a-z_]+=|\Z)", r"\1***", url)
     return re.sub(r"(?s)(://[^:/@]*:|://(?=[^:/@]+@)).*@", r"\1***@", url)

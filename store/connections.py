@@ -1,41 +1,71 @@
 """Opening a connection to Redis, and refusing a server that cannot keep Depute's promises."""
 
+import socket
+import threading
+import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
 
 from redis import ConnectionPool, RedisError, ResponseError
 
-from depute.records.errors import InvalidInput, StoreUnavailable
+from depute.records.errors import StoreUnavailable
 from depute.records.settings import redact
+from depute.store.failures import Unreplicated
+from depute.store.primaries import Finder
+from depute.store.urls import Address, locate
 
 CONNECT_SECONDS = 2
 REPLY_SECONDS = 5
+_WATCH_SECONDS = 0.5
+_REPLICATE_MS = 1000
+# A write that changes nothing. It is a script only so that a full Redis takes it.
+_BARRIER = '#!lua flags=allow-oom\nreturn redis.call("HINCRBY", KEYS[1] .. "meta", "sequence", 0)'
 
 
-def check_url(url: str) -> None:
-    """A password with a bare / ? or # is read as a host and a port, which other libraries' errors would print."""
-    with suppress(ValueError, TypeError):
-        parts = urlsplit(url)
-        after_host = f"{parts.path}?{parts.query}#{parts.fragment}".partition("password=")[0]
-        if parts.scheme == "unix" or "@" not in after_host:
-            ConnectionPool.from_url(url).make_connection()
-            return
-    raise InvalidInput(
-        f"{redact(url)} is no valid Redis URL; write redis://[user:password@]host:port/db, "
-        "with special characters in the password percent-encoded"
-    )
+def connect(url: str, key: str = "") -> Any:
+    """A bare redis-py connection to the server that has the key. It never retries: a script must not run twice unseen.
 
-
-def connect(url: str) -> Any:
-    """A bare redis-py connection, which never retries by itself: a script must not run twice unseen."""
-    check_url(url)
-    pool = ConnectionPool.from_url(
-        url, protocol=2, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS
-    )
-    connection = pool.make_connection()
-    connection.connect()  # type: ignore[no-untyped-call]
+    It breaks when another server takes over, so whoever uses it has only to connect again after an error.
+    """
+    location = locate(url)
+    options = dict[str, Any](protocol=2, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS)
+    finder = None if location.kind == "server" else _finder(url, key)
+    for host, port in [finder.primary()] if finder else location.addresses:
+        options |= {"host": host, "port": port}
+    connection: Any = ConnectionPool(**options | location.options).make_connection()
+    connection.connect()
+    if finder:
+        watched = (connection._sock, (host, port), finder)
+        threading.Thread(target=_break_when_deposed, args=watched, name="depute-primary", daemon=True).start()
     return connection
+
+
+@cache
+def _finder(url: str, key: str) -> Finder:
+    return Finder(locate(url), key)
+
+
+def _break_when_deposed(wire: socket.socket, address: Address, finder: Finder) -> None:
+    """A primary that was replaced takes writes until it is told, and one that hangs would be waited for."""
+    while wire.fileno() != -1:
+        with suppress(RedisError, OSError):
+            if finder.primary() != address:
+                return socket.socket.shutdown(wire, socket.SHUT_RDWR)  # beneath TLS, which another thread is using
+        time.sleep(_WATCH_SECONDS)
+
+
+def await_replicas(connection: Any, prefix: str, count: int) -> None:
+    """Returns once that many replicas have all that the server has.
+
+    WAIT covers only what came before the connection's own last write. A read, or a script that finds its work
+    done, writes nothing, and yet its answer may rest on a write that no replica has. Hence the barrier.
+    """
+    commands = [("EVAL", _BARRIER, 1, prefix), ("WAIT", count, _REPLICATE_MS)]
+    connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+    connection.read_response()
+    if (confirmed := connection.read_response()) < count:
+        raise Unreplicated(f"{confirmed} of its replicas answered and min_replicas is {count}")
 
 
 def disconnect(connection: Any) -> None:

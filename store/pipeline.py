@@ -5,6 +5,7 @@ them in the order in which they were submitted. A lone small call takes a shortc
 """
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -17,8 +18,8 @@ import redis.exceptions as errors
 from hiredis import pack_command
 
 from depute.records.errors import DeputeError, StoreUnavailable
-from depute.records.settings import redact
-from depute.store.connections import connect, disconnect
+from depute.store.connections import await_replicas, connect, disconnect
+from depute.store.failures import LOGIN_ERRORS, describe, is_passing, needs_new_connection
 from depute.store.scripts import Script
 
 _BATCH = 128
@@ -26,7 +27,6 @@ _CALLS_A_RUN = 32
 # How long an event loop may block for a reply, and how long it then leaves a slower Redis to the thread.
 _SHORTCUT_SECONDS, _SHORTCUT_PAUSE_SECONDS = 0.001, 0.02
 _WRITE_BYTES = 2**18
-_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN")
 
 Outcomes = list[tuple[asyncio.Future[Any], Any]]
 
@@ -81,16 +81,20 @@ def settle(outcomes: Iterable[tuple[asyncio.Future[Any], Any]]) -> None:
 
 
 class Pipeline:
-    def __init__(self, url: str, prefix: str, greet: Callable[[Any], None], read: Callable[[Any], list[Any]]) -> None:
+    def __init__(
+        self, url: str, prefix: str, greet: Callable[[Any], None], read: Callable[[Any], list[Any]], replicas: int = 0
+    ) -> None:
         """`greet` checks each new connection. `read` turns a reply into a value or an exception for each call."""
         self.has_connected = False
         self._url, self._prefix, self._greet, self._read = url, prefix, greet, read
+        self._replicas = replicas
+        """How many must have a batch before it is answered. No event loop may wait for them."""
         self._gathering: dict[asyncio.AbstractEventLoop, list[tuple[Call, asyncio.Future[Any]]]] = {}
         self._batches: SimpleQueue[list[_Command] | None] = SimpleQueue()
         self._backlog = 0
         """Batches that the thread has yet to finish. A shortcut must not overtake one."""
         self._unanswered: list[_Command] = []
-        self._no_shortcut_until = 0.0
+        self._no_shortcut_until = math.inf if replicas else 0.0
         self._connection: Any = None
         self._loaded: set[str] = set()
         self.is_closed = False
@@ -167,9 +171,11 @@ class Pipeline:
                     raise reply
             self._loaded |= new
             replies = [self._reply() for _ in batch]
+            if self._replicas:
+                await_replicas(self._connection, self._prefix, self._replicas)
         except Exception as error:
             return self._fail(batch, error)
-        if any(isinstance(reply, errors.NoScriptError | errors.ReadOnlyError) for reply in replies):
+        if any(map(needs_new_connection, replies)):
             self._drop()
         return [pair for command, reply in zip(batch, replies, strict=True) for pair in self._outcomes(command, reply)]
 
@@ -188,8 +194,10 @@ class Pipeline:
     def _send(self, batch: list[_Command]) -> set[str]:
         """Returns the digests of the scripts that it had to load, whose replies come first."""
         if self._connection is None:
-            self._connection = connect(self._url)
+            self._connection = connect(self._url, self._prefix)
             self._greet(self._connection)
+            if self._replicas:  # or claims that nobody hears of would lapse, and use up recoveries
+                await_replicas(self._connection, self._prefix, self._replicas)
             self.has_connected = True
         new = {call.script for call in batch if call.script.sha not in self._loaded}
         commands: list[Any] = [("SCRIPT", "LOAD", script.source) for script in new]
@@ -213,16 +221,8 @@ class Pipeline:
         self._loaded.clear()
 
     def _explain(self, error: Exception) -> Exception:
-        redis = f"Redis at {redact(self._url)}"
         if isinstance(error, DeputeError):
             return type(error)(*error.args)
-        if isinstance(error, errors.OutOfMemoryError):
-            return StoreUnavailable(
-                f"{redis} is out of memory (maxmemory), so nothing was written; raise the limit or shorten retention"
-            )
-        if isinstance(error, errors.AuthenticationError | errors.NoPermissionError):
-            return StoreUnavailable(f"{redis} refused the user or password in the URL: {error}")
-        passing = isinstance(error, errors.NoScriptError | errors.ReadOnlyError) or str(error).startswith(_PASSING)
-        if isinstance(error, errors.ResponseError) and not passing:
-            return DeputeError(f"{redis} answered with an error: {error}")
-        return Interrupted(f"cannot use {redis} ({error}); check that it runs and that DEPUTE_REDIS_URL is right")
+        if isinstance(error, (errors.OutOfMemoryError, *LOGIN_ERRORS)):
+            return StoreUnavailable(describe(error, self._url))
+        return (Interrupted if is_passing(error) else DeputeError)(describe(error, self._url))

@@ -91,7 +91,7 @@ class Signals:
     def _serve(self) -> None:
         while not self._closed.is_set():
             try:
-                self._connection = connect(self._url)
+                self._connection = connect(self._url, self._channel)
                 self._follow(self._connection)
             except Exception:  # callers learn of an outage from their own calls
                 self._closed.wait(_RECONNECT_SECONDS)

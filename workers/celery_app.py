@@ -1,8 +1,8 @@
 """Makes Depute's own Celery app, or adds Depute to a user's."""
 
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery, Task, signals
 from celery.app.utils import find_app
@@ -10,11 +10,11 @@ from celery.utils.imports import cwd_in_path
 
 from depute.records.errors import InvalidInput
 from depute.records.options import DEFAULT_QUEUE
-from depute.store.connections import check_url
-from depute.store.store import key_prefix
 from depute.tasks.runtime import Runtime
 from depute.workers.bootstep import DeputeStep
+from depute.workers.brokers import broker_url_for, transport_options_for
 from depute.workers.dotted import celery_target
+from depute.workers.intake import IntakeStep
 from depute.workers.node import Node
 from depute.workers.publisher import RUN_TASK
 
@@ -22,41 +22,27 @@ SWEEP_TASK = "depute.sweep"
 
 # With these a worker takes only what it has slots for, and comes back from any restart of its broker.
 WORKER_SETTINGS = {
+    "worker_disable_prefetch": True,
     "worker_prefetch_multiplier": 1,
     "worker_enable_prefetch_count_reduction": False,
     "broker_connection_max_retries": None,
     "broker_connection_retry_on_startup": True,
     "broker_channel_error_retry": True,
 }
-REDIS_TRANSPORT_OPTIONS = {"ack_emulation": False, "socket_timeout": 10, "socket_connect_timeout": 5}
 
 
-def broker_url_for(redis_url: str) -> str:
-    """kombu spells a Unix socket, and a TLS connection's checks, in its own way."""
-    check_url(redis_url)
-    url = urlsplit(redis_url)
-    if url.scheme == "unix":
-        database = parse_qs(url.query).get("db", ["0"])[0]
-        return f"redis+socket://{url.netloc}{url.path}?virtual_host={database}"
-    if url.scheme == "rediss" and "ssl_cert_reqs" not in url.query:
-        return f"{redis_url}{'&' if url.query else '?'}ssl_cert_reqs=required"
-    return redis_url
-
-
-def own_configuration(broker_url: str, namespace: str) -> dict[str, Any]:
+def own_configuration(url: str, namespace: str) -> dict[str, Any]:
+    broker_url = broker_url_for(url)
     # The read and write URLs outrank a CELERY_BROKER_URL that is meant for another app.
-    configuration = WORKER_SETTINGS | {
+    return WORKER_SETTINGS | {
         "broker_url": broker_url,
         "broker_read_url": broker_url,
         "broker_write_url": broker_url,
+        "broker_transport_options": transport_options_for(url, namespace),
         "task_default_queue": DEFAULT_QUEUE,
         "beat_scheduler": "celery.beat:Scheduler",
         "worker_cancel_long_running_tasks_on_connection_loss": False,
     }
-    if broker_url.startswith(("redis", "sentinel")):
-        prefix = {} if namespace == "default" else {"global_keyprefix": f"{key_prefix(namespace)}broker:"}
-        configuration |= {"worker_disable_prefetch": True, "broker_transport_options": REDIS_TRANSPORT_OPTIONS | prefix}
-    return configuration
 
 
 def _import_celery(target: str) -> Any:
@@ -65,15 +51,23 @@ def _import_celery(target: str) -> Any:
 
 
 class _OwnCelery(Celery):
+    configuration: Callable[[], dict[str, Any]] = dict
+
+    def _load_config(self) -> Any:
+        """Celery drops lazy defaults that raise, and would use its default broker the next time."""
+        defaults = self.configuration()
+        self._pending_defaults.appendleft(lambda: defaults)
+        return super()._load_config()
+
     def __reduce__(self) -> Any:
         """A prefork child that is spawned, as on macOS, must import the app. A copy would have no definitions."""
         return (_import_celery, (target,)) if (target := celery_target()) else super().__reduce__()
 
 
-def own_celery(configuration: Any) -> Any:
+def own_celery(configuration: Callable[[], dict[str, Any]]) -> Any:
     """`configuration` is called when Celery first needs a setting, so no URL has to be known at import."""
     celery = _OwnCelery("depute", set_as_current=False)
-    celery.add_defaults(configuration)
+    celery.configuration = configuration
     return celery
 
 
@@ -99,6 +93,7 @@ def install(celery: Any, runtime: Runtime) -> None:
     celery.task(name=RUN_TASK, base=Task, node=node, rate_limit=0, **options)(run)
     celery.task(name=SWEEP_TASK, base=SweepTask, **options)(sweep)
     celery.steps["worker"].add(DeputeStep)
+    celery.steps["consumer"].add(IntakeStep)
 
     def schedule(sender: Any, **_: Any) -> None:
         if sender.app is celery:

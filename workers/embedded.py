@@ -33,43 +33,48 @@ def _is_recent(binary: str) -> bool:
     return False
 
 
-async def _install(prefix: Path) -> None:
+async def _install(prefix: Path, spec: str) -> None:
     from rattler import VirtualPackage, install, solve
 
-    records = await solve(["conda-forge"], ["redis-server>=7"], virtual_packages=VirtualPackage.detect())
+    records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
     await install(records, prefix, show_progress=False)
 
 
-def _fetch(prefix: Path) -> None:
+def _fetch(prefix: Path, spec: str) -> None:
     try:
         import rattler  # noqa: F401
     except ImportError:
         raise StoreUnavailable(
             f"there is no redis-server on PATH; {_INSTALL}, or `pip install py-rattler` (the `embedded` extra)"
         ) from None
-    print(f"depute: fetching conda-forge's redis-server into {prefix}, once", file=sys.stderr)
+    print(f"depute: fetching conda-forge's {spec} into {prefix}, once", file=sys.stderr)
     try:
         with ThreadPoolExecutor(1) as thread:  # the caller's thread may have a running loop
-            thread.submit(asyncio.run, _install(prefix)).result()
+            thread.submit(asyncio.run, _install(prefix, spec)).result()
     except Exception as error:
-        raise StoreUnavailable(f"redis-server could not be fetched ({error}); {_INSTALL}") from None
+        raise StoreUnavailable(f"{spec} could not be fetched ({error}); {_INSTALL}") from None
 
 
-def find_binary() -> str:
-    """`redis-server` or `valkey-server` from PATH, or else conda-forge's build in the user's cache."""
-    for name in ("redis-server", "valkey-server"):
-        if (binary := shutil.which(name)) and _is_recent(binary):
-            return binary
+def from_conda_forge(name: str, spec: str) -> Path:
+    """The `bin` folder of that package, fetched once into the user's cache."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "depute"
     cache.mkdir(parents=True, exist_ok=True)
-    prefix = cache / "redis"
-    with (cache / "redis.lock").open("w") as lock:
+    prefix = cache / name
+    with (cache / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            _fetch(prefix)
+            _fetch(prefix, spec)
             (prefix / "complete").touch()
-    return str(prefix / "bin" / "redis-server")
+    return prefix / "bin"
+
+
+def find_binary() -> str:
+    """`redis-server` or `valkey-server` from PATH, or else conda-forge's build."""
+    for name in ("redis-server", "valkey-server"):
+        if (binary := shutil.which(name)) and _is_recent(binary):
+            return binary
+    return str(from_conda_forge("redis", "redis-server>=7") / "redis-server")
 
 
 def _socket_of(data: Path) -> Path:

@@ -1,5 +1,6 @@
 """The checks of `depute doctor`. They change nothing, and print nothing."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -9,12 +10,17 @@ from depute.app import Depute
 from depute.cli.explaining import why_unserved
 from depute.cli.printing import counted, duration
 from depute.records.attempts import Record
-from depute.records.errors import StoreUnavailable
+from depute.records.errors import InvalidInput, StoreUnavailable
 from depute.records.fleet import CatalogueEntry, Fleet
 from depute.records.settings import MIB, Settings, redact
 from depute.store.connections import CONNECT_SECONDS, connect, disconnect, server_info
+from depute.store.failures import describe
+from depute.store.primaries import guides
+from depute.store.store import key_prefix
+from depute.store.urls import Kind, locate
 from depute.tasks.inspection import Inspector
-from depute.workers.celery_app import REDIS_TRANSPORT_OPTIONS, WORKER_SETTINGS
+from depute.workers.brokers import REDIS_TRANSPORT_OPTIONS, is_redis
+from depute.workers.celery_app import WORKER_SETTINGS
 
 Level = Literal["ok", "warning", "failure"]
 _NEARLY_FULL = 0.8
@@ -40,7 +46,7 @@ def _finding(check: str, level: Level, text: str) -> Finding:
     return Finding(check=check, level=level, text=text)
 
 
-def check_redis(info: Mapping[str, str], place: str) -> Iterator[Finding]:
+def check_redis(info: Mapping[str, str], place: str, kind: Kind = "server") -> Iterator[Finding]:
     if "redis_version" not in info:
         yield _finding("redis", "warning", f"{place} does not let this user run INFO, so its settings are unchecked")
         return
@@ -49,8 +55,9 @@ def check_redis(info: Mapping[str, str], place: str) -> Iterator[Finding]:
         yield _finding("redis", "failure", f"{server} at {place} is too old; upgrade to Redis 7 or later, or Valkey")
     elif info.get("role") == "slave":
         yield _finding("redis", "failure", f"{server} at {place} is a replica; use its primary")
-    elif info.get("cluster_enabled") == "1":
-        yield _finding("redis", "warning", f"{server} at {place} is a cluster, which Celery cannot use as its broker")
+    elif info.get("cluster_enabled") == "1" and kind != "cluster":
+        cure = "start the URL with cluster://, so that a failover or a moved slot is followed"
+        yield _finding("redis", "warning", f"{server} at {place} is a node of a cluster; {cure}")
     else:
         yield _finding("redis", "ok", f"{server} at {place}")
 
@@ -75,6 +82,40 @@ def check_redis(info: Mapping[str, str], place: str) -> Iterator[Finding]:
         yield _finding("memory", "failure" if used >= most else "warning", f"{usage}; {cure}")
     else:
         yield _finding("memory", "ok", usage)
+
+
+def check_replicas(info: Mapping[str, str], kind: Kind, wanted: int) -> Iterator[Finding]:
+    """Says nothing of a server that stands alone by design."""
+    count = sum(name.startswith("slave") and "state=online" in value for name, value in info.items())
+    if info.get("role") != "master" or (kind == "server" and not count and not wanted):
+        return
+    online = f"{counted(count, 'replica')} online"
+    if count < wanted:
+        cure = "bring one back, or lower min_replicas"
+        yield _finding("replicas", "failure", f"{online} of {wanted} needed, so nothing is acknowledged; {cure}")
+    elif not count:
+        yield _finding("replicas", "warning", "none is online, so nothing can take over; add one")
+    elif not wanted:
+        yield _finding("replicas", "warning", f"{online}, but a failover can lose accepted work; set min_replicas")
+    else:
+        yield _finding("replicas", "ok", f"{online}, and each change waits for {wanted}")
+
+
+def check_sentinels(url: str) -> Finding:
+    """A failover needs a quorum of them, and a process needs one of those in its URL."""
+    location = locate(url)
+    problems = []
+    for address, sentinel in guides(location):
+        try:
+            with sentinel:
+                sentinel.sentinel_ckquorum(location.master_name)
+        except RedisError as error:
+            problems.append(f"{address[0]}:{address[1]} cannot help in a failover ({error})")
+    if problems:
+        return _finding("sentinels", "warning", "; ".join(problems))
+    if len(location.addresses) == 1:
+        return _finding("sentinels", "warning", "the URL names only one, so its loss is an outage; list them all")
+    return _finding("sentinels", "ok", f"all {len(location.addresses)} answer, and have a quorum")
 
 
 def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Settings) -> Iterator[Finding]:
@@ -105,7 +146,11 @@ def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Setting
 
 
 def check_broker(celery: Any) -> Finding:
-    place = redact(str(celery.conf.broker_write_url or "Celery's default broker"))
+    try:
+        urls = str(celery.conf.broker_write_url or "Celery's default broker")
+    except InvalidInput as error:
+        return _finding("broker", "failure", str(error))
+    place = ";".join(map(redact, re.split(r";(?=\w+://)", urls)))
     try:
         with celery.connection_for_write(connect_timeout=CONNECT_SECONDS) as connection:
             connection.ensure_connection(max_retries=0)
@@ -116,11 +161,9 @@ def check_broker(celery: Any) -> Finding:
 
 def check_celery_settings(conf: Any) -> Iterator[Finding]:
     """For a user's own Celery app, whose settings Depute leaves alone."""
-    is_redis = str(conf.broker_read_url or "").startswith(("redis", "sentinel"))
-    wanted = WORKER_SETTINGS | ({"worker_disable_prefetch": True} if is_redis else {})
-    changes = {name: f"{name} = {value!r}" for name, value in wanted.items() if conf.get(name) != value}
+    changes = {name: f"{name} = {value!r}" for name, value in WORKER_SETTINGS.items() if conf.get(name) != value}
     options = conf.broker_transport_options or {}
-    for name, value in REDIS_TRANSPORT_OPTIONS.items() if is_redis else ():
+    for name, value in REDIS_TRANSPORT_OPTIONS.items() if is_redis(str(conf.broker_read_url)) else ():
         if options.get(name) is None or bool(options[name]) != bool(value):
             changes[name] = f"broker_transport_options[{name!r}] = {value!r}"
     for name, change in changes.items():
@@ -129,27 +172,28 @@ def check_celery_settings(conf: Any) -> Iterator[Finding]:
         yield _finding("celery", "ok", "your app's settings suit Depute")
 
 
-def _read_info(url: str) -> dict[str, str]:
+def _read_info(url: str, namespace: str) -> dict[str, str]:
     """On a connection of its own, since the store refuses the very servers that need a diagnosis."""
     try:
-        connection = connect(url)
+        connection = connect(url, key_prefix(namespace))
         try:
             return server_info(connection)
         finally:
             disconnect(connection)
     except (RedisError, OSError) as error:
-        raise StoreUnavailable(
-            f"{redact(url)} cannot be reached ({error}); check that it runs and that DEPUTE_REDIS_URL is right"
-        ) from None
+        raise StoreUnavailable(describe(error, url)) from None
 
 
 async def diagnose(app: Depute) -> list[Finding]:
     findings: list[Finding] = []
     try:
-        url = app._redis_url()
-        findings += check_redis(_read_info(url), redact(url))
+        url, settings = app._redis_url(), app._runtime.settings
+        kind, info = locate(url).kind, _read_info(url, settings.namespace)
+        findings += check_redis(info, redact(url), kind)
+        findings += check_replicas(info, kind, settings.min_replicas)
+        findings += [check_sentinels(url)] if kind == "sentinel" else []
         inspector = Inspector(app._runtime)
-        findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), app._runtime.settings)
+        findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), settings)
     except StoreUnavailable as error:
         if not any(finding.level == "failure" for finding in findings):
             findings.append(_finding("redis", "failure", str(error)))

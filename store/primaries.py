@@ -1,0 +1,56 @@
+"""Finding the server that has a namespace now, by asking Sentinels or the nodes of a cluster."""
+
+from typing import Any
+
+from redis import ConnectionError, ConnectionPool, Redis, RedisError
+from redis.crc import key_slot
+
+from depute.store.urls import Address, Location
+
+ASK_SECONDS = 1
+
+
+def guides(location: Location) -> list[tuple[Address, Any]]:
+    """A client for each Sentinel or node that the URL names."""
+    options: dict[str, Any] = location.options | location.sentinel_login | {"db": 0, "protocol": 2}
+    options |= {"socket_connect_timeout": ASK_SECONDS, "socket_timeout": ASK_SECONDS}
+    return [
+        ((host, port), Redis.from_pool(ConnectionPool(host=host, port=port, **options)))
+        for host, port in location.addresses
+    ]
+
+
+class Finder:
+    """redis-py's own finders fold every error into one, so a wrong password would look like a failover."""
+
+    def __init__(self, location: Location, key: str) -> None:
+        self._location, self._slot, self._guides = location, key_slot(key.encode()), guides(location)
+
+    def primary(self) -> Address:
+        """The word of the first that knows one. It is asked first the next time."""
+        order, failures = self._guides, []
+        ask = self._ask_sentinel if self._location.kind == "sentinel" else self._ask_node
+        for place, ((host, _), client) in enumerate(order):
+            try:
+                found, port = ask(client)
+            except RedisError as error:
+                failures.append(error)
+            else:
+                self._guides = order[place:] + order[:place]
+                return found or host, port  # a node that has met no other does not know its own address
+        # A refusal says more than a server that is down.
+        raise min(failures, key=lambda error: type(error) is ConnectionError)
+
+    def _ask_sentinel(self, client: Any) -> Address:
+        name, masters = self._location.master_name, client.sentinel_masters()
+        if name not in masters:
+            raise RedisError(f"its Sentinels know no master_name {name!r}, only {sorted(masters)}")
+        if masters[name]["is_sdown"]:
+            raise RedisError("its primary is down, and no replica has taken over yet")
+        return masters[name]["ip"], masters[name]["port"]
+
+    def _ask_node(self, client: Any) -> Address:
+        for first, last, (host, port, *_), *_ in client.execute_command("CLUSTER", "SLOTS"):
+            if first <= self._slot <= last:
+                return (host or b"").decode(), port
+        raise RedisError(f"no node of the cluster has slot {self._slot}")

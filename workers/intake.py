@@ -1,0 +1,75 @@
+"""`worker_disable_prefetch` for AMQP, where Celery lacks it: a worker listens to its queues only while it has room.
+
+Late acks would do the same with less, but RabbitMQ closes a channel whose message is unacknowledged for half an hour.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from celery import bootsteps
+from celery.worker import state
+
+from depute.workers.publisher import RUN_TASK
+
+
+def _is_still_true(record: logging.LogRecord) -> bool:
+    return "worker_disable_prefetch is only supported" not in record.getMessage()
+
+
+class IntakeStep(bootsteps.StartStopStep):
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def __init__(self, consumer: Any, **options: Any) -> None:
+        self._consumer = consumer
+        self._receive: Callable[[Any], None] | None = None
+        self._held: deque[Any] = deque()
+        is_wanted = consumer.app.conf.worker_disable_prefetch and consumer.hub is not None
+        self.enabled = is_wanted and consumer.conninfo.transport.driver_type == "amqp"
+        if self.enabled:
+            logging.getLogger("celery.worker.consumer.tasks").addFilter(_is_still_true)
+            self._create_handler, consumer.create_task_handler = consumer.create_task_handler, self._intercept
+
+    def start(self, consumer: Any) -> None:
+        consumer.hub.on_tick.add(self._regulate)
+
+    def stop(self, consumer: Any) -> None:
+        consumer.hub.on_tick.discard(self._regulate)
+        self._held.clear()  # the broker has them again once the channel closes
+
+    shutdown = stop
+
+    def _intercept(self) -> Callable[[Any], None]:
+        self._receive = self._create_handler()
+        return self._on_message
+
+    def _has_room(self) -> bool:
+        consumer = self._consumer
+        slots = getattr(consumer.controller, "max_concurrency", None) or consumer.pool.num_processes
+        return bool(len(state.reserved_requests) < slots)
+
+    def _on_message(self, message: Any) -> None:
+        """The broker sends ahead, so some messages are on their way when the last slot fills."""
+        self._held.append(message)
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._held and self._receive and self._has_room():
+            self._receive(self._held.popleft())
+
+    def _regulate(self) -> None:
+        tasks = self._consumer.task_consumer
+        self._admit()
+        is_listening = any(map(tasks.consuming_from, tasks.queues))
+        if is_listening and not self._has_room():
+            tasks.cancel()
+            self._give_back_wakeups()
+        elif not is_listening and self._has_room():
+            tasks.consume()
+
+    def _give_back_wakeups(self) -> None:
+        """Other tasks stay, as prefetched ones do. A queue may drop a message that is given back too often."""
+        for message in [one for one in self._held if (one.headers or {}).get("task") == RUN_TASK]:
+            self._held.remove(message)
+            message.requeue()
