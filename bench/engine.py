@@ -122,7 +122,7 @@ async def claims(bench: Bench) -> dict[str, Any]:
         await bench.module.app.session("probe").delegate_many("echo", range(100))
         bench.redis.config_resetstat()
         for _ in range(100):
-            assert await store.claim(queue="depute", routes=routes, host="bench", token=os.urandom(8).hex())
+            assert await store.claim(queue="depute", routes=routes, host="bench", tokens=[os.urandom(8).hex()])
         return float(bench.redis.info("commandstats")["cmdstat_evalsha"]["usec_per_call"])
 
     figures = {}

@@ -39,7 +39,7 @@ class Lab(ExitStack):
             env=environment,
             stdout=self.log,
             stderr=self.log,
-            start_new_session=True,
+            process_group=0,
             **options,
         )
 

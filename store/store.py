@@ -80,7 +80,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             elif value is not None:
                 small[argument] = value
         encoded = to_json(small)
-        is_light = name in _FREQUENT and not large and len(encoded) < _LIGHT_BYTES and len(args.get("ids", ())) < 4
+        is_light = name in _FREQUENT and not large and len(encoded) < _LIGHT_BYTES and len(args.get("ids") or args.get("tokens", ())) < 4
         call = Call(
             script,
             encoded,
@@ -122,6 +122,9 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
 def _outcome(answer: dict[str, Any], reply: list[bytes]) -> Any:
     if "refused" in answer:
         return REFUSALS[answer["refused"]](answer["message"])
-    if "attachment" in answer:
-        answer["value"]["attachment"] = reply[answer["attachment"]].decode(errors="replace")
-    return answer.get("value")
+    value = answer.get("value")
+    if len(reply) > 1:
+        for member in value if isinstance(value, list) else [value or {}]:
+            if "attachment" in member:
+                member["attachment"] = reply[member["attachment"]].decode(errors="replace")
+    return value

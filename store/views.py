@@ -11,7 +11,7 @@ from depute.records.outcomes import commit_fingerprint
 from depute.records.traits import Traits
 from depute.records.watching import Question
 
-_TRANSITION = ("at", "event", "host_instance_id", "fencing_generation")
+_TRANSITION = ("at", "event", "fencing_generation", "host_instance_id")
 
 
 def _ending(view: dict[str, Any], namespace: str) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def to_record(view: dict[str, Any], namespace: str) -> AttemptRecord:
         "namespace_id": namespace,
         "agent_id": view.get("agent_id", view["attempt_id"]),
         "child_run_id": view.get("run_id", view["attempt_id"] if "started_at" in view else None),
-        "timeline": [dict(zip(_TRANSITION, row, strict=False)) for row in view["timeline"]],
+        "timeline": [dict(zip(_TRANSITION, row.split(" ", 3), strict=False)) for row in view["timeline"].splitlines()],
         "delivery_claim": claim and claim | {"deadline": view.get("claim_deadline")},
         "continuation_run_id": (claim or view).get("continuation_run_id"),
         "automatic_continuation_suppressed_by_run_id": view.get("suppressed_by"),

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -10,7 +11,7 @@ from functools import partial
 from depute.records.attempts import Kind
 from depute.records.errors import DeputeError, StoreUnavailable
 from depute.store.bindings.attempts import Claim
-from depute.tasks.leases import RETRY_SECONDS, Lease, pages
+from depute.tasks.leases import RETRY_SECONDS, pages
 from depute.tasks.run import Run
 from depute.tasks.runner import BODIES, Body, execute
 from depute.tasks.runtime import Runtime
@@ -18,33 +19,34 @@ from depute.tasks.threads import spawn
 
 # A task takes no new attempt after this long, or a backlog would starve the other Celery tasks of its worker.
 _CHAIN_SECONDS = 0.2
+_CLAIM_SIZE = 32
 log = logging.getLogger("depute")
 
 
 class _Slot:
-    """One attempt's share of the worker. The Celery task has it back for good once the attempt waits or ends."""
+    """One attempt's share of the worker. A Celery task that holds it has it back once the attempt waits or ends."""
 
-    __slots__ = ("_is_occupied", "_worker", "freed")
+    __slots__ = ("_holder", "_is_occupied", "_worker")
 
-    def __init__(self, worker: "Worker") -> None:
-        self._worker, self._is_occupied = worker, False
-        self.freed = worker.loop.create_future()
+    def __init__(self, worker: "Worker", holder: asyncio.Event | None) -> None:
+        self._worker, self._holder = worker, holder
         self.occupy()
 
     def occupy(self) -> None:
         self._is_occupied = True
         self._worker.busy += 1
-        self._worker.resumed += self.freed.done()
+        self._worker.resumed += not self._holder
 
     def vacate(self) -> None:
         if self._is_occupied:
             self._is_occupied = False
             self._worker.busy -= 1
-            if self.freed.done():
-                self._worker.resumed -= 1
-                self._worker.on_room()
+            if self._holder:
+                self._holder.set()
+                self._holder = None
             else:
-                self.freed.set_result(None)
+                self._worker.resumed -= 1
+                self._worker.announce_room()
             self._worker.changed.set()
 
 
@@ -55,7 +57,7 @@ class Worker:
         self.runtime, self.slots, self.loop, self._bodies = runtime, slots, loop, bodies
         self.busy = 0
         self.resumed = 0
-        """Attempts that went on after a wait. They count against the slots, though no Celery task holds them."""
+        """Attempts that count against the slots, though no Celery task holds them."""
         self.on_room: Callable[[], None] = lambda: None
         """Called when one of those frees its slot."""
         self.changed = asyncio.Event()
@@ -64,6 +66,9 @@ class Worker:
         self._grace_is_over = False
         self._link = runtime.link
         self._runs: set[Run] = set()
+        self._sprints = Counter[str]()
+        """By queue, the tasks that are taking several attempts at a time."""
+        self._announcement: asyncio.Handle | None = None
         self._started, self._stopped = asyncio.Event(), asyncio.Event()
 
     async def _live(self, started: asyncio.Future[None]) -> None:
@@ -94,27 +99,26 @@ class Worker:
         if self.is_draining and woken:
             self._link.store.on_wakeups({queue: 1})
         while not self.is_draining and self.busy < self.slots and (not count or time.monotonic() < stop_at):
-            slot, lease = _Slot(self), self._link.keeper.open()
-            claim = None
+            # A task that comes round again has had short attempts, so it takes as many more as it has had so far.
+            size, freed = min(count + 1, _CLAIM_SIZE, self.slots - self.busy), asyncio.Event()
+            self._sprints[queue] += size > 1
             try:
-                claim = await self._claim(queue, lease, woken and not count)
+                if not (started := await self._start(queue, size, woken and not count, freed)):
+                    break
+                count += started
+                await freed.wait()
             finally:
-                if not claim:
-                    self._link.keeper.close(lease)
-                    slot.vacate()
-            if not claim:
-                break
-            run = Run(self.runtime, lease, claim, slot)
-            if self._grace_is_over:  # the claim was on its way during the hand-over
-                await self._hand_over([run])
-                self._link.keeper.close(lease)
-                slot.vacate()
-                break
-            self._runs.add(run)
-            spawn(self._execute(run, slot))
-            count += 1
-            await asyncio.shield(slot.freed)
+                self._sprints[queue] -= size > 1
         return count
+
+    def announce_room(self) -> None:
+        """Calls `on_room` once for all the slots that one pass of the loop frees."""
+
+        def announce() -> None:
+            self._announcement = None
+            self.on_room()
+
+        self._announcement = self._announcement or self.loop.call_soon(announce)
 
     async def stop(self, grace: float) -> None:
         """Stops claiming, lets running work finish within `grace`, hands over the rest, and ends the lifespans."""
@@ -148,15 +152,40 @@ class Worker:
                 return
             await self.changed.wait()
 
-    async def _claim(self, queue: str, lease: Lease, woken: bool) -> Claim | None:
+    async def _start(self, queue: str, size: int, woken: bool, freed: asyncio.Event) -> int:
+        """Claims up to `size` attempts and starts them. The caller holds the last one's slot until it is `freed`."""
+        keeper = self._link.keeper
+        leases = {lease.token: lease for lease in (keeper.open() for _ in range(size))}
+        self.busy += size
+        try:
+            claims = await self._claim(queue, list(leases), woken)
+            taken = [leases.pop(claim["token"]) for claim in claims]
+        finally:
+            self.busy -= size
+            self.changed.set()
+            for lease in leases.values():
+                keeper.close(lease)
+        runs = []
+        for lease, claim in zip(taken, claims, strict=True):
+            slot = _Slot(self, freed if lease is taken[-1] else None)
+            runs.append(run := Run(self.runtime, lease, claim, slot))
+            self._runs.add(run)
+            spawn(self._execute(run, slot))
+        if runs and self._grace_is_over:  # the claim was on its way during the hand-over
+            await self._hand_over(runs)
+        return len(runs)
+
+    async def _claim(self, queue: str, tokens: list[str], woken: bool) -> list[Claim]:
         store = self._link.store
-        claim = partial(store.claim, queue=queue, host=store.host, token=lease.token, woken=woken)
+        # More Celery tasks would only slow a worker down that is already racing through short attempts.
+        spread = woken and not self._sprints[queue]
+        claim = partial(store.claim, queue=queue, host=store.host, tokens=tokens, woken=woken, spread=spread)
         while not self.is_draining:
             try:
                 return await claim(routes=self.runtime.routes.get(queue, {}))
-            except StoreUnavailable:  # the claim may have run, and only the same token gets its attempt
+            except StoreUnavailable:  # the claim may have run, and only the same tokens get its attempts
                 await asyncio.sleep(RETRY_SECONDS)
-        return None
+        return []
 
     async def _execute(self, run: Run, slot: _Slot) -> None:
         definition = self.runtime.definitions[run.claim["route"]]

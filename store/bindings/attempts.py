@@ -26,6 +26,7 @@ class Entry(TypedDict):
 
 class Claim(TypedDict):
     attempt_id: str
+    token: str
     agent_id: str
     session_id: str
     kind: Kind
@@ -68,8 +69,15 @@ class AttemptBindings(Bindings):
 
     @script
     async def claim(
-        self, *, queue: str, routes: Mapping[str, str], host: str, token: str, woken: bool = False
-    ) -> Claim | None: ...
+        self,
+        *,
+        queue: str,
+        routes: Mapping[str, str],
+        host: str,
+        tokens: Sequence[str],
+        woken: bool = False,
+        spread: bool = False,
+    ) -> list[Claim]: ...
 
     @script
     async def begin(self, fence: Fence, /) -> None: ...

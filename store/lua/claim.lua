@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
--- Gives a worker the best ready attempt that it serves, under a new lease.
--- Args: queue, routes, host, token, woken (this claim answers a wake-up from the broker).
--- Returns the claim, with the input attached, or nothing. A repeat of the token returns the same attempt.
+-- Gives a worker the best ready attempts that it serves, each under a new lease.
+-- Args: queue, routes, host, tokens (one for each attempt that it could take), woken (this claim answers a wake-up
+--   from the broker), spread (more slots are to be woken if work is left).
+-- Returns the claims, each with its input attached. A repeat of a token returns the same attempt.
 local attempts = require("attempts")
 local call = require("call")
 local endings = require("endings")
@@ -11,7 +12,7 @@ local leases = require("leases")
 local ready = require("ready")
 local views = require("views")
 
-local LOOKS = 16
+local LOOKS, INPUT_BYTES = 16, 2 ^ 20
 
 local function next_attempt(args)
   for _ = 1, LOOKS do
@@ -23,11 +24,11 @@ local function next_attempt(args)
   call.ring(args.queue)
 end
 
-local function start(attempt, args)
+local function start(attempt, host, token)
   ready.take(attempt)
   gates.acquire(attempt)
   gates.count_start(attempt.subagent_name)
-  leases.grant(attempt, args.host, args.token)
+  leases.grant(attempt, host, token)
   -- Where one more loss would fail it, the owner confirms the start first, so that a loss before then is free.
   if (attempt.losses or 0) < attempt.recoveries then
     leases.begin(attempt)
@@ -37,25 +38,38 @@ local function start(attempt, args)
   end
 end
 
+-- How many wake-ups are on their way, once the one that this claim answers is counted off.
+local function count_wakeups(queue, woken)
+  local rung = tonumber(redis.call("HGET", keys.rung, queue) or 0)
+  if woken and rung > 1 then
+    return redis.call("HINCRBY", keys.rung, queue, -1)
+  elseif woken then
+    redis.call("HDEL", keys.rung, queue)
+    return 0
+  end
+  return rung
+end
+
 return call.run(function(args)
-  local attempt = attempts.load(redis.call("HGET", keys.owners, args.token))
-  if not attempt then
-    local rung = tonumber(redis.call("HGET", keys.rung, args.queue) or 0)
-    if args.woken and rung > 1 then
-      redis.call("HINCRBY", keys.rung, args.queue, -1)
-    elseif args.woken then
-      redis.call("HDEL", keys.rung, args.queue)
+  local owned, claims, room = redis.call("HMGET", keys.owners, unpack(args.tokens)), {}, INPUT_BYTES
+  local rung, has_more = count_wakeups(args.queue, args.woken and not owned[1]), true
+  for i, token in ipairs(args.tokens) do
+    local attempt = attempts.load(owned[i])
+    if not attempt and has_more and room > 0 then
+      attempt = next_attempt(args)
+      has_more = attempt ~= nil
+      if attempt then
+        start(attempt, args.host, token)
+      end
     end
-    attempt = next_attempt(args)
-    if not attempt then
-      return nil
-    end
-    start(attempt, args)
-    -- While work is ready, some wake-up must be on its way. Two for one fills idle slots quickly.
-    if (args.woken or rung == 0) and ready.best(args.queue, args.routes, args.host) then
-      call.ring(args.queue, 2)
+    if attempt then
+      local input = redis.call("HGET", keys.content .. attempt.attempt_id, "input")
+      claims[#claims + 1], room = call.attach(views.claim(attempt), input), room - #(input or "")
     end
   end
-  call.attach(redis.call("HGET", keys.content .. attempt.attempt_id, "input"))
-  return views.claim(attempt)
+  -- While work is ready, some wake-up must be on its way. Two for one fills idle slots quickly.
+  if has_more and (args.spread or rung == 0) and ready.best(args.queue, args.routes, args.host) then
+    call.ring(args.queue, args.spread and 2 or 1)
+  end
+  return claims
 end)

@@ -22,6 +22,5 @@ return call.run(function(args)
       break
     end
   end
-  call.attach(table.concat(lines, "\n"))
-  return {}
+  return call.attach({}, table.concat(lines, "\n"))
 end)

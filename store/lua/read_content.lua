@@ -8,9 +8,7 @@ local keys = require("keys")
 return call.run(function(args)
   local id = attempts.find(args.attempt_id).attempt_id
   if args.field == "artifact" then
-    call.attach(redis.call("GET", keys.artifact .. id))
-  else
-    call.attach(redis.call("HGET", keys.content .. id, args.field))
+    return call.attach({}, redis.call("GET", keys.artifact .. id))
   end
-  return {}
+  return call.attach({}, redis.call("HGET", keys.content .. id, args.field))
 end)

@@ -11,7 +11,7 @@ return call.run(function(args)
   if session then
     local from = args.sid == session.sid and args.after + 1 or 0
     for i, row in ipairs(redis.call("XRANGE", keys.events .. session.sid, from, "+", "COUNT", 200)) do
-      events[i] = cjson.decode(row[2][2])
+      events[i] = cmsgpack.unpack(row[2][2])
       events[i].number = tonumber(row[1]:match("%d+"))
     end
   end

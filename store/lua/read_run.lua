@@ -11,7 +11,7 @@ return call.run(function(args)
   if args.full then
     run.nodes = runs.nodes(run)
     run.error = run.outcome and run.attempt_id and redis.call("HGET", keys.content .. run.attempt_id, "error") or nil
-    call.attach(redis.call("GET", keys.graph .. run.run_id))
+    call.attach(run, redis.call("GET", keys.graph .. run.run_id))
   end
   return run
 end)

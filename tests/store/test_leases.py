@@ -99,8 +99,8 @@ async def test_the_timeline_is_bounded_and_keeps_its_first_and_latest_entries(en
 
 async def test_a_claim_that_is_sent_again_returns_the_same_attempt(engine):
     await engine.session.delegate_many(engine.job, [1, 2])
-    request = {"queue": "depute", "routes": {engine.job._route: "job"}, "host": "h", "token": "t"}
-    first, again = await engine.store.claim(**request), await engine.store.claim(**request)
+    request = {"queue": "depute", "routes": {engine.job._route: "job"}, "host": "h", "tokens": ["t"]}
+    (first,), (again,) = await engine.store.claim(**request), await engine.store.claim(**request)
     assert (again["attempt_id"], again["generation"], again["attachment"]) == (first["attempt_id"], 1, "1")
 
 

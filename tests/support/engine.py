@@ -58,10 +58,10 @@ class Engine:
 
     async def claim(self, definition=None, host=None):
         definition, lease = definition or self.job, Lease(self.store)
-        claim = await self.store.claim(
-            queue="depute", routes={definition._route: definition.name}, host=host or mint("host"), token=lease.token
+        claims = await self.store.claim(
+            queue="depute", routes={definition._route: definition.name}, host=host or mint("host"), tokens=[lease.token]
         )
-        return claim and Owner(self.runtime, lease, claim)
+        return Owner(self.runtime, lease, claims[0]) if claims else None
 
     async def start(self, parent=None, definition=None, **options):
         """Delegates and claims. Returns the parent's handle and the owner."""

@@ -4,7 +4,7 @@ local docs = require("docs")
 local keys = require("keys")
 local sessions = require("sessions")
 
-local TIMELINE_LENGTH = 32
+local TIMELINE_LENGTH, SHORTEST_LINE = 32, 16
 
 local attempts = {}
 
@@ -51,13 +51,19 @@ function attempts.route(attempt)
 end
 
 -- Adds to the timeline, which keeps its first entry and the latest ones.
+-- It is one text, which costs less to store than a list: a line for each, of "time event[ generation host]".
 function attempts.note(attempt, event)
   local timeline, owner = attempt.timeline, attempt.owner
-  if #timeline == TIMELINE_LENGTH then
-    table.remove(timeline, 2)
+  if #timeline > TIMELINE_LENGTH * SHORTEST_LINE and select(2, timeline:gsub("\n", "")) == TIMELINE_LENGTH then
+    timeline = timeline:gsub("\n[^\n]*", "", 1)
   end
-  timeline[#timeline + 1] = { call.now, event, owner and owner.host, owner and attempt.generation }
+  attempt.timeline = owner and ("%s%d %s %d %s\n"):format(timeline, call.now, event, attempt.generation, owner.host)
+    or ("%s%d %s\n"):format(timeline, call.now, event)
   attempts.save(attempt)
+end
+
+function attempts.last_event(attempt)
+  return attempt.timeline:match("%d (%S+)[^\n]*\n$")
 end
 
 function attempts.emit(attempt, kind, event)
@@ -71,7 +77,7 @@ end
 function attempts.create(session, id, spec, input)
   local attempt = {
     attempt_id = id, sid = session.sid, sequence = call.sequence(), generation = 0, accepted_at = call.now,
-    execution_status = "accepted", delivery_status = "undelivered", timeline = {},
+    execution_status = "accepted", delivery_status = "undelivered", timeline = "",
   }
   for field, value in pairs(spec) do
     attempt[field] = value

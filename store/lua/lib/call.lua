@@ -2,8 +2,7 @@
 -- Setting a script up costs as much as a transition, so one run may serve several calls, one after another.
 -- ARGV: a JSON list of each call's arguments, a shift of the clock in ms, then for a lone call the name and
 -- value of each large argument.
--- The reply is {answers, wakeups, alarm} as JSON, then the attachments. An answer is {value, attachment}
--- or {refused, message}.
+-- The reply is {answers, wakeups, alarm} as JSON, then the attachments. An answer is {value} or {refused, message}.
 local docs = require("docs")
 local keys = require("keys")
 local settings = require("settings")
@@ -13,7 +12,7 @@ local MAX_WAKEUPS = 8
 
 local time = redis.call("TIME")
 local call = { now = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2] }
-local wanted, alarm, attachment = {}, nil, nil
+local reply, wanted, done, alarm, sequence = { false }, {}, {}, nil, nil
 
 -- Ends the script with an error for the caller. Redis rolls nothing back, so refuse before writing.
 function call.refuse(kind, message, ...)
@@ -21,12 +20,20 @@ function call.refuse(kind, message, ...)
 end
 
 function call.sequence()
-  return redis.call("HINCRBY", keys.meta, "sequence", 1)
+  sequence = (sequence or tonumber(redis.call("HGET", keys.meta, "sequence") or 0)) + 1
+  return sequence
 end
 
--- Owes the queue wake-ups, which the caller publishes.
-function call.ring(queue, count)
-  wanted[queue] = (wanted[queue] or 0) + (count or 1)
+-- Whether this run has yet to do `what`, for an effect that its calls need only once between them.
+function call.first(what)
+  local is_first = not done[what]
+  done[what] = true
+  return is_first
+end
+
+-- Owes the queue a wake-up, which the caller publishes. One serves the whole run, unless `more` are asked for.
+function call.ring(queue, more)
+  wanted[queue] = math.max((wanted[queue] or 0) + (more or 0), 1)
 end
 
 -- Asks the caller to fire the timers at `at`, when the next sweep could be too late.
@@ -37,9 +44,14 @@ function call.alarm(at)
   end
 end
 
--- Sends a large text beside the reply, where it costs no escaping.
-function call.attach(text)
-  attachment = text or nil
+-- Sends a text beside the JSON, where it costs no escaping. The caller finds it as `value.attachment`.
+-- `value` is the call's answer, or a member of a list that is.
+function call.attach(value, text)
+  if text then
+    value.attachment = #reply
+    reply[#reply + 1] = text
+  end
+  return value
 end
 
 local function owed_wakeups()
@@ -56,7 +68,6 @@ local function owed_wakeups()
 end
 
 local function answer(body, args)
-  attachment = nil
   local ok, value = pcall(body, args)
   if ok then
     return { value = value }
@@ -67,16 +78,15 @@ local function answer(body, args)
 end
 
 function call.run(body)
-  local calls, answers, reply = cjson.decode(ARGV[1]), {}, { false }
+  local calls, answers = cjson.decode(ARGV[1]), {}
   for i = 3, #ARGV, 2 do
     calls[1][ARGV[i]] = ARGV[i + 1]
   end
   for i, args in ipairs(calls) do
     answers[i] = answer(body, args)
-    if attachment and not answers[i].refused then
-      answers[i].attachment = #reply
-      reply[#reply + 1] = attachment
-    end
+  end
+  if sequence then
+    redis.call("HSET", keys.meta, "sequence", sequence)
   end
   docs.flush()
   reply[1] = cjson.encode({ answers = answers, wakeups = owed_wakeups(), alarm = alarm })

@@ -71,7 +71,9 @@ local function offer_to_continuation(result)
     session.profiles[profile(result)] = true
     sessions.save(session)
   end
-  delivery.nudge(session, profile(result), at + settings.coalesce)
+  if call.first(("%s %s %d"):format(result.sid, profile(result), at)) then
+    delivery.nudge(session, profile(result), at + settings.coalesce)
+  end
 end
 
 -- Takes a finished result out of whichever inbox has it.

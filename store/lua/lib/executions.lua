@@ -90,7 +90,7 @@ end
 
 -- The attempt's owner is going, and with it all knowledge of what it ran.
 function executions.abandon(attempt)
-  local event = attempt.timeline[#attempt.timeline][2]
+  local event = attempts.last_event(attempt)
   for key in pairs(attempt.running) do
     local record = executions.load(key)
     if event == "unloaded" then

@@ -6,7 +6,7 @@ local p = KEYS[1]
 return {
   meta = p .. "meta",                -- hash: format, sequence, artifact_bytes, swept_at, beat_at, amnesty
 
-  attempt = p .. "attempt:",         -- <attempt> JSON: the record
+  attempt = p .. "attempt:",         -- <attempt> document: the record
   content = p .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report
   artifact = p .. "artifact:",       -- <attempt> string: a result past the inline limit
   journal = p .. "journal:",         -- <attempt or run> hash: identity -> entry
@@ -17,7 +17,7 @@ return {
   asked = p .. "asked:",             -- <attempt> set: its questions
 
   sessions = p .. "sessions",        -- hash: session id -> sid
-  session = p .. "session:",         -- <sid> JSON
+  session = p .. "session:",         -- <sid> document
   members = p .. "members:",         -- <sid> zset: all its attempts, by sequence
   keyed = p .. "keyed:",             -- <sid> hash: idempotency key -> attempt or planned run
   agents = p .. "agents:",           -- <sid> hash: agent id -> its latest attempt
@@ -30,17 +30,17 @@ return {
   due = p .. "due:",                 -- <profile> zset: sessions, by when to try a continuation
   suppressed = p .. "suppressed",    -- zset: sids that may have results which no continuation takes
 
-  run = p .. "run:",                 -- <run> JSON
+  run = p .. "run:",                 -- <run> document
   checkpoints = p .. "checkpoints:", -- <run> list
   nodes = p .. "nodes:",             -- <run> hash: node -> its state
   graph = p .. "graph:",             -- <run> string: the graph of its latest revision
   needs_recovery = p .. "needs-recovery", -- zset: runs, by when they were lost
   runs = p .. "runs:",               -- <sid> set
 
-  question = p .. "question:",       -- <question> JSON
+  question = p .. "question:",       -- <question> document
   questions = p .. "questions:",     -- <sid> or "all", zset: open questions
 
-  execution = p .. "execution:",     -- <sid>/<execution> JSON: the record of a command or a log
+  execution = p .. "execution:",     -- <sid>/<execution> document: the record of a command or a log
   output = p .. "output:",           -- <sid>/<execution> hash: blocks of its output, screen and detection
   executions = p .. "executions:",   -- <sid> zset: its execution records, by their latest change
   finished = p .. "finished:",       -- <sid> zset: those that are not running, by when they ended
@@ -55,7 +55,7 @@ return {
   flow = p .. "flow:",               -- <lane>/<sid> zset: ready attempts, by priority and age
   queued = p .. "queued:",           -- <route> zset: ready attempts, by when they became so
   rung = p .. "rung",                -- hash: queue -> wake-ups on their way
-  gate = p .. "gate:",               -- <name> JSON: limits, cooldown, pause
+  gate = p .. "gate:",               -- <name> document: limits, cooldown, pause
   held = p .. "held",                -- hash: <name> or <name>/<sid> -> attempts that hold that limit
   blocked = p .. "blocked:",         -- <name> or <name>/<sid> zset: owners waiting to retake that limit
 

@@ -35,14 +35,16 @@ end
 
 -- Wakes whoever waits for the session's turn or follows its events.
 function sessions.notify(session)
-  signals.notify("session:" .. session.id)
+  if call.first(session) then
+    signals.notify("session:" .. session.id)
+  end
 end
 
 function sessions.emit(session, event)
   session.events = session.events + 1
   event.at = call.now
-  redis.call("XADD", keys.events .. session.sid, "MAXLEN", "~", settings.max_events, session.events .. "-0",
-    "event", cjson.encode(event))
+  redis.call("XADD", keys.events .. session.sid, "MAXLEN", "~", settings.max_events,
+    ("%d-0"):format(session.events), "event", cmsgpack.pack(event))
   sessions.save(session)
   sessions.notify(session)
 end

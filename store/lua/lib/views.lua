@@ -89,9 +89,9 @@ end
 
 -- What a new owner needs to run the attempt.
 function views.claim(attempt)
-  local id = attempt.attempt_id
   return {
-    attempt_id = id, agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,
+    attempt_id = attempt.attempt_id, token = attempt.owner.token,
+    agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,
     kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
     workspace = attempt.workspace,
