@@ -1,12 +1,11 @@
 """How an attempt ended, as its owner or the store commits it."""
 
 import hashlib
-import json
 import traceback
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from depute.records.attempts import Ending, FailureCategory, Termination
 from depute.records.errors import Denied, matches
@@ -81,8 +80,8 @@ class Outcome:
 
 def commit_fingerprint(namespace: str, attempt_id: str, generation: int, token: str, header: dict[str, Any]) -> str:
     """Covers identity, owner and outcome, and through the digest the result and its artifact."""
-    text = json.dumps(["depute.commit.v1", namespace, attempt_id, generation, token, header], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()
+    parts = ["depute.commit.v1", namespace, attempt_id, generation, token, sorted(header.items())]
+    return hashlib.sha256(to_json(parts)).hexdigest()
 
 
 # The endings that the store decides by itself, by cause.

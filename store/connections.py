@@ -11,16 +11,12 @@ from redis import ConnectionPool, RedisError, ResponseError
 
 from depute.records.errors import StoreUnavailable
 from depute.records.settings import redact
-from depute.store.failures import Unreplicated
 from depute.store.primaries import Finder
 from depute.store.urls import Address, locate
 
 CONNECT_SECONDS = 2
 REPLY_SECONDS = 5
 _WATCH_SECONDS = 0.5
-_REPLICATE_MS = 1000
-# A write that changes nothing. It is a script only so that a full Redis takes it.
-_BARRIER = '#!lua flags=allow-oom\nreturn redis.call("HINCRBY", KEYS[1] .. "meta", "sequence", 0)'
 
 
 def connect(url: str, key: str = "") -> Any:
@@ -53,19 +49,6 @@ def _break_when_deposed(wire: socket.socket, address: Address, finder: Finder) -
             if finder.primary() != address:
                 return socket.socket.shutdown(wire, socket.SHUT_RDWR)  # beneath TLS, which another thread is using
         time.sleep(_WATCH_SECONDS)
-
-
-def await_replicas(connection: Any, prefix: str, count: int) -> None:
-    """Returns once that many replicas have all that the server has.
-
-    WAIT covers only what came before the connection's own last write. A read, or a script that finds its work
-    done, writes nothing, and yet its answer may rest on a write that no replica has. Hence the barrier.
-    """
-    commands = [("EVAL", _BARRIER, 1, prefix), ("WAIT", count, _REPLICATE_MS)]
-    connection.send_packed_command(connection.pack_commands(commands), check_health=False)
-    connection.read_response()
-    if (confirmed := connection.read_response()) < count:
-        raise Unreplicated(f"{confirmed} of its replicas answered and min_replicas is {count}")
 
 
 def disconnect(connection: Any) -> None:

@@ -3,14 +3,25 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
 
 from depute.store.connections import connect, disconnect
-from depute.store.pipeline import settle
 
 _RECONNECT_SECONDS = 0.2
 _QUIET_SECONDS = 15
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+def _wake(futures: Iterable[asyncio.Future[None] | None]) -> None:
+    for future in filter(None, futures):
+        with suppress(RuntimeError):  # its loop has closed, so nobody waits
+            future.get_loop().call_soon_threadsafe(_resolve, future)
 
 
 class Listener:
@@ -43,7 +54,7 @@ class Listener:
         with self._signals.lock:
             self._future = future = None if self._heard or self._missed else loop.create_future()
         if future:
-            timer = loop.call_later(seconds, lambda: None if future.done() else future.set_result(None))
+            timer = loop.call_later(seconds, _resolve, future)
             try:
                 await future
             finally:
@@ -104,7 +115,7 @@ class Signals:
         with self.lock:
             everyone = {listener for listeners in self.listeners.values() for listener in listeners}
             futures = [listener.hear(None) for listener in everyone]
-        settle((future, None) for future in futures if future)
+        _wake(futures)
         while not self._closed.is_set():
             if not connection.can_read(_QUIET_SECONDS):
                 connection.send_command("PING")  # a connection that died silently then times out
@@ -119,4 +130,4 @@ class Signals:
             return
         with self.lock:
             futures = [listener.hear(topic) for listener in self.listeners.get(topic, ())]
-        settle((future, None) for future in futures if future)
+        _wake(futures)

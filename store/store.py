@@ -54,7 +54,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         self._prefix = key_prefix(settings.namespace)
         self._scripts: dict[str, Script] = {}
         self.signals = Signals(url, f"{self._prefix}signals:{self.host}")
-        self._pipeline = Pipeline(url, self._prefix, self._greet, self._read)
+        self._pipeline = Pipeline(url, self._prefix, self._greet, self._read, settings.min_replicas)
 
     @property
     def has_connected(self) -> bool:
@@ -81,17 +81,12 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
                 small[argument] = value
         encoded = to_json(small)
         is_light = name in _FREQUENT and not large and len(encoded) < _LIGHT_BYTES and len(args.get("ids") or args.get("tokens", ())) < 4
-        call = Call(
-            script,
-            encoded,
-            (self.clock_shift, *large),
-            is_light,
-            is_quick=is_light and name not in ("claim", "collect"),
-        )
         give_up_at, pause = time.monotonic() + _PATIENCE_SECONDS, 0.0
         while True:
+            answer = asyncio.get_running_loop().create_future()
+            self._pipeline.submit(Call(script, encoded, (self.clock_shift, *large), is_light, answer))
             try:
-                return await self._pipeline.submit(call)
+                return await answer
             except Interrupted as error:
                 if not self.has_connected or (pause and time.monotonic() > give_up_at):
                     raise StoreUnavailable(str(error)) from None
@@ -110,7 +105,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             )
 
     def _read(self, reply: list[bytes]) -> list[Any]:
-        """Runs on the pipeline's thread, so what a script owes is passed on even if its caller is gone."""
+        """Passes on what the script owes, and returns the outcome of each call."""
         envelope = from_json(reply[0])
         if "wakeups" in envelope:
             self.on_wakeups(envelope["wakeups"])

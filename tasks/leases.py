@@ -21,7 +21,7 @@ RETRY_SECONDS = 0.1
 log = logging.getLogger("depute")
 
 
-def pages(items: Sequence[T], size: int = 100) -> Iterator[Sequence[T]]:
+def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
     """Shares small enough for one script."""
     return (items[start : start + size] for start in range(0, len(items), size))
 

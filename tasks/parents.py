@@ -20,7 +20,7 @@ from depute.tasks.inspection import Inspector
 from depute.tasks.requests import Request
 from depute.tasks.runtime import Runtime
 from depute.tasks.threads import background_loop, spawn
-from depute.tasks.waits import Until, collect, deadline_in, until_ended, watch
+from depute.tasks.waits import Until, collect, collect_when_ended, deadline_in, until_ended, watch
 
 T = TypeVar("T")
 
@@ -58,12 +58,13 @@ class Observer:
     async def _results(self, ids: Sequence[str], until: Until, deadline: float, **holder: str) -> list[StoredResult]:
         store, results = self.runtime.store, []
         try:
-            if len(ids) == 1 and (results := await collect(store, ids, deadline, **holder)):
-                return results
-            await until_ended(store, ids, until, deadline, holder)
-            results = await collect(store, ids, deadline, **holder)
+            if len(ids) == 1:
+                results = await collect_when_ended(store, ids[0], deadline, holder)
+            else:
+                await until_ended(store, ids, until, deadline, holder)
+                results = await collect(store, ids, deadline, **holder)
         finally:
-            if holder:
+            if holder and len(results) < len(ids):
                 let_go(store, ids, results, holder)
         return results
 

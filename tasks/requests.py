@@ -14,7 +14,7 @@ from depute.tasks.definitions import Definition
 from depute.tasks.runtime import Runtime
 from depute.tasks.telemetry import trace_context
 
-_PAGE = 100
+_PAGE = 50
 _PAGE_BYTES = 2**20
 _DEFAULTS = Delegation()
 

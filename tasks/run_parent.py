@@ -18,7 +18,7 @@ from depute.tasks.requests import Request
 from depute.tasks.run import Run
 from depute.tasks.waits import Until, collect, until_ended, watch
 
-_CONSUMED_WITH_ENTRY = 100
+_CONSUMED_WITH_ENTRY = 50
 
 
 class RunParent(Parent):

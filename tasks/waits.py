@@ -30,6 +30,11 @@ def slow_timer(store: Store) -> float:
     return min(3 * store.settings.lease_seconds, 30)
 
 
+def _interval(store: Store, holder: Mapping[str, str] | None) -> float:
+    """A hold lasts a lease, and each read renews it."""
+    return min(store.settings.lease_seconds / 3, slow_timer(store)) if holder else slow_timer(store)
+
+
 async def watch(store: Store, ids: Sequence[str], deadline: float = math.inf, **args: Any) -> dict[str, Ending]:
     ended: dict[str, Ending] = {}
     for page in pages(ids):
@@ -52,12 +57,11 @@ async def until_ended(
     """
     args: dict[str, Any] = {"host": store.host, **(holder or {})}
     give_up_at = math.inf if patient else deadline
-    interval = min(store.settings.lease_seconds / 3, slow_timer(store)) if holder else slow_timer(store)
     pending, heard, read_at = dict.fromkeys(ids), set[str](), 0.0
     with store.signals.listen(ids) as listener:
         while True:
             if not heard or time.monotonic() >= read_at:
-                read_at = time.monotonic() + interval
+                read_at = time.monotonic() + _interval(store, holder)
                 heard |= set(await watch(store, ids if holder else list(pending), give_up_at, **args))
             for attempt_id in heard:
                 pending.pop(attempt_id, None)
@@ -74,6 +78,18 @@ async def collect(store: Store, ids: Sequence[str], deadline: float = math.inf, 
     for page in pages(ids):
         found = await persist(store, partial(store.collect, ids=page, **holder), deadline)
         results += map(StoredResult.model_validate, found)
+    return results
+
+
+async def collect_when_ended(
+    store: Store, attempt_id: str, deadline: float, holder: Mapping[str, str]
+) -> list[StoredResult]:
+    """A wait for a single attempt, which needs no script but the one that reads it."""
+    with store.signals.listen([attempt_id]) as listener:
+        while not (results := await collect(store, [attempt_id], deadline, host=store.host, **holder)):
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            await listener.next(min(left, _interval(store, holder)))
     return results
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -19,7 +19,7 @@ from depute.tasks.threads import spawn
 
 # A task takes no new attempt after this long, or a backlog would starve the other Celery tasks of its worker.
 _CHAIN_SECONDS = 0.2
-_CLAIM_SIZE = 32
+_CLAIM_SIZE, _SPRINT_SECONDS = 32, 0.05
 log = logging.getLogger("depute")
 
 
@@ -66,8 +66,7 @@ class Worker:
         self._grace_is_over = False
         self._link = runtime.link
         self._runs: set[Run] = set()
-        self._sprints = Counter[str]()
-        """By queue, the tasks that are taking several attempts at a time."""
+        self._sprinted_at: dict[str, float] = {}
         self._announcement: asyncio.Handle | None = None
         self._started, self._stopped = asyncio.Event(), asyncio.Event()
 
@@ -99,17 +98,20 @@ class Worker:
         if self.is_draining and woken:
             self._link.store.on_wakeups({queue: 1})
         while not self.is_draining and self.busy < self.slots and (not count or time.monotonic() < stop_at):
-            # A task that comes round again has had short attempts, so it takes as many more as it has had so far.
-            size, freed = min(count + 1, _CLAIM_SIZE, self.slots - self.busy), asyncio.Event()
-            self._sprints[queue] += size > 1
-            try:
-                if not (started := await self._start(queue, size, woken and not count, freed)):
-                    break
-                count += started
-                await freed.wait()
-            finally:
-                self._sprints[queue] -= size > 1
+            # A task that comes round again has had short attempts, so it takes more at a time.
+            size = min(_CLAIM_SIZE if self._is_sprinting(queue) else 3 * count + 1, _CLAIM_SIZE, self.slots - self.busy)
+            freed = asyncio.Event()
+            if not (started := await self._start(queue, size, woken and not count, freed)):
+                break
+            if count and started > _CLAIM_SIZE / 2:
+                self._sprinted_at[queue] = time.monotonic()
+            count += started
+            await freed.wait()
         return count
+
+    def _is_sprinting(self, queue: str) -> bool:
+        """Whether it is racing through a backlog of short attempts."""
+        return time.monotonic() < self._sprinted_at.get(queue, -math.inf) + _SPRINT_SECONDS
 
     def announce_room(self) -> None:
         """Calls `on_room` once for all the slots that one pass of the loop frees."""
@@ -153,7 +155,7 @@ class Worker:
             await self.changed.wait()
 
     async def _start(self, queue: str, size: int, woken: bool, freed: asyncio.Event) -> int:
-        """Claims up to `size` attempts and starts them. The caller holds the last one's slot until it is `freed`."""
+        """Claims up to `size` attempts and starts them. The caller holds the first one's slot until it is `freed`."""
         keeper = self._link.keeper
         leases = {lease.token: lease for lease in (keeper.open() for _ in range(size))}
         self.busy += size
@@ -165,20 +167,23 @@ class Worker:
             self.changed.set()
             for lease in leases.values():
                 keeper.close(lease)
-        runs = []
+        runs: list[Run] = []
         for lease, claim in zip(taken, claims, strict=True):
-            slot = _Slot(self, freed if lease is taken[-1] else None)
-            runs.append(run := Run(self.runtime, lease, claim, slot))
-            self._runs.add(run)
-            spawn(self._execute(run, slot))
+            slot = _Slot(self, None if runs else freed)
+            run = Run(self.runtime, lease, claim, slot)
+            if runs:  # a pass later, so that Redis can work on the next claim while these run
+                self.loop.call_soon(spawn, self._execute(run, slot))
+            else:
+                spawn(self._execute(run, slot))
+            runs.append(run)
+        self._runs.update(runs)
         if runs and self._grace_is_over:  # the claim was on its way during the hand-over
             await self._hand_over(runs)
         return len(runs)
 
     async def _claim(self, queue: str, tokens: list[str], woken: bool) -> list[Claim]:
         store = self._link.store
-        # More Celery tasks would only slow a worker down that is already racing through short attempts.
-        spread = woken and not self._sprints[queue]
+        spread = woken and not self._is_sprinting(queue)  # more Celery tasks would only slow a sprint down
         claim = partial(store.claim, queue=queue, host=store.host, tokens=tokens, woken=woken, spread=spread)
         while not self.is_draining:
             try:

@@ -24,7 +24,7 @@ class SessionBindings(ExecutionBindings):
 
     @script
     async def collect(
-        self, *, ids: Sequence[str], session_id: str | None = None, claim_id: str | None = None
+        self, *, ids: Sequence[str], session_id: str | None = None, claim_id: str | None = None, host: str | None = None
     ) -> list[dict[str, Any]]: ...
 
     @script

@@ -16,6 +16,7 @@ local BAND = 2 ^ 42
 local LOOKS = 32
 
 local ready = {}
+local heads = {} -- by flow, the first attempt as this run last saw it
 
 local function flow(lane, sid)
   return keys.flow .. lane .. "/" .. sid
@@ -39,7 +40,9 @@ end
 
 -- Puts a flow where it belongs in its lane. Returns whether it has work.
 local function place(lane, sid)
-  local id, score = first(flow(lane, sid))
+  local key = flow(lane, sid)
+  local id, score = first(key)
+  heads[key] = id and { id = id, score = score }
   if not id then
     set_aside(lane, sid)
   elseif redis.call("ZADD", keys.lane .. lane, turn_of(score, sid), sid) == 1 then
@@ -49,8 +52,9 @@ local function place(lane, sid)
 end
 
 function ready.add(attempt)
-  local name, site = attempt.subagent_name, sites.of(attempt)
-  local lane = attempts.route(attempt) .. (site and "!" .. site or "") .. (attempt.losses and "!" or "")
+  local name, site, route = attempt.subagent_name, sites.of(attempt), attempts.route(attempt)
+  local lane = route .. (site and "!" .. site or "") .. (attempt.losses and "!" or "")
+  local key, score = flow(lane, attempt.sid), attempt.sequence - (attempt.priority or 0) * BAND
   if site then
     local session = attempts.session(attempt)
     session.sites = session.sites or {}
@@ -59,10 +63,11 @@ function ready.add(attempt)
   end
   attempt.lane, attempt.waiting_for, attempt.waiting_detail, attempt.dormant = lane, nil, nil, nil
   attempts.save(attempt)
-  redis.call("ZADD", flow(lane, attempt.sid), attempt.sequence - (attempt.priority or 0) * BAND,
-    attempt.attempt_id)
-  redis.call("ZADD", keys.queued .. attempts.route(attempt), call.now, attempt.attempt_id)
-  place(lane, attempt.sid)
+  redis.call("ZADD", key, score, attempt.attempt_id)
+  redis.call("ZADD", keys.queued .. route, call.now, attempt.attempt_id)
+  if not heads[key] or score < heads[key].score then
+    place(lane, attempt.sid)
+  end
   local closed, opens_at = gates.closed(name)
   if opens_at then
     timers.set("gate", name, opens_at)
@@ -125,8 +130,12 @@ local function head(lane, name, queue)
     elseif look < LOOKS and turn_of(turn, sid) ~= turn then
       place(lane, sid)
     else
-      local id, score = first(flow(lane, sid))
-      return { id = id, turn = turn, score = score }
+      local found = heads[flow(lane, sid)] or {}
+      if not found.id then
+        found.id, found.score = first(flow(lane, sid))
+      end
+      found.turn = turn
+      return found
     end
   end
   call.ring(queue)

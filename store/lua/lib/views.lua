@@ -53,7 +53,7 @@ function views.result(attempt)
     status = attempt.execution_status, failure_category = attempt.failure_category,
     cancellation_reason = attempt.execution_status == "cancelled" and attempt.cancel.reason or nil,
     content_type = result.content_type, digest = result.digest, size_bytes = result.size_bytes,
-    has_artifact = attempt.artifact ~= nil, expired = attempt.retention_status == "expired",
+    has_artifact = attempt.artifact and true, expired = attempt.retention_status == "expired" or nil,
     delivered_claim_id = attempt.delivered_claim_id,
   }, attempt)
 end

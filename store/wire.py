@@ -1,0 +1,95 @@
+"""A connection to Redis that an event loop drives, so that it sends while earlier replies are still to come."""
+
+import asyncio
+import ssl
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import hiredis
+import redis.exceptions as errors
+
+from depute.store.connections import REPLY_SECONDS, disconnect
+
+_CHUNK_BYTES = 2**16
+_NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Wire:
+    """redis-py's own async connection belongs to one loop for life. This one is lent to a loop while it has calls."""
+
+    def __init__(self, connection: Any) -> None:
+        self.scripts: set[str] = set()
+        """The digests of those that it has loaded."""
+        self._connection, self._socket = connection, connection._sock
+        self._socket.setblocking(False)
+        self._fd = self._socket.fileno()
+        self._parser = hiredis.Reader(replyError=connection._parser.parse_error)
+        self._unsent: deque[memoryview] = deque()
+
+    def lend(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        on_replies: Callable[[list[Any]], None],
+        on_failure: Callable[[Exception], None],
+    ) -> None:
+        self._loop, self._on_replies, self._on_failure = loop, on_replies, on_failure
+        self._moved_at = loop.time()
+        self._timer = loop.call_later(REPLY_SECONDS, self._check_progress)
+        loop.add_reader(self._fd, self._receive)
+
+    def take_back(self) -> None:
+        self._timer.cancel()
+        self._loop.remove_reader(self._fd)
+        if self._unsent:
+            self._loop.remove_writer(self._fd)
+        del self._loop, self._on_replies, self._on_failure, self._timer
+
+    def close(self) -> None:
+        disconnect(self._connection)
+
+    def send(self, commands: list[Any]) -> None:
+        self._unsent.append(memoryview(b"".join(map(hiredis.pack_command, commands))))
+        if len(self._unsent) == 1:
+            self._transmit(is_watched=False)
+
+    def _transmit(self, is_watched: bool = True) -> None:
+        try:
+            while self._unsent:
+                if rest := self._unsent[0][self._socket.send(self._unsent[0][:_CHUNK_BYTES]) :]:
+                    self._unsent[0] = rest
+                else:
+                    self._unsent.popleft()
+                if is_watched:  # the kernel takes new calls even from a peer that is dead, so those are no progress
+                    self._moved_at = self._loop.time()
+        except _NOT_NOW:
+            if not is_watched:
+                self._loop.add_writer(self._fd, self._transmit)
+        except OSError as error:
+            self._on_failure(error)
+        else:
+            if is_watched:
+                self._loop.remove_writer(self._fd)
+
+    def _receive(self) -> None:
+        try:
+            # More than a TLS record, so that none is left half read where the loop would not see it.
+            if not (data := self._socket.recv(_CHUNK_BYTES)):
+                raise errors.ConnectionError("the server closed the connection")
+            self._parser.feed(data)
+            replies = []
+            while (reply := self._parser.gets()) is not False:
+                replies.append(reply)
+        except _NOT_NOW:
+            return
+        except Exception as error:
+            return self._on_failure(error)
+        self._moved_at = self._loop.time()
+        self._on_replies(replies)
+
+    def _check_progress(self) -> None:
+        """The limit is on silence, and not on a whole call, which a large value on a slow link would never meet."""
+        if (left := self._moved_at + REPLY_SECONDS - self._loop.time()) > 0:
+            self._timer = self._loop.call_later(left, self._check_progress)
+        else:
+            self._on_failure(errors.TimeoutError(f"no reply in {REPLY_SECONDS} s"))
