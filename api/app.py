@@ -100,13 +100,11 @@ class Depute:
         with self._making_celery:
             if self._celery is None:
                 # Imported here: Celery is slow to load, and a client needs it only on another thread.
-                from depute.workers.celery_app import broker_url_for, install, own_celery, own_configuration
+                from depute.workers.celery_app import install, own_celery, own_configuration
 
                 settings = self._runtime.settings
                 self._celery = own_celery(
-                    lambda: own_configuration(
-                        settings.broker_url or broker_url_for(self._redis_url()), settings.namespace
-                    )
+                    lambda: own_configuration(settings.broker_url or self._redis_url(), settings.namespace)
                 )
                 install(self._celery, self._runtime)
         return self._celery
