@@ -1,9 +1,10 @@
 """A delegation, checked and ready to accept. Whatever is wrong with it is found here, before any write."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
-from depute.records.errors import InvalidInput
+from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.names import check_text, milliseconds, mint
 from depute.records.options import Delegation
 from depute.records.traits import Traits
@@ -47,7 +48,12 @@ class Request:
         if traits.metadata:
             text = ANY.dump("metadata", traits.metadata, None)
             check_text("metadata", text, settings.max_metadata_bytes, "max_metadata_bytes")
-        self._values = list(inputs)
+        self._values = list(islice(inputs, settings.max_open_attempts + 1))
+        if len(self._values) > settings.max_open_attempts:  # and perhaps endless
+            raise LimitExceeded(
+                f"a session may have {settings.max_open_attempts:,} open attempts (max_open_attempts), "
+                "and there are more inputs than that; delegate them in parts"
+            )
         self.items = [Item(id=mint("att"), input=definition._encode(value, settings)) for value in self._values]
 
         budget = given.budget.narrowed(policy.budget) if given.budget else policy.budget

@@ -1,28 +1,37 @@
 """Reading an argument that is text, JSON, `@file` or `-`."""
 
+from __future__ import annotations
+
 import io
 import json
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from depute.records.errors import InvalidInput
 
+if TYPE_CHECKING:
+    from depute.records.settings import Settings
+
 FORMS = "Text, JSON, @file, or - for standard input."
-# Well past any value that Depute stores by default. It keeps an endless stream from filling memory.
-_MOST_BYTES = 2**28
+# UTF-16 and indentation make a file larger than its value.
+_BYTES_A_BYTE = 4
 
 
-def read_text(argument: str) -> str:
+def read_text(argument: str, settings: Settings) -> str:
     """The argument, or what it points to, less the final line ends. `@@` stands for a leading `@`."""
     if argument != "-" and (argument.startswith("@@") or not argument.startswith("@")):
         return argument.removeprefix("@")
     source = "standard input" if argument == "-" else repr(argument[1:])
+    most = _BYTES_A_BYTE * settings.max_value_bytes
     try:
         with open(sys.stdin.fileno() if argument == "-" else argument[1:], "rb", closefd=argument != "-") as file:
-            data = file.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise InvalidInput(f"{source} holds more than {_MOST_BYTES:,} bytes; pass its path instead")
+            data = file.read(most + 1)
+        if len(data) > most:
+            raise InvalidInput(
+                f"{source} is far past the limit of {settings.max_value_bytes:,} bytes (max_value_bytes); "
+                "store it elsewhere and pass a reference"
+            )
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read().rstrip("\n")
     except OSError as error:
         raise InvalidInput(
@@ -32,13 +41,13 @@ def read_text(argument: str) -> str:
         raise InvalidInput(f"{source} is not UTF-8 or UTF-16 text ({error}); save it as UTF-8") from None
 
 
-def read_value(argument: str, schema: Mapping[str, Any], what: str = "the input") -> Any:
+def read_value(argument: str, schema: Mapping[str, Any], settings: Settings, what: str = "the input") -> Any:
     """JSON if it parses, and otherwise text. Where the schema asks for a string, `123` is text too."""
     from pydantic_core import from_json
 
     from depute.records.values import check_schema
 
-    text, types = read_text(argument), _types(schema, schema)
+    text, types = read_text(argument, settings), _types(schema, schema)
     try:
         value = from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
     except ValueError as error:

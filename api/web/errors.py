@@ -58,6 +58,8 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
 
 async def _handle(request: Request, error: Exception) -> Response:
+    if isinstance(error.__cause__, RecursionError):  # of FastAPI's parser
+        return respond(422, "invalid_input", "the body nests too deeply (max_json_depth); flatten it")
     if isinstance(error, HTTPException):
         return refuse(error)
     if isinstance(error, RequestValidationError):

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, Unpack, get_args
 
 from depute.records.cursors import read_cursor, write_cursor
@@ -35,7 +36,7 @@ Watched = str | tuple[str, Source] | tuple[str, Source, str | None]
 
 
 def _few(what: str, items: Iterable[Any]) -> list[Any]:
-    listed = [] if isinstance(items, str) or not isinstance(items, Iterable) else list(items)
+    listed = [] if isinstance(items, str) or not isinstance(items, Iterable) else list(islice(items, MAX_IDS + 1))
     if not 1 <= len(listed) <= MAX_IDS:
         raise InvalidInput(f"{what} must be a list of 1 to {MAX_IDS}")
     return listed

@@ -107,6 +107,8 @@ async def history(store: Store, run_id: str, cursor: str | None, limit: int) -> 
     place = None if cursor is None else read_cursor(scope, cursor)
     run = await store.read_run(run_id=run_id)
     first, head = place or (0, run["head"])
+    if not first <= head <= run["head"]:  # a failover or a restored backup may have lost its newest checkpoints
+        raise InvalidInput(f"this cursor points past the last checkpoint of run {run_id}; pass none to start over")
     last = min(first + limit - 1, head)
     following = write_cursor(scope, last + 1, head) if last < head else None
     return HistoryPage(checkpoints=await checkpoints(store, run, first, last), next=following)

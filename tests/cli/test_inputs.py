@@ -1,10 +1,15 @@
+from functools import partial
 from typing import Any, Literal
 
 import pytest
 
 from depute import InvalidInput
-from depute.cli.inputs import read_text, read_value
+from depute.cli import inputs
+from depute.records.settings import Settings
 from depute.records.values import Codec
+
+read_text = partial(inputs.read_text, settings=Settings())
+read_value = partial(inputs.read_value, settings=Settings())
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ async def delegate(
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
     schema = (await app._runtime.resolve(name))._entry().input_schema
-    value = None if input is None else read_value(input, schema, f"the input of {name}")
+    value = None if input is None else read_value(input, schema, app._runtime.settings, f"the input of {name}")
     parent, notify = parent_session(app, session, profile)
     started = await parent.delegate(
         name, value, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify
@@ -117,7 +117,8 @@ async def steer(
     key: Key = None,
 ) -> None:
     """Send a message to a live attempt."""
-    await get_app(context).attempt(attempt_id).steer(read_text(message), key=key)
+    app = get_app(context)
+    await app.attempt(attempt_id).steer(read_text(message, app._runtime.settings), key=key)
     print_text(f"{attempt_id} gets the message when it next reads its messages.")
 
 
@@ -132,7 +133,7 @@ async def answer(
 
     app = get_app(context)
     question = await Inspector(app._runtime).question(question_id)
-    given = read_value(value, question.schema, "the answer")
+    given = read_value(value, question.schema, app._runtime.settings, "the answer")
     if question.schema.get("type") == "boolean" and isinstance(given, str):
         given = _YES_AND_NO.get(given.strip().lower(), given)
     await app.session(question.session_id).answer(question_id, given, by=by)
