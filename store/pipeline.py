@@ -170,7 +170,9 @@ class _Exchange:
         """A reply is read even if its callers are gone, since it may owe wake-ups."""
         pipeline = self._pipeline
         try:
-            outcomes = [pipeline.explain(reply) for _ in futures] if isinstance(reply, Exception) else pipeline.read(reply)
+            outcomes = (
+                [pipeline.explain(reply) for _ in futures] if isinstance(reply, Exception) else pipeline.read(reply)
+            )
         except Exception as error:  # one bad reply must not leave the later ones unread
             outcomes = [error] * len(futures)
         for future, outcome in zip(futures, outcomes, strict=True):

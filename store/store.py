@@ -80,7 +80,12 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             elif value is not None:
                 small[argument] = value
         encoded = to_json(small)
-        is_light = name in _FREQUENT and not large and len(encoded) < _LIGHT_BYTES and len(args.get("ids") or args.get("tokens", ())) < 4
+        is_light = (
+            name in _FREQUENT
+            and not large
+            and len(encoded) < _LIGHT_BYTES
+            and len(args.get("ids") or args.get("tokens", ())) < 4
+        )
         give_up_at, pause = time.monotonic() + _PATIENCE_SECONDS, 0.0
         while True:
             answer = asyncio.get_running_loop().create_future()

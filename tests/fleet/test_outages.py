@@ -52,7 +52,7 @@ async def test_a_full_redis_refuses_new_work_clearly_and_running_work_still_comm
 
 async def test_work_whose_wakeups_were_purged_from_the_broker_still_runs(fleet, redis):
     module = fleet.load("faults")
-    attempts = await module.app.session("s").delegate_many(module.double, range(30))
+    attempts = [await module.app.session("s").delegate(module.double, number) for number in range(30)]
     await until(lambda: redis.client.llen("depute") == 8, "the wake-ups")
     redis.client.delete("depute")
 
