@@ -2,18 +2,15 @@
 
 import asyncio
 import codecs
-import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from io import FileIO
 from typing import Any
 
 from depute.records.commands import CommandSpec
 from depute.records.plain import plain
 from depute.records.redaction import Redactor
 from depute.records.turn_states import QUIET_SECONDS, Verdict, View, judge
-from depute.tasks.commands.site import Site
+from depute.tasks.commands.overflow import Overflow
 from depute.tasks.commands.writers import Writer, keep_end
 from depute.tasks.run import Run
 from depute.tasks.threads import call
@@ -24,7 +21,6 @@ _RENDERING_SHARE = 0.2
 _VIEWED_BYTES = 4096
 # Output that was cut is good for reading but not for parsing, so its end is enough.
 _CUT_OUTPUT_BYTES = 2**14
-log = logging.getLogger("depute")
 
 
 class Recorder(Writer):
@@ -37,7 +33,7 @@ class Recorder(Writer):
         self._patterns, self._redactor, self._answer = spec.detect or {}, redactor, answer
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._kept, self._size = bytearray(), 0
-        self._file: FileIO | None = None
+        self._overflow = Overflow(run.runtime.settings, self.execution_id)
         self._screen = None
         if spec.pty:
             from depute.tasks.commands.screen import Screen  # pyte is slow to load
@@ -68,7 +64,11 @@ class Recorder(Writer):
         data = self._redactor.feed(self._decoder.decode(data, final), final=final).encode()
         if not data:
             return
-        self._save_head(data)
+        # The file is begun when the record first overflows, while all that came before is still in memory.
+        if self._size <= self._limit < self._size + len(data):
+            self.note(**self._overflow.open())
+            self._overflow.write(self._kept)
+        self._overflow.write(data)
         self._size += len(data)
         self._kept += data
         keep_end(self._kept, self._limit)
@@ -90,26 +90,7 @@ class Recorder(Writer):
         if self._quiet_timer:
             self._quiet_timer.cancel()
         self._can_wait = False
-        if self._file:
-            with suppress(OSError, ValueError), self._file:
-                self._file.truncate(min(self._file.tell(), self.retained_start or self._size))
-
-    def _save_head(self, data: bytes) -> None:
-        """The file is begun when the record first overflows, while all that came before is still in memory."""
-        room = self._run.runtime.settings.max_dropped_output_bytes
-        try:
-            if not self.output_truncated and self._size + len(data) > self._limit:
-                site = Site.open(self._run.runtime.settings)
-                path = site.place("output", f"{self.execution_id}.log")
-                self._file = FileIO(path, "w")
-                self.note(dropped_output_file=str(path), site=site.id)
-                self._file.write(self._kept[:room])
-            if self._file and not self._file.closed and self._size < room:
-                self._file.write(data[: room - self._size])
-        except OSError as error:
-            log.warning("the dropped output of %s cannot be saved: %s", self.execution_id, error)
-            if self._file:
-                self._file.close()
+        self._overflow.close(self.retained_start or self._size)
 
     async def _batch(self) -> dict[str, Any]:
         batch = await super()._batch()

@@ -1,4 +1,6 @@
+import os
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import pytest
 
@@ -6,14 +8,13 @@ from depute import Depute
 from tests.cli.conftest import depute  # noqa: F401 (a fixture)
 
 
-@pytest.fixture(autouse=True)
-def work_dir(no_outside_settings, tmp_path, monkeypatch):
-    monkeypatch.setenv("DEPUTE_WORK_DIR", str(tmp_path / "work"))
-    return tmp_path / "work"
+@pytest.fixture
+def work_dir():
+    return Path(os.environ["DEPUTE_WORK_DIR"])
 
 
 @pytest.fixture
-async def local(work_dir):
+async def local():
     """Makes an app with these settings, on a Redis of its own and with a worker in this process."""
     async with AsyncExitStack() as stack:
 

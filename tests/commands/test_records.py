@@ -56,3 +56,14 @@ async def test_every_text_of_an_outside_terminal_is_redacted(app, monkeypatch):
 
     shown = {records[0].label, records[0].explanation, records[1].unknown_reason, *(page.text for page in pages)}
     assert shown == {"[redacted]"}
+
+
+async def test_a_flood_whose_head_cannot_be_saved_still_completes(local, work_dir, caplog):
+    work_dir.write_text("no folder")
+    app = await local(max_output_bytes=1000)
+    attempt = await app.session("s").delegate(app.command("flood", ["seq", "5000"]), "")
+
+    assert (await attempt.result(PATIENCE)).endswith("4999\n5000\n")
+    [record] = (await app.session("s").executions.list()).records
+    assert (record.output_truncated, record.dropped_output_file) == (True, None)
+    assert caplog.text.count("cannot be saved") == 1
