@@ -20,6 +20,7 @@ from pydantic_core import from_json, to_json
 from depute.records.errors import REFUSALS, Conflict, Denied, InvalidInput, LimitExceeded, NotFound
 from depute.records.values import fingerprint
 from depute.tasks.leases import Lease, pages, persist
+from depute.tasks.threads import spawn
 
 DEADLINE = "/#deadline"
 _VALUE = '{"value":'
@@ -105,6 +106,8 @@ class Journal:
         self._reads: dict[str, dict[str, Any]] = {}
         self._staged: dict[str, dict[str, Any]] = {}
         self._claiming: dict[str, bool] = {}
+        self.unreturned: dict[str, list[str]] = {}
+        """The results that each wait of this run has set out to consume, until it has returned them."""
 
     async def load(self) -> None:
         read, cursor = partial(self._store.read_journal, origin_id=self._origin_id), "0"
@@ -163,6 +166,30 @@ class Journal:
 
     def _read_ids(self) -> set[str]:
         return {attempt_id for entry in self._reads.values() for attempt_id in entry["read"]}
+
+    def unread(self, ids: list[str]) -> list[str]:
+        read = self._read_ids()
+        return [one for one in ids if one not in read]
+
+    def reserve(self, identity: str, ids: list[str]) -> list[str]:
+        """Counts them as read before the wait's entry is stored, so that no wait beside it takes them too."""
+        self._reads[identity], self.unreturned[identity] = {"read": ids}, ids
+        return ids
+
+    def reader_of(self, ids: list[str]) -> str | None:
+        return next((identity for identity in reversed(self._reads) if self._reads[identity]["read"] == ids), None)
+
+    def give_back(self, identity: str | None) -> None:
+        """Drops the entry of a wait that returned nothing, so that its results are unread again."""
+        if identity in self._reads:
+            self.unreturned[identity] = self._reads.pop(identity)["read"]
+            self._entries.pop(identity, None)
+            spawn(self._lease.write(self._store.forget, identities=[identity], children=[]))
+
+    def unseen_claims(self) -> set[str]:
+        """What a turn's waits may have claimed, and none has returned."""
+        returned = (entry["read"] for identity, entry in self._reads.items() if identity not in self.unreturned)
+        return set(self.unread_claims()).union(*self.unreturned.values()).difference(*returned)
 
     def _child_ids(self) -> set[str]:
         return {entry["child"] for entry in self._children.values()}

@@ -79,23 +79,33 @@ class RunParent(Parent):
     async def unread_results(self, until: Until, timeout: float | None) -> list[StoredResult]:
         return await self._read(self.run.identify("wait", [None, until, timeout]), None, until, timeout)
 
+    def give_back(self, results: list[StoredResult]) -> None:
+        self._journal.give_back(self._journal.reader_of([result.attempt_id for result in results]))
+
     async def _read(
         self, identity: str, ids: Sequence[str] | None, until: Until, timeout: float | None
     ) -> list[StoredResult]:
-        read = (await self._journal.once(identity, lambda: self._wait(identity, ids, until, timeout)))["read"]
-        # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
-        for page in pages(read[_CONSUMED_WITH_ENTRY:]):
-            await self._write(self._store.consume, ids=page)
-        return await collect(self._store, read)
+        journal = self._journal
+        try:
+            read = (await journal.once(identity, lambda: self._wait(identity, ids, until, timeout)))["read"]
+            # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
+            for page in pages(read[_CONSUMED_WITH_ENTRY:]):
+                await self._write(self._store.consume, ids=page)
+            results = await collect(self._store, read)
+        except asyncio.CancelledError:
+            if identity in journal.unreturned:  # an earlier run's wait did return, and its entry stands
+                journal.give_back(identity)
+            raise
+        journal.unreturned.pop(identity, None)
+        return results
 
     async def _wait(self, identity: str, ids: Sequence[str] | None, until: Until, timeout: float | None) -> str:
-        run = self.run
-        deadline = await run.deadline(identity + DEADLINE, timeout)
-        if ids is None and run.is_turn:
-            read, timed_out = await self._claim_unread(identity, until, deadline)
+        deadline = await self.run.deadline(identity + DEADLINE, timeout)
+        if ids is None:
+            read, timed_out = await self._take_unread(identity, until, deadline)
         else:
-            ids = run.journal.unread_children(run.scope) if ids is None else ids
             read, timed_out = await self._until_ended(ids, until, deadline)
+        self._journal.reserve(identity, read)
         statuses = await watch(self._store, read)
         failed = timed_out or any(status != "completed" for status in statuses.values())
         entry = to_json({"read": read, "failed": failed}).decode()
@@ -108,15 +118,21 @@ class RunParent(Parent):
             ended = await until_ended(self._store, ids, until, deadline, on_block=wait.block, patient=True)
         return ended, len(ended) < (len(ids) if until == "all" else min(len(ids), 1))
 
-    async def _claim_unread(self, identity: str, until: Until, deadline: float) -> tuple[list[str], bool]:
-        """A turn's children are the session's, so a wait outside the turn may be quicker to take one."""
-        passed_over = set(self.run.excluded)
+    async def _unread(self) -> list[str]:
+        if not self.run.is_turn:
+            return self._journal.unread_children(self.run.scope)
+        return list(dict.fromkeys(self._journal.unread_claims() + await persist(self._store, self.owed_to_session)))
+
+    async def _take_unread(self, identity: str, until: Until, deadline: float) -> tuple[list[str], bool]:
+        """A wait beside this one may be quicker to take a result, and in a turn so may one of the session's."""
+        journal, passed_over = self._journal, set(self.run.excluded)
         while True:
-            owed = dict.fromkeys(self._journal.unread_claims() + await persist(self._store, self.owed_to_session))
-            ended, timed_out = await self._until_ended([one for one in owed if one not in passed_over], until, deadline)
-            if ended:
-                await self._journal.note_claims(identity, ended)
-            taken = [one for page in pages(ended) for one in await self._write(self._store.consume, ids=page)]
+            owed = [one for one in await self._unread() if one not in passed_over]
+            ended, timed_out = await self._until_ended(owed, until, deadline)
+            taken = journal.reserve(identity, journal.unread(ended))
+            if taken and self.run.is_turn:
+                await journal.note_claims(identity, taken)
+                taken = [one for page in pages(taken) for one in await self._write(self._store.consume, ids=page)]
             if taken or not ended:
                 return taken, timed_out
             passed_over.update(ended)

@@ -45,7 +45,7 @@ async def run_continuation(run: Run, continuation: Continuation) -> Outcome:
     turn = await Turn._continue(run)
     link(cause.trace_context for cause in turn.causes[1:])
     await call(with_context(continuation.function, turn), see_out=True)
-    await turn._settle_excluded()
+    await turn._settle()
     return Outcome()
 
 

@@ -81,10 +81,13 @@ class Turn(TurnFacts, Context):
             await run.journal.write(identity, to_json({"staged": entries, "place": len(run.appends)}).decode())
         run.appends[identity] = entries
 
-    async def _settle_excluded(self) -> None:
-        run = self._run
-        for page in pages(list(self._inbox.excluded - {stored.attempt_id for stored in self._inbox.stored})):
+    async def _settle(self) -> None:
+        """Its commit delivers whatever it has claimed, which must be just what it has seen or excluded."""
+        run, excluded, opened_with = self._run, self._inbox.excluded, {one.attempt_id for one in self._inbox.stored}
+        for page in pages(list(excluded - opened_with)):
             await run.lease.write(run.store.consume, ids=page)
+        for page in pages(list(run.journal.unseen_claims() - excluded - opened_with)):
+            await run.lease.write(run.store.release, ids=page)
 
 
 class ExplicitTurn:
@@ -163,7 +166,7 @@ class ExplicitTurn:
         return claim
 
     async def _commit(self) -> None:
-        await self._turn._settle_excluded()
+        await self._turn._settle()
         try:
             status = await persist(self._run.store, partial(self._run.commit, Outcome()))
         except Fenced:

@@ -23,6 +23,9 @@ class JournalBindings(Bindings):
     ) -> list[str]: ...
 
     @script
+    async def release(self, fence: Fence, /, *, ids: Sequence[str]) -> None: ...
+
+    @script
     async def append(self, fence: Fence, /, *, identity: str, entries: Sequence[Entry]) -> str: ...
 
     @script
