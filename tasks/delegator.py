@@ -73,7 +73,7 @@ class Delegator:
     ) -> WorkflowRun[Any]: ...
     async def start(self, workflow: Workflow[Any] | str, state: object = None, **options: Any) -> WorkflowRun[Any]:
         """Starts a run of the workflow. It takes the options of `delegate`, and is delivered like any attempt."""
-        definition = await self._parent.runtime.resolve(workflow)
+        definition = await self._parent.resolve(workflow)
         (attempt_id,) = await self._parent.accept(Start(self._parent, definition, state, options))
         return WorkflowRun(self._parent, run_id_of(attempt_id), definition, attempt_id)
 
@@ -94,7 +94,7 @@ class Delegator:
         """
         parent, runtime = self._parent, self._parent.runtime
         definition, source_id = (
-            await runtime.resolve(workflow),
+            await parent.resolve(workflow),
             runtime.check_id("a run id", getattr(source, "id", source)),
         )
         run_id = await restore(parent, definition, source_id, checkpoint, position, overrides, fallback, key)
@@ -144,7 +144,7 @@ class Delegator:
         self, target: Definition | str, inputs: Iterable[object], options: Mapping[str, Any], many: bool
     ) -> list[Attempt[Any]]:
         parent = self._parent
-        definition = await parent.runtime.resolve(target)
+        definition = await parent.resolve(target)
         if definition.kind == "workflow":
             raise InvalidInput(f"{definition.name} is a workflow; use start for it")
         request = Request(

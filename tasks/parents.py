@@ -16,6 +16,7 @@ from depute.records.traits import ROOT, Traits
 from depute.records.values import ANY
 from depute.store.bindings.binding import Fence
 from depute.store.store import Store
+from depute.tasks.definitions import Definition
 from depute.tasks.inspection import Inspector
 from depute.tasks.requests import Request
 from depute.tasks.runtime import Runtime
@@ -89,6 +90,9 @@ class Parent(Observer, ABC):
     def key_scope(self) -> str:
         """Within which its keys are unique."""
         return ""
+
+    async def resolve(self, target: Definition | str) -> Definition:
+        return await self.runtime.resolve(target)
 
     @abstractmethod
     async def accept(self, request: Request) -> list[str]: ...

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from depute.records.errors import Conflict, LimitExceeded
 from depute.records.results import StoredResult
 from depute.records.values import ANY, codec_for
+from depute.tasks.definitions import Definition
 from depute.tasks.journal import DEADLINE, value_entry
 from depute.tasks.leases import pages, persist
 from depute.tasks.parents import Effect, Observer, Parent, SessionParent, T, read_transcript
@@ -40,6 +41,9 @@ class RunParent(Parent):
     @property
     def key_scope(self) -> str:
         return "" if self.run.is_turn else self.run.origin_id + self.run.scope.path
+
+    async def resolve(self, target: Definition | str) -> Definition:
+        return await persist(self._store, partial(self.runtime.resolve, target))
 
     async def accept(self, request: Request) -> list[str]:
         run, options = self.run, request.options
