@@ -69,8 +69,7 @@ end
 local function begin_occurrence(args, attempt, session, state)
   attempt.run_id = args.run_id
   if args.plan then
-    local run = runs.create(session, args.run_id, args.plan, '{"state":' .. state .. "}", attempt)
-    run.key, run.keyed = attempt.key, attempt.attempt_id
+    runs.create(session, args.run_id, args.plan, '{"state":' .. state .. "}", attempt)
   else
     runs.resume(runs.load(args.run_id), attempt)
   end

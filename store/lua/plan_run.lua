@@ -22,7 +22,7 @@ local function create(session, args)
   local run = runs.create(session or sessions.create(args.session_id), args.run_id, args.plan, args.body)
   sessions.save(sessions.load(run.sid))
   if args.key then
-    run.key, run.keyed, run.request_digest = args.key, run.run_id, args.digest
+    run.key, run.request_digest = args.key, args.digest
     redis.call("HSET", keys.keyed .. run.sid, args.key, run.run_id)
   end
   for identity, entry in pairs(args.entries) do

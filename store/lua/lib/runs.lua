@@ -158,7 +158,7 @@ end
 
 function runs.remove(run)
   local id = run.run_id
-  if run.key and redis.call("HGET", keys.keyed .. run.sid, run.key) == run.keyed then
+  if run.key then
     redis.call("HDEL", keys.keyed .. run.sid, run.key)
   end
   redis.call("UNLINK", keys.checkpoints .. id, keys.nodes .. id, keys.graph .. id, keys.journal .. id)
