@@ -28,8 +28,8 @@ async def _try(run: Run, identity: str, function: Callable[[], Any], timeout: fl
                 raise TimeoutError(f"no result within {timeout} s") from None
             raise
         finally:
-            if run.workbench:  # a replay skips a journaled step, so its lines must be stored first
-                await run.workbench.log.flush()
+            if run.workbench:
+                await run.workbench.leave_scope()
 
 
 def error_entry(error: BaseException) -> str:

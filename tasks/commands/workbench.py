@@ -37,14 +37,23 @@ class Workbench:
         await checkout.enter()
         self._checkout = checkout
 
+    async def leave_scope(self) -> None:
+        """A replay skips a finished step or activation. So its lines are stored now, and a node's commands end."""
+        if not self._run.is_in_step:
+            await self._stop_commands(self._run.scope.path)
+        await self.log.flush()
+
     async def close(self) -> None:
         """Before the run's last write. With the lease lost nothing can be stored, and the commands are killed."""
         if self._run.lease.is_lost:
             return
-        if commands := list(self._commands.values()):
-            for command in commands:
-                command.stop()
-            await asyncio.wait([command.task for command in commands])
+        await self._stop_commands()
         await self.log.close()
         if self._checkout:
             await self._checkout.note_commit()
+
+    async def _stop_commands(self, path: str = "") -> None:
+        if commands := [command for identity, command in self._commands.items() if identity.startswith(f"{path}/")]:
+            for command in commands:
+                command.stop()
+            await asyncio.wait([command.task for command in commands])

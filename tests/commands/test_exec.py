@@ -397,3 +397,29 @@ async def test_a_lost_workers_commands_end_become_unknown_and_run_again(fleet, h
     assert states == [(1, "exited"), (1, "unknown"), (1, "unknown"), (2, "exited"), (2, "exited")]
     assert all(record.exit_code is None and "lost" in record.unknown_reason for record in records[2:4])
     assert sum([page.restarted async for page in attempt.output()]) == 1
+
+
+async def test_a_background_command_ends_with_its_node_and_outlives_a_step(app):
+    class State(BaseModel):
+        rounds: int = 0
+
+    flow = app.workflow("flow", State)
+
+    @flow.node(each=lambda state: ["quick", "slow"])
+    async def serve(ctx, state, item):
+        async def start():
+            await ctx.exec(["cat"], background=True, label=item)
+
+        await ctx.step("start", start)
+        if item == "slow":
+            await until_execution(app.session("s"), label="quick", process_status="exited")
+        assert [record.process_status for record in await records(item)] == ["running"]
+
+    @flow.node(after=serve)
+    async def check(ctx, state):
+        assert {record.exit_code for record in await records("quick", "slow")} == {-signal.SIGTERM}
+
+    async def records(*labels):
+        return [record for record in (await app.session("s").executions.list()).records if record.label in labels]
+
+    await (await app.session("s").start(flow)).result(60)
