@@ -25,10 +25,12 @@ class Redactor:
         found = {secret for environment in environments for secret in _secrets(environment)}
         self._secrets = sorted((secret for secret in found if len(secret) >= _MIN_LENGTH), key=len, reverse=True)
         self._held = ""
+        self._released = 0
+        """How much of the held text `release` has answered for."""
 
     @property
     def is_holding(self) -> bool:
-        return bool(self._held)
+        return len(self._held) > self._released
 
     def redact(self, text: str) -> str:
         return self._replace(text, self._spans(text))
@@ -39,8 +41,14 @@ class Redactor:
         spans = self._spans(text)
         cut = len(text) if final else min(self._beginnings(text), default=len(text))
         cut = next((start for start, end in spans if start < cut < end), cut)
-        self._held = text[cut:]
-        return self._replace(text[:cut], [span for span in spans if span[0] < cut])
+        released, self._held, self._released = self._released, text[cut:], max(self._released - cut, 0)
+        spans = [(max(start - released, 0), end - released) for start, end in spans if start < cut and end > released]
+        return self._replace(text[released:cut], spans)
+
+    def release(self) -> str:
+        """Gives up the held end, redacted unless it is short. The rest of its secret is still redacted if it comes."""
+        text, self._released = self._held[self._released :], len(self._held)
+        return REDACTED if text and len(self._held) >= _MIN_LENGTH else text
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
         # Substring search is many times faster than the pattern, and nearly all output has no secret.

@@ -106,7 +106,7 @@ class Log(Writer):
         self._counts: Counter[str] = Counter()
         self._journaled = 0
         self._identities: list[str] = []
-        self._hold: asyncio.TimerHandle | None = None
+        self._hold: asyncio.Task[None] | None = None
 
     async def write(self, text: str) -> None:
         run = self._run
@@ -126,13 +126,15 @@ class Log(Writer):
         self.add(self._redactor.feed(text).encode(errors="replace"))
         if self._hold:
             self._hold.cancel()
-        self._hold = run.lease.loop.call_later(_HOLD_SECONDS, self._release) if self._redactor.is_holding else None
+        self._hold = spawn(self._release_later()) if self._redactor.is_holding else None
         if len(self._identities) >= _MAX_IDENTITIES or len(self._unsent) > self._limit // 2:
             await super().flush()
         else:
             await asyncio.sleep(0)  # a function that only computes and logs must let the write begin
 
     async def flush(self) -> None:
+        if self._hold:
+            self._hold.cancel()
         self._release()
         await super().flush()
 
@@ -141,9 +143,14 @@ class Log(Writer):
             self.note(process_status="exited")
             await self.flush()
 
+    async def _release_later(self) -> None:
+        with self._run.activity.pinned():
+            await asyncio.sleep(_HOLD_SECONDS)
+            self._release()
+
     def _release(self) -> None:
         if self._redactor.is_holding and not self._run.lease.is_lost:
-            self.add(self._redactor.feed("", final=True).encode(errors="replace"))
+            self.add(self._redactor.release().encode(errors="replace"))
 
     async def _batch(self) -> dict[str, Any]:
         if not self._exists:

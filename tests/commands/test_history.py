@@ -1,5 +1,6 @@
 import asyncio
 import random
+import re
 from functools import partial
 
 import pytest
@@ -264,3 +265,13 @@ def test_a_secret_is_redacted_wherever_the_stream_is_split():
             pieces = [redactor.feed(text[:first]), redactor.feed(text[first:second])]
             pieces.append(redactor.feed(text[second:], final=True))
             assert "".join(pieces) == "abc [redacted] [redacted] [redacted] [redacted] harmless abcde"
+
+
+def test_a_release_shows_at_most_five_characters_of_a_secret_and_loses_no_other_text():
+    text = "a sk-very-secret b sk-v c"
+    for first in range(len(text)):
+        for second in range(first, len(text)):
+            redactor = Redactor({"A_TOKEN": "sk-very-secret"})
+            pieces = (text[:first], text[first:second], text[second:])
+            shown = "".join(redactor.feed(piece) + redactor.release() for piece in pieces)
+            assert re.fullmatch(r"a (|s|sk|sk-|sk-v|sk-ve)(\[redacted\])+ b sk-v c", shown)

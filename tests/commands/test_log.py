@@ -212,3 +212,34 @@ async def test_output_refuses_a_foreign_cursor_and_an_unknown_attempt(app):
         other.output((await anext(one.output())).next_cursor)
     with pytest.raises(NotFound):
         await text_of(app.attempt("nobody"))
+
+
+@pytest.mark.parametrize(("cut", "stored"), [(3, "key sk-[redacted]!"), (9, "key [redacted][redacted]!")])
+async def test_a_secret_is_redacted_across_a_pause_of_any_length(local, monkeypatch, cut, stored):
+    monkeypatch.setenv("SOME_API_KEY", secret := "sk-very-secret")
+    monkeypatch.setattr("depute.tasks.commands.writers._HOLD_SECONDS", 0)
+    app = await local()
+
+    @app.subagent()
+    async def talker(ctx) -> None:
+        await ctx.log(f"key {secret[:cut]}")
+        await until_printed(app.attempt(ctx.attempt_id), stored[:7])
+        await ctx.log(f"{secret[cut:]}!")
+
+    assert await text_of(await app.session("s").delegate(talker)) == stored
+
+
+async def test_an_end_that_is_held_back_is_stored_before_its_attempt_is_unloaded(local, monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", "sk-very-secret")
+    monkeypatch.setattr("depute.tasks.commands.writers._HOLD_SECONDS", 0.2)
+    app = await local(unload_seconds=0)
+
+    @app.subagent()
+    async def asker(ctx) -> None:
+        await ctx.log("it waits")
+        await ctx.ask("Go on?")
+
+    attempt = await app.session("s").delegate(asker)
+    await until_record(attempt, execution_status="waiting", owner_lease=None)
+
+    assert await text_of(attempt, follow=False) == "it waits"
