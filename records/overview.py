@@ -50,8 +50,8 @@ class SuppressedResults(Record):
     """The turn or cancellation that suppressed the last of them."""
 
 
-class LostRun(Record):
-    """A workflow run in `needs_recovery`."""
+class IdleRun(Record):
+    """A workflow run that waits for a resume: it needs recovery, or was restored and is planned."""
 
     run_id: str
     workflow: str
@@ -69,7 +69,7 @@ class Overview(Record):
     is_swept: bool
     """Whether beat, or a worker in its place, has swept lately."""
     questions: list[Question]
-    needs_recovery: list[LostRun]
+    needs_recovery: list[IdleRun]
     needs_recovery_total: int
     suppressed: list[SuppressedResults]
     suppressed_total: int

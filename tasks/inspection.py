@@ -13,7 +13,7 @@ from depute.records.changes import ChangeSet
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry, Fleet
-from depute.records.overview import JournalEntry, Load, Overview, Period
+from depute.records.overview import IdleRun, JournalEntry, Load, Overview, Period
 from depute.records.values import ANY
 from depute.records.watching import AgentProcess, Question, RailRow
 from depute.store.views import to_fleet, to_question, to_record
@@ -165,6 +165,11 @@ class Inspector:
                 return question
         raise NotFound(f"there is no question {question_id!r}" + (" in this session" if session_id else ""))
 
+    async def planned_runs(self, session_id: str | None, limit: int) -> list[IdleRun]:
+        """The latest restored runs that were never resumed. They have no attempt, and so no record."""
+        found = await self._runtime.store.read_idle_runs(lifecycle="planned", session_id=session_id, limit=limit)
+        return list(map(IdleRun.model_validate, found["runs"]))
+
     async def fleet(self) -> Fleet:
         return to_fleet(await self._runtime.store.read_fleet())
 
@@ -181,7 +186,11 @@ class Inspector:
     async def overview(self) -> Overview:
         store = self._runtime.store
         fleet, load, (questions, _), lost, suppressed = await asyncio.gather(
-            self.fleet(), self.load(), self.question_page(), store.read_needs_recovery(), store.read_suppressed()
+            self.fleet(),
+            self.load(),
+            self.question_page(),
+            store.read_idle_runs(lifecycle="needs_recovery", limit=20),
+            store.read_suppressed(),
         )
         return Overview(
             namespace=self._runtime.settings.namespace,

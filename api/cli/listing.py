@@ -1,4 +1,4 @@
-"""What `depute ps` lists: a page of attempts, flat or as a tree, with their open questions."""
+"""What `depute ps` lists: a page of attempts, flat or as a tree, their open questions, and planned runs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from depute.cli.explaining import STATUS_STYLES, Explainer
 from depute.cli.printing import console, duration, one_line, styled, table
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import NotFound
+from depute.records.overview import IdleRun
 from depute.records.watching import Question
 from depute.tasks.inspection import Inspector
 
@@ -81,12 +82,14 @@ class Listing:
     next: str | None
     explainer: Explainer
     session_id: str | None
+    planned: list[IdleRun]
 
     @classmethod
     async def read(
         cls, inspector: Inspector, *, tree: bool, limit: int, cursor: str | None, session_id: str | None, **filters: Any
     ) -> Self:
         records: list[AttemptRecord] = []
+        shows_planned = cursor is None and filters.get("status") in (None, "open")
         while True:
             page = await inspector.page(
                 session_id=session_id, cursor=cursor, limit=limit - len(records), full=True, **filters
@@ -95,7 +98,9 @@ class Listing:
             if not cursor or len(records) == limit:
                 break
         rows = _branches(await _with_ancestors(inspector, records)) if tree else (("", one) for one in records)
-        return cls(list(rows), cursor, await Explainer.read(inspector, session_id), session_id)
+        runs = await inspector.planned_runs(session_id, limit) if shows_planned else []
+        planned = [run for run in runs if filters.get("name") in (None, run.workflow)]
+        return cls(list(rows), cursor, await Explainer.read(inspector, session_id), session_id, planned)
 
     @property
     def questions(self) -> list[Question]:
@@ -103,9 +108,18 @@ class Listing:
 
     def data(self) -> dict[str, Any]:
         attempts = [record.model_dump() | {"detail": self.explainer.explain(record)} for _, record in self.rows]
-        return {"attempts": attempts, "questions": self.questions, "next": self.next}
+        return {"attempts": attempts, "questions": self.questions, "planned": self.planned, "next": self.next}
 
     def view(self) -> RenderableType:
+        if not self.planned:
+            return self._attempts()
+        rows = [
+            (run.run_id, run.workflow, one_line(run.session_id, 40), "waiting for `depute resume`")
+            for run in self.planned
+        ]
+        return Group(self._attempts(), "", table(("planned run", "name", "session", "detail"), rows))
+
+    def _attempts(self) -> RenderableType:
         if not self.rows:
             return styled("No attempts.")
         columns = ["attempt", "name", *["session"] * (self.session_id is None), "status", "age"]

@@ -29,6 +29,8 @@ local function create(session, args)
     redis.call("HSET", keys.journal .. run.run_id, identity, entry)
   end
   redis.call("ZADD", keys.retention, call.now + settings.undelivered_retention, run.run_id)
+  redis.call("ZADD", keys.planned .. run.sid, call.now, run.run_id)
+  redis.call("ZADD", keys.planned .. "all", call.now, run.run_id)
   return run
 end
 

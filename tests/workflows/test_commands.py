@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from depute import Goto
+from depute import Goto, Sequence
 from tests.cli.conftest import depute  # noqa: F401
 from tests.workflows.conftest import failure
 
@@ -179,3 +179,17 @@ async def test_show_lists_the_nodes_and_like_cancel_takes_the_id_of_a_run(lab, s
         assert (await cli("show", run.id, "--json")).json["run"]["outcome"] == "cancellation"
         await run.delete()
         assert (await cli("show", question.attempt_id, "--json")).json["run"] is None
+
+
+async def test_ps_lists_a_restored_run_until_it_is_resumed_cancelled_or_deleted(lab, served):
+    async def planned(*options):
+        return [run["run_id"] for run in (await cli("ps", "--json", *options)).json["planned"]]
+
+    async with served as cli:
+        source = await lab.start(delay=1000)
+        waiting, resumed, cancelled, deleted = [await lab.restore(source, checkpoint=Sequence(0)) for _ in range(4)]
+        await resumed.resume(), await cancelled.cancel(), await deleted.delete()
+
+        assert await planned() == await planned("-s", "s") == [waiting.id]
+        assert await planned("-s", "other") == await planned("-n", "plain") == await planned("--status", "failed") == []
+        assert "depute resume" in (await cli("ps")).row(waiting.id)

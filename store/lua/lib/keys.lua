@@ -35,6 +35,7 @@ return {
   nodes = p .. "nodes:",             -- <run> hash: node -> its state
   graph = p .. "graph:",             -- <run> string: the graph of its latest revision
   needs_recovery = p .. "needs-recovery", -- zset: runs, by when they were lost
+  planned = p .. "planned:",         -- <sid> or "all", zset: restored runs that were never resumed, by when
   runs = p .. "runs:",               -- <sid> set
 
   question = p .. "question:",       -- <question> document

@@ -91,6 +91,11 @@ function runs.create(session, id, plan, body, attempt)
   return run
 end
 
+local function unplan(run)
+  redis.call("ZREM", keys.planned .. run.sid, run.run_id)
+  redis.call("ZREM", keys.planned .. "all", run.run_id)
+end
+
 function runs.check_resumable(run, recover_uncertain)
   if runs.live(run) then
     call.refuse("Conflict", "run %s is under way in attempt %s; wait for it, or cancel it", run.run_id, run.attempt_id)
@@ -107,6 +112,7 @@ function runs.resume(run, attempt)
   run.outcome, run.needs_recovery, run.cancelling, run.uncertain = nil, nil, nil, nil
   redis.call("ZREM", keys.retention, run.run_id)
   redis.call("ZREM", keys.needs_recovery, run.run_id)
+  unplan(run)
   for name, state in pairs(runs.nodes(run)) do
     if state ~= "success" and state ~= "skipped" then
       runs.set_nodes(run, { [name] = "pending" })
@@ -132,6 +138,7 @@ function runs.close(run, outcome, body)
   end
   runs.set_nodes(run, states)
   if cancelled then
+    unplan(run)
     runs.cancel(run)
   end
   run.outcome, run.progress.active = outcome, nil
@@ -165,6 +172,7 @@ function runs.remove(run)
   redis.call("SREM", keys.runs .. run.sid, id)
   redis.call("ZREM", keys.retention, id)
   redis.call("ZREM", keys.needs_recovery, id)
+  unplan(run)
   docs.delete(keys.run .. id)
 end
 
