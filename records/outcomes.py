@@ -3,6 +3,7 @@
 import hashlib
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic_core import from_json, to_json
@@ -14,6 +15,7 @@ from depute.records.names import clip
 TEXT, JSON = "text/plain", "application/json"
 MAX_ERROR_BYTES = 2048
 MAX_TRACEBACK_BYTES = 16_384
+_ENGINE = f"{Path(__file__).parents[1]}/tasks/"
 
 # Byte-compatible with Starweaver's result digests.
 _RESULT_DOMAIN = b"starweaver.session.background_subagent.result.v1\0"
@@ -37,8 +39,13 @@ def describe(error: BaseException) -> str:
 
 
 def format_traceback(error: BaseException) -> str:
-    """Its end, where the cause is."""
-    return clip("".join(traceback.format_exception(error))[::-1], MAX_TRACEBACK_BYTES)[::-1]
+    """From the user's first frame, if it has one. Of a long one only the end, where the cause is."""
+    chain = [traceback.TracebackException.from_exception(error)]
+    for link in chain:
+        first = next((at for at, frame in enumerate(link.stack) if not frame.filename.startswith(_ENGINE)), 0)
+        del link.stack[:first]
+        chain += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
+    return clip("".join(chain[0].format())[::-1], MAX_TRACEBACK_BYTES)[::-1]
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,27 @@ async def failure_of(attempt):
     return failure.value.record
 
 
+@pytest.mark.parametrize("is_blocking", [False, True])
+async def test_a_traceback_and_that_of_its_cause_begin_in_the_users_code(is_blocking):
+    app = Depute()
+
+    def explode():
+        raise KeyError("missing")
+
+    async def job(ctx):
+        await ctx.step("explode", explode)
+
+    def blocking_job(ctx):
+        ctx.step("explode", explode)
+
+    async with app.local():
+        attempt = await app.session("chat").delegate(app.subagent()(blocking_job if is_blocking else job))
+        await failure_of(attempt)
+        text = await Inspector(app._runtime).traceback(attempt.id)
+
+    assert [part.split('"')[1] for part in text.split("Traceback")[1:]] == [__file__] * 2
+
+
 async def test_an_error_is_stored_as_its_type_and_message_and_only_operators_see_the_traceback():
     app = Depute()
 
