@@ -41,6 +41,11 @@ def _drop_tethers() -> None:
 os.register_at_fork(after_in_child=_drop_tethers)
 
 
+def _heed_interrupts() -> None:
+    """A prefork child and a shell's background job ignore SIGINT. The program would inherit that, and defy Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def check_program(program: str, cwd: Path, env: Mapping[str, str]) -> None:
     if not os.path.isdir(cwd):
         raise NotFound(f"there is no folder {str(cwd)!r} on this worker; check cwd")
@@ -113,6 +118,7 @@ class Process:
                 cwd=cwd,
                 env=env,
                 start_new_session=True,
+                preexec_fn=_heed_interrupts if signal.getsignal(signal.SIGINT) is signal.SIG_IGN else None,
             )
         self._group = child.pid
         self.exited: asyncio.Task[int] = spawn(call(child.wait))

@@ -1,4 +1,5 @@
 import re
+import signal
 import sys
 
 import pytest
@@ -155,3 +156,17 @@ def test_control_sequences_are_stripped_wherever_a_page_ends():
     for cut in range(len(text)):
         stream = PlainStream()
         assert stream.feed(text[:cut]) + stream.feed(text[cut:]) == "red\nab\tc\nd"
+
+
+async def test_ctrl_c_reaches_a_command_though_its_worker_ignores_sigint(app):
+    session = app.session("s")
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        attempt = await session.delegate(app.command("nap", ["sh", "-c", "echo ready; exec sleep 600"], pty=True))
+        await until_shown(session, "ready")
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+    await attempt.steer("\x03")
+
+    assert (await until_execution(session, process_status="exited")).exit_code == -signal.SIGINT
