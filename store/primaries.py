@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from redis import ConnectionError, ConnectionPool, Redis, RedisError
+from redis import AuthenticationError, ConnectionError, ConnectionPool, Redis, RedisError, ResponseError
 from redis.crc import key_slot
 
 from depute.store.urls import Address, Location
@@ -42,7 +42,10 @@ class Finder:
         raise min(failures, key=lambda error: type(error) is ConnectionError)
 
     def _ask_sentinel(self, client: Any) -> Address:
-        name, masters = self._location.master_name, client.sentinel_masters()
+        try:
+            name, masters = self._location.master_name, client.sentinel_masters()
+        except AuthenticationError as error:
+            raise AuthenticationError(f"its Sentinels take theirs from sentinel_password, and said: {error}") from None
         if name not in masters:
             raise RedisError(f"its Sentinels know no master_name {name!r}, only {sorted(masters)}")
         if masters[name]["is_sdown"]:
@@ -50,7 +53,13 @@ class Finder:
         return masters[name]["ip"], masters[name]["port"]
 
     def _ask_node(self, client: Any) -> Address:
-        for first, last, (host, port, *_), *_ in client.execute_command("CLUSTER", "SLOTS"):
+        try:
+            shares = client.execute_command("CLUSTER", "SLOTS")
+        except ResponseError as error:
+            if "cluster support disabled" not in str(error):
+                raise
+            raise RedisError("it is no cluster, so its URL starts with redis://") from None
+        for first, last, (host, port, *_), *_ in shares:
             if first <= self._slot <= last:
                 return (host or b"").decode(), port
         raise RedisError(f"no node of the cluster has slot {self._slot}")

@@ -12,6 +12,7 @@ from depute.cli.printing import counted, duration
 from depute.records.attempts import Record
 from depute.records.errors import InvalidInput, StoreUnavailable
 from depute.records.fleet import CatalogueEntry, Fleet
+from depute.records.options import DEFAULT_QUEUE
 from depute.records.settings import MIB, Settings, redact
 from depute.store.connections import CONNECT_SECONDS, connect, disconnect, server_info
 from depute.store.failures import describe
@@ -154,8 +155,10 @@ def check_broker(celery: Any) -> Finding:
     try:
         with celery.connection_for_write(connect_timeout=CONNECT_SECONDS) as connection:
             connection.ensure_connection(max_retries=0)
+            if is_redis(urls):  # a worker whose user lacks these rights would reconnect for ever, and not say why
+                connection.default_channel._size(DEFAULT_QUEUE)
     except Exception as error:  # each transport raises its own
-        return _finding("broker", "failure", f"{place} cannot be reached ({error}); check that it runs, and its URL")
+        return _finding("broker", "failure", f"{place} cannot be used ({error}); check that it runs, and its URL")
     return _finding("broker", "ok", place)
 
 
