@@ -1,0 +1,83 @@
+"""`scripts/chaos`. Its last line gives the counts, and it exits with 1 after any violation."""
+
+import argparse
+import asyncio
+import logging
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from chaos import soak
+from chaos.checks import Violation, attempts, check, evidence
+from chaos.faults import FAULTS, schedule
+from chaos.history import Fault
+from chaos.mutations import MUTATIONS
+from chaos.run import Plan, Run, say
+
+_SHOWN_OF_A_KIND = 5
+
+
+def _positive(text: str) -> float:
+    if not 0 < (number := float(text)) < float("inf"):
+        raise argparse.ArgumentTypeError("must be a number above 0")
+    return number
+
+
+def _plan() -> Plan:
+    parser = argparse.ArgumentParser("scripts/chaos", description="Runs a fleet under faults, and checks its history.")
+    add = parser.add_argument
+    add("--seed", type=int, default=1, help="fixes the faults and the load; default 1")
+    add("--seconds", type=_positive, default=60, help="how long the load runs; default 60")
+    add("--pace", type=_positive, default=1, help="multiplies the load of about 75 attempts a second")
+    add("--faults", nargs="+", choices=FAULTS, default=list(FAULTS), metavar="KIND", help=", ".join(FAULTS))
+    add("--faults-a-minute", type=_positive, default=20, metavar="N", help="default 20")
+    add("--patience", type=_positive, default=40, metavar="SECONDS", help="what counts as a hang; default 40")
+    add("--break", dest="broken", choices=MUTATIONS, help="break this in a copy of the scripts, so that the run fails")
+    add("--soak", action="store_true", help="inject no faults, and check that the use of resources stays flat")
+    given = parser.parse_args()
+    if given.soak and given.seconds < soak.MIN_SECONDS:
+        parser.error(f"a soak needs --seconds {soak.MIN_SECONDS} or more")
+    blows = [] if given.soak else list(schedule(given.seed, given.seconds, given.faults_a_minute, given.faults))
+    return Plan(given.seed, given.seconds, given.pace, given.patience, blows, given.soak, given.broken)
+
+
+def _listed(counts: Counter[str]) -> str:
+    return " ".join(f"{name}={count}" for name, count in sorted(counts.items()))
+
+
+def _total(what: str, counts: Counter[str]) -> str:
+    return f"{counts.total()} {what}" + (f" ({_listed(counts)})" if counts else "")
+
+
+def main() -> int:
+    plan = _plan()
+    logging.getLogger("depute").setLevel(logging.ERROR)  # the auditor would report each outage
+    # The usual temporary folder can be too long for a socket.
+    folder = Path(tempfile.mkdtemp(prefix=f"depute-chaos-{plan.seed}-", dir="/tmp"))
+    say(f"starting in {folder}")
+    run = Run(plan, folder)
+    asyncio.run(run.run())
+
+    history, trends = run.history(), list(soak.trends(run.series))
+    violations = check(history) + [Violation("growth", str(trend)) for trend in trends if not trend.is_flat]
+    for trend in trends:
+        print(trend)
+    kinds = Counter[str]()
+    for kind, detail in violations:
+        kinds[kind] += 1
+        if kinds[kind] <= _SHOWN_OF_A_KIND:
+            print(f"{kind}: {detail}")
+    if violations:
+        print(f"the history, the logs and Redis's data are kept in {folder}")
+    else:
+        shutil.rmtree(folder)
+    print(f"checked: {_listed(evidence(history))}")
+    faults = _total("faults", Counter(fault.kind for fault in history.of(Fault)))
+    print(f"seed {plan.seed}: {len(attempts(history))} attempts, {faults}, {_total('violations', kinds)}")
+    return bool(violations)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

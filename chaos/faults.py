@@ -1,0 +1,143 @@
+"""The faults, and their seeded schedule. Each returns whether it hit anything, and heals by itself."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from redis import RedisError
+
+from chaos.fleet import BROKER_DATABASE, Fleet, Member, until
+from chaos.history import Fault, note
+from chaos.settings import LEASE_SECONDS
+
+# Starting a process takes more CPU than seconds of the load, so these come half as often as the rest.
+_COSTLY = ("roll_workers", "kill_beat", "kill_client")
+
+
+class Blow(NamedTuple):
+    after: float
+    kind: str
+    seed: int
+
+
+class Strike:
+    def __init__(self, fleet: Fleet, up: set[str], seed: int) -> None:
+        self._fleet, self._up, self._dice = fleet, up, random.Random(seed)
+        self.victim = "redis"
+
+    def _pick(self, members: Sequence[Member]) -> Member:
+        member = self._dice.choice(members)
+        self.victim = member.name
+        return member
+
+    def _pick_caller(self) -> Member:
+        return self._pick([*self._fleet.workers, *self._fleet.proxied, *self._fleet.clients])
+
+    async def kill_worker(self) -> bool:
+        return self._pick(self._fleet.workers).kill()
+
+    async def pause_worker(self) -> bool:
+        return await self._pick(self._fleet.workers).pause(LEASE_SECONDS * self._dice.uniform(0.75, 2))
+
+    async def roll_workers(self) -> bool:
+        self.victim, hits = "workers", [await self._restart(worker) for worker in self._fleet.workers]
+        return any(hits)
+
+    async def _restart(self, worker: Member) -> bool:
+        life = worker.life
+        was_alive = await worker.terminate()
+        await until(lambda: worker.life != life and worker.life in self._up, 5)
+        return was_alive
+
+    async def kill_client(self) -> bool:
+        return self._pick(self._fleet.clients).kill()
+
+    async def pause_client(self) -> bool:
+        return await self._pick(self._fleet.clients).pause(LEASE_SECONDS * self._dice.uniform(0.75, 1.5))
+
+    async def kill_beat(self) -> bool:
+        """Sometimes both, so that the workers have to sweep."""
+        beats = self._dice.sample(self._fleet.beats, self._dice.choice([1, 1, 2]))
+        self.victim, hits = " ".join(beat.name for beat in beats), [beat.kill(down_seconds=2) for beat in beats]
+        return any(hits)
+
+    async def crash_redis(self) -> bool:
+        seconds = self._dice.uniform(0, 1.5 * LEASE_SECONDS)
+        was_alive = self._fleet.redis.kill(seconds)
+        await asyncio.sleep(seconds)
+        return was_alive
+
+    async def purge_broker(self) -> bool:
+        async with self._fleet.connect(BROKER_DATABASE) as broker:
+            for _ in range(10):  # a wake-up stays in the broker only for a moment
+                await broker.flushdb()
+                await asyncio.sleep(0.1)
+        return True
+
+    async def fill_memory(self) -> bool:
+        async with self._fleet.connect() as redis:
+            await redis.config_set("maxmemory", 1)
+        await asyncio.sleep(self._dice.uniform(0.5, 2.5))
+        with suppress(RedisError):  # a crash has lifted the limit
+            async with self._fleet.connect() as redis:
+                await redis.config_set("maxmemory", 0)
+        return True
+
+    async def delay(self) -> bool:
+        proxy = self._pick_caller().proxy
+        proxy.delay = self._dice.uniform(0.02, 0.4)
+        await asyncio.sleep(3)
+        proxy.delay = 0
+        return True
+
+    async def stall(self) -> bool:
+        """For longer than a lease, and at times for longer than a caller waits for its reply."""
+        seconds = self._dice.uniform(1.5, 3.25) * LEASE_SECONDS
+        count = self._pick([*self._fleet.workers * 2, *self._fleet.clients]).proxy.stall(seconds)
+        await asyncio.sleep(seconds)
+        return count > 0
+
+    async def cut(self) -> bool:
+        proxy, count = self._pick_caller().proxy, 0
+        for _ in range(4):
+            count += proxy.cut()
+            await asyncio.sleep(self._dice.uniform(0, 0.6))
+        return count > 0
+
+    async def drop_replies(self) -> bool:
+        self.victim, proxies = "all", [member.proxy for member in self._fleet.proxied]
+        before = sum(proxy.replies_lost for proxy in proxies)
+        for proxy in proxies:
+            proxy.chance_of_loss = 0.1
+        await asyncio.sleep(2)
+        for proxy in proxies:
+            proxy.chance_of_loss = 0
+        return sum(proxy.replies_lost for proxy in proxies) > before
+
+
+FAULTS: dict[str, Callable[[Strike], Awaitable[bool]]] = {
+    name: strike for name, strike in vars(Strike).items() if not name.startswith("_")
+}
+
+
+def schedule(seed: int, seconds: float, per_minute: float, kinds: Sequence[str]) -> Iterator[Blow]:
+    """Every kind comes once before any comes again. Neighbours may overlap."""
+    dice, deck, gap = random.Random(seed), list[str](), 60 / per_minute
+    decks = itertools.cycle([kinds, [kind for kind in kinds if kind not in _COSTLY] or kinds])
+    for place in range(int(seconds / gap)):
+        if not deck:
+            deck = list(next(decks))
+            dice.shuffle(deck)
+        yield Blow((place + dice.random()) * gap, deck.pop(), dice.getrandbits(32))
+
+
+async def inflict(fleet: Fleet, up: set[str], blow: Blow) -> None:
+    await asyncio.sleep(blow.after)
+    strike, at = Strike(fleet, up, blow.seed), time.monotonic()
+    with suppress(RedisError):  # another fault has it down
+        if await FAULTS[blow.kind](strike):
+            note(Fault(blow.kind, strike.victim, at))

@@ -1,0 +1,174 @@
+"""The processes of a run: Redis, workers, beats and clients. Each is started again when it dies."""
+
+import asyncio
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil  # type: ignore[import-untyped]
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from chaos.history import Process, Surprise, note
+from chaos.proxy import Proxy
+from chaos.settings import SETTINGS
+from depute.cli.exits import Code
+from depute.workers.embedded import find_binary
+from depute.workers.processes import Tethered
+
+BROKER_DATABASE = 1
+_CLIENTS = 2
+_APP = "chaos.agents:app"
+
+
+async def until(condition: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.1)
+    return True
+
+
+class Member:
+    def __init__(self, name: str, argv: list[str], folder: Path, patience: float, proxy: Proxy | None = None) -> None:
+        self.name, self._argv, self._folder, self._patience, self._proxy = name, argv, folder, patience, proxy
+        self.environment: dict[str, str] = {}
+        self._lives = 0
+        self._child: Tethered | None = None
+        self._is_doomed = self._is_retired = False
+        self._down_until = 0.0
+
+    @property
+    def proxy(self) -> Proxy:
+        assert self._proxy
+        return self._proxy
+
+    @property
+    def life(self) -> str:
+        """Names its latest process."""
+        return f"{self.name}.{self._lives}"
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.process.pid if self._child and self._child.process.poll() is None else None
+
+    async def supervise(self) -> None:
+        while not self._is_retired:
+            self._lives, self._is_doomed = self._lives + 1, False
+            with (self._folder / "logs" / f"{self.life}.log").open("w") as log:
+                environment = os.environ | self.environment | {"CHAOS_PROCESS": self.life}
+                child = Tethered(self._argv, cwd=self._folder, env=environment, stdout=log, stderr=subprocess.STDOUT)
+            self._child = child
+            try:
+                await until(lambda: not self.pid, float("inf"))
+            except asyncio.CancelledError:
+                self._signal_group(signal.SIGKILL)
+                raise
+            finally:
+                child.stop()
+            # A worker or a beat that starts during an outage says so and exits.
+            if not self._is_doomed and child.process.returncode != Code.UNAVAILABLE:
+                note(Surprise(self.life, f"exited by itself with code {child.process.returncode}"))
+            await asyncio.sleep(self._down_until - time.monotonic())
+
+    def kill(self, down_seconds: float = 0) -> bool:
+        """Only the process itself: what it started must end without help. Returns whether it was alive."""
+        if pid := self.pid:
+            self._is_doomed, self._down_until = True, time.monotonic() + down_seconds
+            self._signal_group(signal.SIGCONT)
+            os.kill(pid, signal.SIGKILL)
+        return bool(pid)
+
+    async def pause(self, seconds: float) -> bool:
+        if pid := self.pid:
+            self._signal_group(signal.SIGSTOP)
+            await asyncio.sleep(seconds)
+            if self.pid == pid:
+                self._signal_group(signal.SIGCONT)
+        return bool(pid)
+
+    async def terminate(self) -> bool:
+        if pid := self.pid:
+            self._is_doomed = True
+            os.kill(pid, signal.SIGTERM)
+            if not await until(lambda: self.pid != pid, self._patience):
+                note(Surprise(self.life, f"still ran {self._patience:g} s after SIGTERM; its log has its stacks"))
+                os.kill(pid, signal.SIGABRT)
+        return bool(pid)
+
+    async def retire(self) -> None:
+        self._is_retired = True
+        await self.terminate()
+
+    def _signal_group(self, number: int) -> None:
+        if pid := self.pid:
+            os.killpg(pid, number)
+
+
+class Fleet:
+    def __init__(self, folder: Path, seed: int, pace: float, patience: float) -> None:
+        self._folder, self.socket = folder, folder / "redis.sock"
+        # Each process of the run has one of these among its arguments, and so do the children that it forks.
+        self._marks = (f"-Xchaos={folder}", str(folder / "sleep"))
+        (folder / "sleep").symlink_to(shutil.which("sleep") or "/bin/sleep")
+
+        def python(name: str, *argv: str) -> Member:
+            proxy = Proxy(self.socket, random.Random(f"{seed} {name}"))
+            return Member(
+                name, [sys.executable, self._marks[0], "-Xfaulthandler", "-m", *argv], folder, patience, proxy
+            )
+
+        server = [find_binary(), "--port", "0", "--unixsocket", str(self.socket), "--save", "", "--appendonly", "yes"]
+        server += ["--appendfsync", "always", "--auto-aof-rewrite-min-size", "16mb", "--maxmemory-policy", "noeviction"]
+        self.redis = Member("redis", server, folder, patience)
+        stock = ["--pool", "prefork", "-c", "2"] if seed % 2 else ["--pool", "threads", "-c", "16"]
+        self.workers = [
+            python("worker1", "depute", "-A", _APP, "worker"),
+            python("worker2", "depute", "-A", _APP, "worker"),
+            python(
+                "worker3", "celery", "-A", f"{_APP}.celery", "worker", "--without-mingle", "--without-gossip", *stock
+            ),
+        ]
+        self.beats = [python(f"beat{n}", "depute", "-A", _APP, "beat") for n in (1, 2)]
+        self.clients = [
+            python(f"client{n + 1}", "chaos.client", str(seed), str(pace / _CLIENTS), str(patience / 2))
+            for n in range(_CLIENTS)
+        ]
+        self.proxied = [*self.workers, *self.beats, *self.clients]
+
+    async def open_proxies(self) -> None:
+        shared = {f"DEPUTE_{name.upper()}": str(value) for name, value in SETTINGS.items()}
+        shared |= {"DEPUTE_WORK_DIR": str(self._folder / "work"), "PYTHONPATH": str(self._folder / "source")}
+        for member in self.proxied:
+            url = f"redis://127.0.0.1:{await member.proxy.start()}"
+            urls = {"DEPUTE_REDIS_URL": f"{url}/0", "DEPUTE_BROKER_URL": f"{url}/{BROKER_DATABASE}"}
+            member.environment = shared | urls
+
+    def connect(self, database: int = 0) -> Redis:
+        return Redis(unix_socket_path=str(self.socket), db=database, decode_responses=True, retry=Retry(NoBackoff(), 0))
+
+    def processes(self) -> list[Process]:
+        """Those of the run that are in the process table, and whether each is in the group of a live member."""
+        groups, found = {member.pid for member in self.proxied}, []
+        for process in psutil.process_iter(["cmdline"]):
+            argv = process.info["cmdline"] or []
+            if any(mark in argv for mark in self._marks):
+                with suppress(ProcessLookupError):
+                    found.append(Process(process.pid, argv, os.getpgid(process.pid) in groups))
+        return found
+
+    def close(self) -> None:
+        for member in self.proxied:
+            member.proxy.close()
+        for process in self.processes():
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)

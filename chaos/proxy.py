@@ -1,0 +1,87 @@
+"""One process's way to Redis, through a port on loopback where its traffic can be delayed, cut or lost."""
+
+import asyncio
+import random
+import time
+from contextlib import suppress
+from pathlib import Path
+
+_CHUNK = 2**16
+
+
+class _Connection:
+    def __init__(self, *ends: asyncio.StreamWriter) -> None:
+        self._ends = ends
+        self.stalled_until = 0.0
+        self.runs_scripts = False
+
+    def cut(self) -> None:
+        for end in self._ends:
+            end.transport.abort()
+
+
+class Proxy:
+    def __init__(self, socket: Path, dice: random.Random) -> None:
+        self._socket, self._dice = socket, dice
+        self._connections: set[_Connection] = set()
+        self.delay = 0.0
+        """Seconds that each chunk waits, at most, in each direction."""
+        self.chance_of_loss = 0.0
+        """That a script's reply is dropped, and its connection cut."""
+        self.replies_lost = 0
+
+    async def start(self) -> int:
+        """Returns the port."""
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        return int(self._server.sockets[0].getsockname()[1])
+
+    def close(self) -> None:
+        self._server.close()
+        self.cut()
+
+    def cut(self) -> int:
+        """Returns how many connections there were."""
+        for connection in self._connections:
+            connection.cut()
+        return len(self._connections)
+
+    def stall(self, seconds: float) -> int:
+        """Holds up the connections that are open now. A request arrives late even if its sender has given up."""
+        for connection in self._connections:
+            connection.stalled_until = time.monotonic() + seconds
+        return len(self._connections)
+
+    async def _serve(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
+        try:
+            replies, redis = await asyncio.open_unix_connection(self._socket)
+        except OSError:
+            return client.transport.abort()
+        connection = _Connection(client, redis)
+        self._connections.add(connection)
+        try:
+            with suppress(asyncio.CancelledError):  # asyncio logs a handler that the end of the run cancels
+                await asyncio.gather(
+                    self._pump(connection, requests, redis, are_replies=False),
+                    self._pump(connection, replies, client, are_replies=True),
+                )
+        finally:
+            self._connections.discard(connection)
+            connection.cut()
+
+    async def _pump(
+        self, connection: _Connection, source: asyncio.StreamReader, sink: asyncio.StreamWriter, are_replies: bool
+    ) -> None:
+        with suppress(OSError):
+            while chunk := await source.read(_CHUNK):
+                if not are_replies:
+                    connection.runs_scripts |= b"EVALSHA" in chunk
+                # Of the replies on such a connection, only a script's is an array.
+                elif connection.runs_scripts and chunk[:1] == b"*" and self._dice.random() < self.chance_of_loss:
+                    self.replies_lost += 1
+                    return connection.cut()
+                pause = max(self.delay * self._dice.random(), connection.stalled_until - time.monotonic())
+                if pause > 0:
+                    await asyncio.sleep(pause)
+                sink.write(chunk)
+                await sink.drain()
+        sink.close()

@@ -1,0 +1,69 @@
+"""Samples what the workers and Redis use under a steady load, and judges whether it stays flat."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+import psutil  # type: ignore[import-untyped]
+
+from chaos.fleet import Fleet
+
+MIN_SECONDS = 120
+"""A shorter soak would still be filling its retention when the judging starts."""
+_SAMPLE_SECONDS = 2
+_MIB = 2**20
+# What Redis holds follows the load of the last half minute, which varies.
+_ALLOWED_GROWTH = {"RSS MiB": 2, "threads": 3, "descriptors": 6, "memory MiB": 1}
+
+Series = dict[tuple[str, str], list[float]]
+
+
+class Trend(NamedTuple):
+    process: str
+    measure: str
+    early: float
+    late: float
+    allowed: float
+
+    @property
+    def is_flat(self) -> bool:
+        return self.late - self.early <= self.allowed
+
+    def __str__(self) -> str:
+        verdict = "flat" if self.is_flat else f"grew by more than {self.allowed:g}"
+        return f"{self.process} {self.measure}: {self.early:.1f} to {self.late:.1f}, {verdict}"
+
+
+def trends(series: Series) -> Iterator[Trend]:
+    """Compares the median of the last quarter with that of the second. The first is for warming up."""
+    for (process, measure), samples in series.items():
+        quarter = len(samples) // 4
+        early, late = median(samples[quarter : 2 * quarter]), median(samples[-quarter:])
+        yield Trend(process, measure, early, late, _ALLOWED_GROWTH[measure])
+
+
+async def sample(fleet: Fleet, seconds: float) -> Series:
+    series: Series = defaultdict(list)
+    workers = {worker.name: psutil.Process(worker.pid) for worker in fleet.workers}
+    # A pool's children share its arguments, which commands and the shell of the tether do not.
+    pools = {
+        name: [main, *(child for child in main.children() if _is_fork(child, main))] for name, main in workers.items()
+    }
+    async with fleet.connect() as redis:
+        for _ in range(int(seconds / _SAMPLE_SECONDS)):
+            await asyncio.sleep(_SAMPLE_SECONDS)
+            for name, pool in pools.items():
+                series[name, "RSS MiB"].append(sum(process.memory_info().rss for process in pool) / _MIB)
+                series[name, "threads"].append(sum(process.num_threads() for process in pool))
+                series[name, "descriptors"].append(sum(process.num_fds() for process in pool))
+            series["redis", "memory MiB"].append((await redis.info("memory"))["used_memory"] / _MIB)
+    return series
+
+
+def _is_fork(child: psutil.Process, parent: psutil.Process) -> bool:
+    try:
+        return bool(child.cmdline() == parent.cmdline())
+    except psutil.NoSuchProcess:
+        return False
