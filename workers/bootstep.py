@@ -16,6 +16,7 @@ from depute.records.errors import InvalidInput
 from depute.tasks.heartbeat import Heartbeat, Load
 from depute.tasks.threads import background_loop, block_on
 from depute.workers import prefork
+from depute.workers.intake import has_room
 from depute.workers.pool import AsyncioPool
 from depute.workers.publisher import RUN_TASK, broker_queue, wakeup
 
@@ -124,7 +125,7 @@ class DeputeStep(bootsteps.StartStopStep):
         consumer = self._worker.consumer
 
         def receive() -> None:
-            if not self._is_draining and len(state.reserved_requests) < self._load().slots:
+            if not self._is_draining and has_room(self._worker):
                 message = Message(**wakeup(queue, woken=False), delivery_info={"routing_key": queue})
                 consumer.strategies[RUN_TASK](message, None, noop, noop, consumer.on_task_message)
 

@@ -14,6 +14,11 @@ from celery.worker import state
 from depute.workers.publisher import RUN_TASK
 
 
+def has_room(worker: Any) -> bool:
+    """As Celery reckons it for Redis. `max_concurrency` is the autoscaler's."""
+    return bool(len(state.reserved_requests) < (worker.max_concurrency or worker.pool.num_processes))
+
+
 def _is_still_true(record: logging.LogRecord) -> bool:
     return "worker_disable_prefetch is only supported" not in record.getMessage()
 
@@ -22,7 +27,7 @@ class IntakeStep(bootsteps.StartStopStep):
     requires = ("celery.worker.consumer.tasks:Tasks",)
 
     def __init__(self, consumer: Any, **options: Any) -> None:
-        self._consumer = consumer
+        self._consumer, self._worker = consumer, consumer.controller
         self._receive: Callable[[Any], None] | None = None
         self._held: deque[Any] = deque()
         is_wanted = consumer.app.conf.worker_disable_prefetch and consumer.hub is not None
@@ -44,28 +49,23 @@ class IntakeStep(bootsteps.StartStopStep):
         self._receive = self._create_handler()
         return self._on_message
 
-    def _has_room(self) -> bool:
-        consumer = self._consumer
-        slots = getattr(consumer.controller, "max_concurrency", None) or consumer.pool.num_processes
-        return bool(len(state.reserved_requests) < slots)
-
     def _on_message(self, message: Any) -> None:
         """The broker sends ahead, so some messages are on their way when the last slot fills."""
         self._held.append(message)
         self._admit()
 
     def _admit(self) -> None:
-        while self._held and self._receive and self._has_room():
+        while self._held and self._receive and has_room(self._worker):
             self._receive(self._held.popleft())
 
     def _regulate(self) -> None:
         tasks = self._consumer.task_consumer
         self._admit()
         is_listening = any(map(tasks.consuming_from, tasks.queues))
-        if is_listening and not self._has_room():
+        if is_listening and not has_room(self._worker):
             tasks.cancel()
             self._give_back_wakeups()
-        elif not is_listening and self._has_room():
+        elif not is_listening and has_room(self._worker):
             tasks.consume()
 
     def _give_back_wakeups(self) -> None:
