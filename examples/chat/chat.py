@@ -21,7 +21,7 @@ from pydantic_ai import Agent, ModelResponse, UserPromptPart
 from depute import Depute, Event, InvalidInput
 from depute.integrations.pydantic_ai import messages, parent, subagent
 
-MODEL = os.environ.get("MODEL", "openai:gpt-5")
+MODEL = os.environ.get("MODEL", "openai:gpt-5.5")
 
 app = Depute()
 researcher = subagent(

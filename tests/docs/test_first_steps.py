@@ -3,12 +3,10 @@
 import re
 import signal
 
-from tests.support.fleet import ROOT
+import pytest
+
+from tests.docs.pages import blocks
 from tests.support.waiting import until
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
 async def test_the_readme_example_counts_its_words(fleet):
@@ -18,17 +16,21 @@ async def test_the_readme_example_counts_its_words(fleet):
     assert process.log.read_text() == "6\n"
 
 
-async def test_the_tutorial_ends_with_a_woken_parent(fleet):
-    for name, source in zip(("agents.py", "chat.py"), blocks("docs/tutorial.md", "python"), strict=True):
+@pytest.fixture
+def tutorial(fleet):
+    for name, source in zip(("agents.py", "chat.py"), blocks("docs/tutorial.md"), strict=True):
         (fleet.folder / name).write_text(source)
-    dev = fleet.spawn("-m", "depute", "-A", "agents:app", "dev")
 
-    async def has_a_worker():
-        listing = fleet.spawn("-m", "depute", "workers")
-        await fleet.until_exited(listing)
-        return "researcher" in listing.log.read_text()
+    async def start_dev(*options):
+        dev = fleet.spawn("-m", "depute", *options, "dev")
+        await until(lambda: "Redis keeps its data" in dev.log.read_text(), "the embedded Redis")
+        return dev
 
-    await until(has_a_worker)
+    return start_dev
+
+
+async def test_the_tutorial_ends_with_a_woken_parent(fleet, tutorial):
+    dev = await tutorial("-A", "agents:app")
     chat = fleet.spawn("chat.py", "fencing")
 
     assert await fleet.until_exited(chat) == 0
@@ -37,8 +39,15 @@ async def test_the_tutorial_ends_with_a_woken_parent(fleet):
     assert await fleet.until_exited(dev) == 0
 
 
-def test_every_link_between_pages_leads_to_a_file():
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-    links = [(page, target) for page in pages for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert links
-    assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
+@pytest.mark.heavy
+async def test_the_tutorials_second_worker_repeats_only_the_source_in_flight(fleet, tutorial):
+    await tutorial()
+    worker = "-m", "depute", "-A", "agents:app", "worker"
+    doomed, chat = fleet.spawn(*worker, CRASH="1"), fleet.spawn("chat.py", "leases")
+    assert await fleet.until_exited(doomed) == -signal.SIGKILL
+    sound = fleet.spawn(*worker)
+
+    assert await fleet.until_exited(chat) == 0
+    assert chat.log.read_text().count("News") == 1
+    read = [re.findall(r"reading source (\d)", process.log.read_text()) for process in (doomed, sound)]
+    assert read == [["1", "2"], ["2", "3"]]

@@ -6,6 +6,7 @@ import pytest
 
 from depute import Depute, InvalidInput
 from depute.web import create_app
+from tests.docs.pages import blocks, execute
 from tests.web.conftest import client_of, refusal
 
 FULL, READ = "a-token-that-may-write", "a-token-that-only-reads"
@@ -72,3 +73,11 @@ async def test_a_file_comes_whole_whatever_range_is_asked_for(url, range):
 def test_a_weak_token_is_refused(options):
     with pytest.raises(InvalidInput, match="token must"):
         create_app(Depute(), **options)
+
+
+async def test_the_docs_example_of_a_mount_asks_for_its_token(monkeypatch):
+    monkeypatch.setenv("DEPUTE_TOKEN", FULL)
+
+    async with client_of((await execute(blocks("docs/http.md"), {}))["site"]) as http:
+        assert (await http.get("/depute/v1/caller")).status_code == 401
+        assert (await http.get("/depute/v1/caller", headers={"Authorization": f"Bearer {FULL}"})).json()["may_write"]

@@ -1,0 +1,22 @@
+"""The docs' pages and their snippets."""
+
+import ast
+import inspect
+import re
+
+from tests.support.fleet import ROOT
+
+PAGES = sorted(str(path.relative_to(ROOT)) for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")))
+
+
+def blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+async def execute(snippets, names):
+    """Runs the snippets in order, in one namespace. They may await."""
+    for snippet in snippets:
+        running = eval(compile(snippet, "<snippet>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+        if inspect.iscoroutine(running):
+            await running
+    return names

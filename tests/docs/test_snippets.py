@@ -1,0 +1,96 @@
+"""The pages' Python snippets, run as they are printed. Those on agent libraries and HTTP are run by their own tests."""
+
+import ast
+import re
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+
+import depute
+from depute.testing import run
+from tests.docs.pages import PAGES, blocks, execute
+
+EXPORTS = {name: getattr(depute, name) for name in depute.__all__}
+
+
+@asynccontextmanager
+async def following(page):
+    """Runs the page's first snippet, which declares its app, and gives its names and the other snippets."""
+    first, *rest = blocks(f"docs/{page}.md")
+    names = await execute([first], {})
+    async with names["app"].local():
+        yield names, rest
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_every_snippet_is_python_and_imports_only_what_is_exported(page):
+    for snippet in blocks(page):
+        compile(snippet, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        for imported in re.findall(r"^from depute import (.+)", snippet, re.MULTILINE):
+            assert set(imported.split(", ")) <= set(EXPORTS)
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"), [("delivery", "Look into fencing."), ("agents", "['Staging first.']"), ("limits", "")]
+)
+async def test_the_examples_of_a_page_run(page, printed, capsys):
+    async with following(page) as (names, rest):
+        await execute(rest, names)
+
+    assert printed in capsys.readouterr().out
+
+
+async def test_the_examples_of_steps_survive_a_replay():
+    names = await execute(blocks("docs/steps.md"), {})
+
+    assert (await run(names["researcher"], "leases")).endswith(": 1 pages")
+    assert await run(names["blocking_researcher"], "leases") == 1
+    assert await run(names["summarise"], "One. Two.") == "One"
+
+
+async def test_the_examples_of_workflows_run_page_and_restore():
+    async with following("workflows") as (names, rest):
+        assert len((await names["main"]()).findings) == 4
+        session = names["app"].session("s")
+        source = await session.start(names["review"], {"files": ["a.py", "b.py", "c.py"]})
+        await source.result()
+
+        await execute(rest, EXPORTS | names | {"session": session, "run": source})
+
+
+@pytest.mark.heavy
+async def test_the_examples_of_commands_run(tmp_path, capsys):
+    (tmp_path / "test_shop.py").write_text("def test_shop(): pass")
+    for command in ("init -b main", "add .", "-c user.name=a -c user.email=a@example.com commit -m shop"):
+        subprocess.run(["git", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    snippets = [snippet.replace("/srv/repos/shop", str(tmp_path)) for snippet in blocks("docs/commands.md")]
+    app = depute.Depute()
+
+    async with app.local():
+        await execute(snippets, EXPORTS | {"app": app, "session": app.session("s"), "token": "t"})
+
+    printed = capsys.readouterr().out
+    assert "1 passed" in printed and "42" in printed
+
+
+@pytest.mark.heavy
+def test_the_example_of_a_tracer_provider_prints_the_readmes_spans():
+    program = blocks("docs/telemetry.md")[0] + blocks("README.md")[0]
+
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+
+    assert '"name": "subagent count_words"' in printed and "step 'split'" in printed
+
+
+@pytest.mark.heavy
+def test_the_example_tests_pass(tmp_path):
+    app, alone, conftest, whole = blocks("docs/testing.md")
+    (tmp_path / "conftest.py").write_text(conftest)
+    (tmp_path / "test_example.py").write_text(app + alone + whole)
+
+    argv = [sys.executable, "-m", "pytest", "--disable-plugin-autoload"]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
+
+    assert "2 passed" in done.stdout, done.stdout + done.stderr
