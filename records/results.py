@@ -3,7 +3,7 @@
 import hashlib
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Json, computed_field
+from pydantic import BeforeValidator, Field, Json, computed_field
 
 from depute.records.attempts import Ending, FailureCategory, Kind, Lifecycle, Record, RunOutcome
 from depute.records.names import clip
@@ -28,8 +28,8 @@ class _Ended(Record):
     size_bytes: int
     expired: bool = False
     """The content is gone, so this is only a notice of its digest and size."""
-    unread_children: Texts = []
-    unread_messages: Texts = []
+    unread_children: Texts = Field(default_factory=list)
+    unread_messages: Texts = Field(default_factory=list)
 
 
 class RunReport(Record):

@@ -163,7 +163,11 @@ class _Exchange:
                 self._answer(futures, reply)
         if self._unsent:
             self._send()
-        elif self.wire and not self._unanswered:
+        elif not self._unanswered:
+            self._loop.call_soon(self._end_if_idle)  # after the callers, who often have a next call to make
+
+    def _end_if_idle(self) -> None:
+        if self.wire and not (self._unsent or self._unanswered):
             self._pipeline.put_back(self._end())
 
     def _answer(self, futures: list[asyncio.Future[Any]], reply: Any) -> None:
@@ -190,6 +194,7 @@ class _Exchange:
 
     def _end(self) -> Any:
         del self._pipeline.exchanges[self._loop]
-        if self.wire:
-            self.wire.take_back()
-        return self.wire
+        wire, self.wire = self.wire, None
+        if wire:
+            wire.take_back()
+        return wire

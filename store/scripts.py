@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+from collections import Counter
+from collections.abc import Container
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -11,92 +13,68 @@ from depute.records.names import milliseconds
 from depute.records.outcomes import IMPOSED
 from depute.records.settings import Settings
 
-_REQUIRE = re.compile(r'require\("(\w+)"\)')
-# A function at the top level of a module, or the line that requires another module.
-_DEFINITION = re.compile(
-    r"^function (?P<owner>\w+)\.(?P<member>\w+)\(.*?^end\n"
-    r"|^local (?:function )?(?P<local>\w+)(?:\(.*?^end\n| = require\(\S+\n)",
-    re.MULTILINE | re.DOTALL,
-)
-_FIELD = re.compile(r"^  (?P<member>\w+) = .*\n", re.MULTILINE)
-_MEMBER = re.compile(r"\b(\w+)\.(?=(\w+))")
-_WORD = re.compile(r"\w+")
+_REQUIRE = re.compile(r'^local (\w+) = require\("\1"\)$', re.MULTILINE)
+_KEY = re.compile(r"^  (\w+) = (prefix \.\. \S+),", re.MULTILINE)
+_CONSTANT = re.compile(r"(?<![\w.])(?:keys|settings)\.\w+")
+_FUNCTION = re.compile(r"^(?:local )?function ((?:(\w+)\.)?\w+)\(.*\n(?: .*\n|\n)*end\n", re.MULTILINE)
+_NAME = re.compile(r"\w+(?:\.\w+)?")
 _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
+# Redis sets a script up anew for every run, which costs as much as a transition. So functions that it cannot reach
+# are left out, and a module is a table that holds only its own definition until a member is first asked for.
+_PRELUDE = """local prefix = KEYS[1]
+local on_demand = { __index = function(module, member) return setmetatable(module, nil)[1](module)[member] end }"""
 
 
 class Script(NamedTuple):
-    name: str
     sha: str
     source: str
 
 
 @cache
 def _read(*path: str) -> str:
-    return files("depute.store").joinpath("lua", *path).read_text(encoding="utf-8")
+    return _COMMENT.sub("", files("depute.store").joinpath("lua", *path).read_text(encoding="utf-8"))
 
 
-def _settings_module(settings: Settings) -> str:
-    """The numeric settings as a Lua table. `x_seconds` becomes `x`, in milliseconds."""
-    fields = {
-        name.removesuffix("_seconds"): milliseconds(value) if name.endswith("_seconds") else value
-        for name, value in settings
-        if isinstance(value, int | float)
-    }
-    endings = json.dumps({cause: outcome.header() | {"error": outcome.error} for cause, outcome in IMPOSED.items()})
-    lines = "".join(f"  {name} = {value},\n" for name, value in fields.items())
-    return f"return {{\n{lines}  endings = [==[{endings}]==],\n}}"
+def _constants(settings: Settings) -> dict[str, str]:
+    """The Lua that stands for each key and numeric setting. `x_seconds` is `settings.x`, in milliseconds."""
+    constants = {f"keys.{name}": text for name, text in _KEY.findall(_read("lib", "keys.lua"))}
+    for name, value in settings:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            number = milliseconds(value) if name.endswith("_seconds") else value
+            constants[f"settings.{name.removesuffix('_seconds')}"] = f"({number})"
+    endings = {cause: outcome.header() | {"error": outcome.error} for cause, outcome in IMPOSED.items()}
+    return constants | {"settings.endings": f"[==[{json.dumps(endings)}]==]"}
 
 
-@cache
-def _pieces(module: str, source: str) -> dict[str, str]:
-    """A module's text in order, by what uses each piece: `module.member`, `module:local`, or the module itself."""
-    pieces: dict[str, str] = {}
-    start = 0
-    for match in (_FIELD if module in ("keys", "settings") else _DEFINITION).finditer(source):
-        owner, member, local = (match.groupdict().get(group) for group in ("owner", "member", "local"))
-        if owner in (None, module):
-            pieces[f"{module} {start}"] = source[start : match.start()]
-            pieces[f"{module}.{member}" if member else f"{module}:{local}"] = match[0]
-            start = match.end()
-    return pieces | {f"{module} {start}": source[start:]}
+def _without_unused_functions(source: str, modules: Container[str]) -> str:
+    """A member of any other table may be called by a key, so it stays."""
+    found = [match for match in _FUNCTION.finditer(source) if not match[2] or match[2] in modules]
+    functions = {match: _NAME.findall(match[0]) for match in found}
+    mentions = Counter(_NAME.findall(source))
+    while unused := [match for match in functions if mentions[match[1]] == 1]:
+        for match in unused:
+            mentions.subtract(functions.pop(match))
+    return _FUNCTION.sub(lambda match: match[0] if mentions[match[1]] else "", source)
 
 
 @cache
-def _uses(module: str, text: str) -> set[str]:
-    """Every piece that the text may name. A name too many only keeps a piece that is not needed."""
-    text = _COMMENT.sub("", text)
-    members = {f"{owner}.{member}" for owner, member in _MEMBER.findall(text)}
-    return members | {f"{module}:{word}" for word in _WORD.findall(text)} | set(_REQUIRE.findall(text))
+def _link(name: str) -> str:
+    """Redis has no `require`, so each module becomes a local of the same name, defined before those that use it."""
+    shebang, _, main = _read(f"{name}.lua").partition("\n")
+    modules: dict[str, str] = {}
+
+    def resolve(source: str) -> str:
+        for module in _REQUIRE.findall(source):
+            if module not in modules and module not in ("keys", "settings"):
+                body = resolve(_read("lib", f"{module}.lua")).replace(f"local {module} = {{}}\n", "")
+                modules[module] = f"local {module} = setmetatable({{ function({module})\n{body}end }}, on_demand)"
+        return _REQUIRE.sub("", source)
+
+    main = resolve(main)
+    return _without_unused_functions("\n".join([shebang, _PRELUDE, *modules.values(), main]), modules)
 
 
 def build(name: str, settings: Settings) -> Script:
-    """Redis has no `require`, so each module becomes a local, defined before those that use it.
-
-    Redis sets all of that up anew for every run, so only what the script can reach is included.
-    """
-    shebang, _, main = _read(f"{name}.lua").partition("\n")
-    modules: dict[str, dict[str, str]] = {}
-
-    def load(source: str) -> None:
-        for module in _REQUIRE.findall(source):
-            if module not in modules:
-                text = _settings_module(settings) if module == "settings" else _read("lib", f"{module}.lua")
-                load(text)
-                modules[module] = _pieces(module, text)
-
-    load(main)
-    pieces = {label: (module, text) for module in modules for label, text in modules[module].items()}
-    reached: set[str] = set()
-    frontier = list(_uses(name, main))
-    while frontier:
-        if (label := frontier.pop()) not in reached:
-            reached.add(label)
-            frontier += [own for own in modules.get(label, ()) if " " in own]
-            frontier += _uses(*pieces[label]) if label in pieces else ()
-
-    bodies = {module: [text for label, text in own.items() if label in reached] for module, own in modules.items()}
-    linked = [
-        f"local module_{module} = (function()\n{''.join(body)}\nend)()" for module, body in bodies.items() if body
-    ]
-    source = _REQUIRE.sub(r"module_\1", "\n".join([shebang, *linked, main]))
-    return Script(name, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source)
+    constants = _constants(settings)
+    source = _CONSTANT.sub(lambda match: constants[match[0]], _link(name))
+    return Script(hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source)

@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol, Self
 
 from depute.records.attempts import WaitingReason
@@ -70,12 +70,11 @@ class Activity:
         finally:
             self.pins -= when
 
-    @asynccontextmanager
-    async def step(self, parent: Scope, scope: Scope) -> AsyncIterator[None]:
+    @contextmanager
+    def step(self, parent: Scope, scope: Scope) -> Iterator[None]:
         self._working.add(scope)
         self.begin(scope, parent)
         try:
-            await self.run_on()
             yield
         finally:
             scope.is_open = False

@@ -87,7 +87,8 @@ class Run:
     async def enter(self, path: str) -> AsyncIterator[Scope]:
         """Opens a step or an activation. While its own code runs, the attempt is working."""
         scope = Scope(path, self.runtime.settings.max_journal_entries)
-        async with self.activity.step(self.scope, scope):
+        with self.activity.step(self.scope, scope):
+            await self.activity.run_on()
             token = _current.set((self, scope))
             try:
                 yield scope

@@ -16,17 +16,21 @@ from depute.tasks.telemetry import span
 from depute.tasks.threads import call
 
 
+async def _call_within(timeout: float, function: Callable[[], Any]) -> Any:
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            return await call(function)  # a thread that may have to be left behind cannot be the caller's own
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"no result within {timeout} s") from None
+        raise
+
+
 async def _try(run: Run, identity: str, function: Callable[[], Any], timeout: float | None) -> Any:
     run.unstage(identity)
     async with run.enter(identity):
         try:
-            async with asyncio.timeout(timeout) as limit:
-                # A thread that may have to be left behind cannot be the caller's own.
-                return await call(function, borrow=timeout is None)
-        except TimeoutError:
-            if limit.expired():
-                raise TimeoutError(f"no result within {timeout} s") from None
-            raise
+            return await (call(function, borrow=True) if timeout is None else _call_within(timeout, function))
         finally:
             if run.workbench:
                 await run.workbench.leave_scope()

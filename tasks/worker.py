@@ -19,7 +19,7 @@ from depute.tasks.threads import spawn
 
 # A task takes no new attempt after this long, or a backlog would starve the other Celery tasks of its worker.
 _CHAIN_SECONDS = 0.2
-_CLAIM_SIZE, _SPRINT_SECONDS = 32, 0.05
+_CLAIM_SIZE, _GROWTH, _SPRINT_SECONDS = 32, 4, 0.05
 log = logging.getLogger("depute")
 
 
@@ -97,15 +97,15 @@ class Worker:
             await self.changed.wait()
         if self.is_draining and woken:
             self._link.store.on_wakeups({queue: 1})
+        size = _CLAIM_SIZE // _GROWTH if self._is_sprinting(queue) else 1
         while not self.is_draining and self.busy < self.slots and (not count or time.monotonic() < stop_at):
-            # A task that comes round again has had short attempts, so it takes more at a time.
-            size = min(_CLAIM_SIZE if self._is_sprinting(queue) else 3 * count + 1, _CLAIM_SIZE, self.slots - self.busy)
             freed = asyncio.Event()
-            if not (started := await self._start(queue, size, woken and not count, freed)):
+            if not (started := await self._start(queue, min(size, self.slots - self.busy), woken and not count, freed)):
                 break
             if count and started > _CLAIM_SIZE / 2:
                 self._sprinted_at[queue] = time.monotonic()
-            count += started
+            # A task that comes round again has had short attempts, so it takes more at a time while there are more.
+            count, size = count + started, min(size * _GROWTH, _CLAIM_SIZE) if started == size else started
             await freed.wait()
         return count
 

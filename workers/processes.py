@@ -1,5 +1,6 @@
 """Runs a worker or beat in this process, and starts children that cannot outlive it."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -47,6 +48,8 @@ def run_worker(
         without_gossip=True,
         redirect_stdouts=False,
     )
+    # Python's collector would otherwise walk all that was imported, over and over.
+    gc.freeze()
     worker.start()
     return int(worker.exitcode or 0)
 

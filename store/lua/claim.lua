@@ -17,9 +17,10 @@ local LOOKS, INPUT_BYTES = 16, 2 ^ 20
 local function next_attempt(args)
   for _ = 1, LOOKS do
     local attempt = attempts.load(ready.best(args.queue, args.routes, args.host))
-    if not attempt or not endings.if_doomed(attempt) then
+    if not attempt or not attempts.doom(attempt) then
       return attempt
     end
+    endings.if_doomed(attempt)
   end
   call.ring(args.queue)
 end

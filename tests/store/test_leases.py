@@ -97,11 +97,33 @@ async def test_the_timeline_is_bounded_and_keeps_its_first_and_latest_entries(en
     assert (len(events), events[0], events[-1]) == (32, "accepted", "completed")
 
 
-async def test_a_claim_that_is_sent_again_returns_the_same_attempt(engine):
-    await engine.session.delegate_many(engine.job, [1, 2])
-    request = {"queue": "depute", "routes": {engine.job._route: "job"}, "host": "h", "tokens": ["t"]}
-    (first,), (again,) = await engine.store.claim(**request), await engine.store.claim(**request)
-    assert (again["attempt_id"], again["generation"], again["attachment"]) == (first["attempt_id"], 1, "1")
+async def test_a_claim_that_is_sent_again_returns_the_same_attempts(engine):
+    attempts = await engine.session.delegate_many(engine.job, [1, 2, 3])
+    request = {"queue": "depute", "routes": {engine.job._route: "job"}, "host": "h", "tokens": ["t", "u"]}
+    for claims in await engine.store.claim(**request), await engine.store.claim(**request):
+        assert [(one["attempt_id"], one["token"], one["generation"], one["attachment"]) for one in claims] == [
+            (attempts[0].id, "t", 1, "1"),
+            (attempts[1].id, "u", 1, "2"),
+        ]
+
+
+async def test_a_claim_of_many_keeps_to_priorities_turns_and_limits(engine):
+    await engine.publish(engine.job, concurrency=5)
+    for session, count in ("a", 4), ("b", 2):
+        await engine.app.session(session).delegate_many(engine.job, [f"{session}{n}" for n in range(count)])
+    await engine.app.session("b").delegate(engine.job, "urgent", priority=1)
+
+    claims = await engine.store.claim(queue="depute", routes={engine.job._route: "job"}, host="h", tokens=[*"1234567"])
+
+    assert [claim["attachment"].strip('"') for claim in claims] == ["urgent", "a0", "b0", "a1", "b1"]
+
+
+async def test_a_claim_of_many_stops_at_a_mebibyte_of_input(engine):
+    await engine.session.delegate_many(engine.job, ["x" * 600_000] * 3)
+
+    claims = await engine.store.claim(queue="depute", routes={engine.job._route: "job"}, host="h", tokens=[*"123"])
+
+    assert len(claims) == 2
 
 
 async def test_an_expired_lease_may_be_renewed_until_the_sweep_reclaims_it(engine):

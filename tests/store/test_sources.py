@@ -11,7 +11,7 @@ LUA = ROOT / "store" / "lua"
 
 
 def test_the_architecture_page_lists_exactly_the_keys_that_the_store_names():
-    named = re.findall(r'= p \.\. "([^"]+)"', (LUA / "lib" / "keys.lua").read_text())
+    named = re.findall(r'= prefix \.\. "([^"]+)"', (LUA / "lib" / "keys.lua").read_text())
     key_map = (ROOT / "docs" / "architecture.md").read_text().partition("## Key map")[2]
     listed = re.findall(r"^\| `([a-z_-]+:?)[^`]*` \|", key_map, re.MULTILINE)
     assert named
@@ -24,14 +24,18 @@ def test_no_script_scans_the_keyspace_and_only_the_key_map_knows_the_prefix():
     assert [name for name, source in sources.items() if "KEYS[" in source] == ["keys.lua"]
 
 
-def test_a_built_script_defines_every_member_that_it_names_and_no_module_that_it_cannot_reach():
-    modules = {path.stem for path in (LUA / "lib").glob("*.lua")} | {"settings"}
-    for path in LUA.glob("*.lua"):
-        source = re.sub(r"(?m)(^| )--.*", "", build(path.stem, Settings()).source)
-        tables = dict(re.findall(r"(?s)local module_(keys|settings) = (.*?)\nend\)\(\)", source))
-        for owner, member in set(re.findall(r"(?<![\w.])(\w+)\.(\w+)", source)):
-            if owner in tables:
-                assert f"\n  {member} = " in tables[owner], (path.name, owner, member)
-            elif owner in modules and f"function {owner}.{member}(" in (LUA / "lib" / f"{owner}.lua").read_text():
-                assert f"function {owner}.{member}(" in source, (path.name, owner, member)
-    assert "module_gates" not in build("write_entry", Settings()).source
+def test_every_member_that_a_file_names_is_defined_by_the_module_that_it_requires():
+    for path in LUA.rglob("*.lua"):
+        text = re.sub(r"--.*", "", path.read_text())
+        for module in set(re.findall(r'require\("(\w+)"\)', text)) - {"keys", "settings"}:
+            defined = (LUA / "lib" / f"{module}.lua").read_text()
+            for member in set(re.findall(rf"(?<![\w.]){module}\.(\w+)", text)):
+                assert re.search(rf"(?m)^(function |\S+, )?{module}\.{member}\b", defined), (path.name, module, member)
+
+
+def test_a_built_script_has_the_functions_that_it_can_reach_and_no_others():
+    scripts = {path.stem: build(path.stem, Settings()).source for path in LUA.glob("*.lua")}
+
+    assert "function leases.fence(" in scripts["write_entry"]
+    assert "function leases.drop(" not in scripts["write_entry"]
+    assert "function handlers.wake(" in scripts["sweep_timers"]

@@ -11,7 +11,9 @@ local settings = require("settings")
 local MAX_WAKEUPS = 8
 
 local time = redis.call("TIME")
-local call = { now = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2] }
+local call = {}
+call.now = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2]
+
 local reply, wanted, done, alarm, sequence = { false }, {}, {}, nil, nil
 
 -- Ends the script with an error for the caller. Redis rolls nothing back, so refuse before writing.

@@ -5,7 +5,8 @@ local keys = require("keys")
 
 local HOUR, TOTALS_KEPT = 3600000, 7 * 86400000
 
-local tally = { TICK = 10000, HOURS_KEPT = 6 }
+local tally = {}
+tally.TICK, tally.HOURS_KEPT = 10000, 6
 
 -- `event` is an ending, or why an owner left: lost, handed_over, retry or unloaded.
 function tally.count(attempt, event)

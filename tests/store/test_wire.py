@@ -1,0 +1,90 @@
+"""The connection that event loops borrow."""
+
+import asyncio
+import socket
+import threading
+from types import SimpleNamespace
+
+import pytest
+from redis import TimeoutError as Silence
+from redis._parsers.base import BaseParser
+
+from depute.store import wire
+from tests.support.waiting import PATIENCE
+
+
+@pytest.fixture
+async def link(monkeypatch):
+    """A wire, the far end of its socket, and a queue of the replies and the failure that it reports."""
+    monkeypatch.setattr(wire, "REPLY_SECONDS", 0.5)
+    near, far = socket.socketpair()
+    with near, far:
+        lent, heard = wire.Wire(SimpleNamespace(_sock=near, _parser=BaseParser)), asyncio.Queue()
+        lent.lend(asyncio.get_running_loop(), heard.put_nowait, heard.put_nowait)
+        far.setblocking(False)
+        yield lent, far, heard
+        lent.take_back()
+
+
+async def test_a_write_may_take_longer_than_the_limit_on_silence_while_it_moves(link):
+    (lent, far, heard), loop = link, asyncio.get_running_loop()
+    lent.send([("SET", "large", b"x" * 2**22)])
+    lent.send([("PING",)])
+
+    received = b""
+    while not received.endswith(b"PING\r\n"):
+        received += await loop.sock_recv(far, 2**18)
+        await asyncio.sleep(0.04)
+    far.send(b"+OK\r\n+PONG\r\n")
+
+    assert received.count(b"x") == 2**22
+    assert await asyncio.wait_for(heard.get(), PATIENCE) == [b"OK", b"PONG"]
+
+
+async def test_new_calls_do_not_keep_a_silent_connection_alive(link):
+    lent, _, heard = link
+
+    async with asyncio.timeout(PATIENCE):
+        while heard.empty():
+            lent.send([("PING",)])
+            await asyncio.sleep(0.05)
+
+    assert isinstance(heard.get_nowait(), Silence)
+
+
+def test_successive_loops_share_a_connection_and_one_that_is_left_in_mid_call_is_closed(engine):
+    def connections():
+        return {client["id"] for client in engine.client.client_list() if client["cmd"] == "evalsha"}
+
+    async def leave():
+        task = asyncio.ensure_future(engine.inspector.fleet())
+        await asyncio.sleep(0)
+        asyncio.get_running_loop().stop()
+        return task
+
+    before = connections()
+    for _ in range(3):
+        asyncio.run(engine.inspector.fleet())
+    assert connections() <= before
+
+    loop = asyncio.new_event_loop()
+    task = loop.run_until_complete(leave())
+    task._log_destroy_pending = False
+    loop.close()
+    asyncio.run(engine.inspector.fleet())
+    assert engine.store._pipeline.exchanges == {}
+
+
+async def test_a_loop_that_is_blocked_in_mid_call_holds_up_no_other(engine):
+    stuck = asyncio.ensure_future(engine.inspector.fleet())
+    for _ in range(2):
+        await asyncio.sleep(0)
+    other = threading.Thread(target=asyncio.run, args=(engine.session.delegate(engine.job),))
+
+    other.start()
+    other.join(PATIENCE)
+
+    assert not other.is_alive()
+    assert not stuck.done()
+    await stuck
+    assert await engine.claim()
