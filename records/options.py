@@ -61,7 +61,7 @@ class Budget(Options):
             except ValidationError as error:
                 raise invalid("bad budget", error, Budget.model_fields) from None
 
-    def narrowed(self, other: "Budget | None") -> "Budget":
+    def _narrowed(self, other: "Budget | None") -> "Budget":
         """The lower of each limit."""
         limits = self.model_dump(exclude_none=True)
         for meter, limit in (other.model_dump(exclude_none=True) if other else {}).items():

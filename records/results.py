@@ -68,7 +68,7 @@ class Result(_Ended):
     output: Any = None
 
     @classmethod
-    def of(cls, stored: StoredResult, output: Any) -> Self:
+    def _of(cls, stored: StoredResult, output: Any) -> Self:
         return cls(output=output, **vars(stored))
 
     @computed_field  # type: ignore[prop-decorator]

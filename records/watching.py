@@ -37,7 +37,7 @@ class AgentProcess(Record):
     result: ResultRef | None
 
     @classmethod
-    def of(cls, record: AttemptRecord) -> Self:
+    def _of(cls, record: AttemptRecord) -> Self:
         state = "joined" if record.execution_status == "completed" else "failed" if record.is_terminal else "running"
         derived = {"name": record.subagent_name, "state": state, "result": record.result_ref}
         return cls.model_validate(vars(record) | derived)
@@ -79,7 +79,7 @@ class RailRow(Record):
     is_failure: bool
 
     @classmethod
-    def of(cls, record: AttemptRecord, now: datetime) -> Self:
+    def _of(cls, record: AttemptRecord, now: datetime) -> Self:
         outcome, started_at = outcome_of(record), record.started_at or record.accepted_at
         active = record.subagent_name if record.execution_status == "running" else None
         progress = record.progress or Progress(completed=record.is_terminal, total=1, active=active)

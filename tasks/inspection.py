@@ -126,7 +126,7 @@ class Inspector:
         return sorted(found.values(), key=lambda pair: pair[0].accepted_at, reverse=True)[::-1]
 
     async def rail(self, session_id: str) -> list[RailRow]:
-        rows = [RailRow.of(record, now) for record, now in await self.outstanding(session_id)]
+        rows = [RailRow._of(record, now) for record, now in await self.outstanding(session_id)]
         return sorted(rows, key=lambda row: (row.started_at, row.attempt_id))
 
     async def processes(self, session_id: str) -> list[AgentProcess]:
@@ -134,7 +134,7 @@ class Inspector:
         async for page in self.pages(session_id=session_id, full=True):
             for record in page.records:
                 if record.kind != "turn" and record.agent_id not in latest:
-                    latest[record.agent_id] = AgentProcess.of(record)
+                    latest[record.agent_id] = AgentProcess._of(record)
         return list(reversed(latest.values()))
 
     async def questions(self, session_id: str | None = None) -> list[Question]:

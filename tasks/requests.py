@@ -56,7 +56,7 @@ class Request:
             )
         self.items = [Item(id=mint("att"), input=definition._encode(value, settings)) for value in self._values]
 
-        budget = given.budget.narrowed(policy.budget) if given.budget else policy.budget
+        budget = given.budget._narrowed(policy.budget) if given.budget else policy.budget
         spec = definition._spec() | present(
             agent_id=given.agent_id,
             traits=traits.dump(),

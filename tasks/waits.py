@@ -127,10 +127,10 @@ async def output_of(runtime: Runtime, stored: StoredResult, codec: Codec[Any] | 
 async def result_of(runtime: Runtime, stored: StoredResult) -> Result:
     """One result that cannot be read as its type must not keep a parent from the others."""
     if stored.status != "completed" or stored.expired:
-        return Result.of(stored, None)
+        return Result._of(stored, None)
     try:
-        return Result.of(stored, await output_of(runtime, stored))
+        return Result._of(stored, await output_of(runtime, stored))
     except InvalidInput:
-        return Result.of(stored, await output_of(runtime, stored, ANY))
+        return Result._of(stored, await output_of(runtime, stored, ANY))
     except ResultExpired:
-        return Result.of(stored.model_copy(update={"expired": True}), None)
+        return Result._of(stored.model_copy(update={"expired": True}), None)
