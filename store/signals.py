@@ -3,14 +3,16 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import Any, Self
 
 from depute.store.connections import connect, disconnect
+from depute.store.replicas import await_replicas
 
 _RECONNECT_SECONDS = 0.2
 _QUIET_SECONDS = 15
+_BATCH = 1000
 
 
 def _resolve(future: asyncio.Future[None]) -> None:
@@ -75,12 +77,13 @@ class Listener:
 
 
 class Signals:
-    def __init__(self, url: str, channel: str) -> None:
+    def __init__(self, url: str, channel: str, prefix: str, replicas: int) -> None:
+        """A signal is passed on only once that many replicas have what it tells of, since waiters believe it."""
         self.lock = threading.RLock()
         self.listeners: dict[str, list[Listener]] = {}
         self.on_news: Callable[[str, str], None] = lambda news, token: None
         """Hears "stop" and "lost" for a lease's token."""
-        self._url, self._channel = url, channel
+        self._url, self._channel, self._prefix, self._replicas = url, channel, prefix, replicas
         self._started = False
         self._closed = threading.Event()
         self._connection: Any = None
@@ -102,14 +105,20 @@ class Signals:
     def _serve(self) -> None:
         while not self._closed.is_set():
             try:
-                self._connection = connect(self._url, self._channel)
-                self._follow(self._connection)
+                with ExitStack() as stack:
+                    # A subscribed connection cannot WAIT. This one comes first, so it is never to a later primary.
+                    witness = self._connect(stack) if self._replicas else None
+                    self._connection = self._connect(stack)
+                    self._follow(self._connection, witness)
             except Exception:  # callers learn of an outage from their own calls
                 self._closed.wait(_RECONNECT_SECONDS)
-            if self._connection is not None:
-                disconnect(self._connection)
 
-    def _follow(self, connection: Any) -> None:
+    def _connect(self, stack: ExitStack) -> Any:
+        connection = connect(self._url, self._prefix)
+        stack.callback(disconnect, connection)
+        return connection
+
+    def _follow(self, connection: Any, witness: Any) -> None:
         connection.send_command("SUBSCRIBE", self._channel)
         connection.read_response()
         with self.lock:
@@ -119,9 +128,14 @@ class Signals:
         while not self._closed.is_set():
             if not connection.can_read(_QUIET_SECONDS):
                 connection.send_command("PING")  # a connection that died silently then times out
-            reply = connection.read_response()
-            if reply[0] == b"message":
-                self._dispatch(reply[2].decode())
+            replies = [connection.read_response()]
+            if witness:
+                while len(replies) < _BATCH and connection.can_read(0):
+                    replies.append(connection.read_response())
+                await_replicas(witness, self._prefix, self._replicas)
+            for reply in replies:
+                if reply[0] == b"message":
+                    self._dispatch(reply[2].decode())
 
     def _dispatch(self, topic: str) -> None:
         news, _, token = topic.partition(":")

@@ -53,7 +53,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         self.on_alarm: Callable[[float], None] = lambda seconds: None
         self._prefix = key_prefix(settings.namespace)
         self._scripts: dict[str, Script] = {}
-        self.signals = Signals(url, f"{self._prefix}signals:{self.host}")
+        self.signals = Signals(url, f"{self._prefix}signals:{self.host}", self._prefix, settings.min_replicas)
         self._pipeline = Pipeline(url, self._prefix, self._greet, self._read, settings.min_replicas)
 
     @property
