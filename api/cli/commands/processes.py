@@ -59,8 +59,6 @@ def worker(
     chosen = [name.strip() for group in queues or () for name in group.split(",") if name.strip()]
     if queues and not chosen:
         raise InvalidInput("-Q names no queue; leave it out to serve the default ones")
-    for definition in runtime.definitions.values():
-        definition._entry()
     place, slots, served = _reach_store(app), slots or runtime.settings.slots, chosen or runtime.default_queues()
     names = sorted({name for queue in served for name in runtime.routes.get(queue, {}).values()})
     note(f"depute: worker with {slots} slots on {place}; queues: {', '.join(served)}")
