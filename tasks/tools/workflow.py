@@ -8,7 +8,6 @@ from typing import Any
 from pydantic_core import to_json
 
 from depute.records.errors import Conflict, NotFound
-from depute.records.names import mint
 from depute.records.prompt import receipt
 from depute.tasks.tools.arguments import WorkflowAction
 from depute.tasks.tools.offer import WORKFLOWS, Offer
@@ -35,8 +34,7 @@ async def act_on_workflow(reach: Reach, offer: Offer, given: WorkflowAction, key
         await offer.find(run["workflow"], WORKFLOWS)
         if run["lifecycle"] == "needs_recovery":
             raise Conflict(f"a node of run {run_id} was interrupted and may have had effects; only a person can resume")
-        request = Resume(parent, run, mint("att"), recover_uncertain=False)
-        request.options, request._many = request.options.model_copy(update={"key": key}), False
+        request = Resume(parent, run, recover_uncertain=False, key=key)
         [attempt_id] = await parent.accept(request)
         return receipt(run["workflow"], attempt_id, request.options.notify)
     return await reach.look(partial(_status, reach, run_id))

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, Generic
 
 from depute.records.errors import Conflict, NotFound
-from depute.records.names import mint
 from depute.records.workflows import Checkpoint, HistoryPage, RunStatus, Selector, parse_selector
 from depute.tasks.definitions import Definition
 from depute.tasks.handles import Attempt, Out_co, check_reason
@@ -58,7 +57,7 @@ class WorkflowRun(Generic[Out_co]):
         if run["lifecycle"] == "planned" and "attempt_id" in run:  # it was started, and no worker has it yet
             return Attempt(holder, run["attempt_id"], self._definition)
         parent = holder if isinstance(holder, Parent) else SessionParent(holder.runtime, run["session_id"], "default")
-        request = Resume(parent, run, mint("att"), bool(recover_uncertain))
+        request = Resume(parent, run, bool(recover_uncertain))
         (self._known_attempt_id,) = await parent.accept(request)
         return Attempt(holder, self._known_attempt_id, self._definition, request.options.notify)
 

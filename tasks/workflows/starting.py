@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from depute.records.errors import InvalidInput
+from depute.records.names import mint
 from depute.records.options import Delegation, Policy
 from depute.records.states import check_fields
 from depute.records.traits import Traits
@@ -62,16 +63,16 @@ class Start(Request):
 class Resume(Request):
     """A new occurrence is accepted as the first was, but never with more than the resuming parent may grant."""
 
-    def __init__(self, parent: Parent, run: Mapping[str, Any], attempt_id: str, recover_uncertain: bool) -> None:
+    def __init__(self, parent: Parent, run: Mapping[str, Any], recover_uncertain: bool, key: str | None = None) -> None:
         origin = from_json(run["origin"])
         spec, before = origin["spec"] | {"agent_id": run["agent_id"]}, Traits.load(origin["spec"].get("traits"))
         allowed = parent.traits.for_child(Policy(capabilities=before.permitted_capability_ids), Delegation())
         narrowed = {"permitted_capability_ids": allowed.permitted_capability_ids}
         if traits := before.model_copy(update=narrowed | {"read_only": before.read_only or allowed.read_only}).dump():
             spec["traits"] = traits
-        self.options = Delegation(notify=spec.get("notify", "wake"))
-        self.items = [Item(id=attempt_id, input="null")]
-        self._run_id = run["run_id"]
+        self.options = Delegation(notify=spec.get("notify", "wake"), key=key)
+        self.items = [Item(id=mint("att"), input="null")]
+        self._many = False
         self._arguments = {
             "spec": spec,
             "timeout": origin["timeout"],
@@ -81,4 +82,4 @@ class Resume(Request):
         }
 
     def digests(self) -> list[str]:
-        return [f"resume:{self._run_id}"]
+        return [f"resume:{self._arguments['run_id']}"]
