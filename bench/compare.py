@@ -1,4 +1,4 @@
-"""Depute beside its peers: `python -m bench.compare [--rounds N] [--skip SYSTEM] [WORKLOAD ...]`.
+"""Depute beside its peers: `python -m bench.compare [--rounds N] [--skip SYSTEM] [--chart FILE] [WORKLOAD ...]`.
 
 Each round runs every system once, so that a change in the machine's load falls on all of them alike.
 """
@@ -9,13 +9,13 @@ import statistics
 import subprocess
 import sys
 
-QUEUES = ["depute", "celery threads", "celery prefork", "docket", "dbos", "temporal"]
-STEPPERS = ["depute", "celery threads", "celery prefork", "dbos", "langgraph", "temporal"]
+QUEUES = ["celery threads", "celery prefork", "docket", "dbos", "temporal"]
+STEPPERS = ["celery threads", "celery prefork", "dbos", "langgraph", "temporal"]
 # A peer has one way to do both of a pair of workloads, so it is run for the first, and that stands for the second.
 WORKLOADS = {
-    "jobs": ("jobs a second", QUEUES, ["batch"]),
-    "latency": ("ms at p50", QUEUES, []),
-    "waves": ("a second", STEPPERS, ["steps"]),
+    "jobs": ("Jobs a second", QUEUES, ["batch"]),
+    "latency": ("One job: ms at p50, less is better", QUEUES, []),
+    "waves": ("Waves or steps a second", STEPPERS, ["steps"]),
 }
 
 
@@ -27,33 +27,38 @@ def once(workload: str, system: str) -> dict[str, float]:
     return figures
 
 
-def compare(workload: str, rounds: int, skipped: list[str]) -> None:
-    unit, systems, variants = WORKLOADS[workload]
-    entries = [(workload, system) for system in systems if system not in skipped] + [
-        (other, "depute") for other in variants
-    ]
-    results = [[once(*entry) for entry in entries] for _ in range(rounds)]
-    medians = {
-        entry: {name: statistics.median(row[place][name] for row in results) for name in results[0][place]}
-        for place, entry in enumerate(entries)
-    }
-    peers = [median["figure"] for (_, system), median in medians.items() if system != "depute"]
-    best = min(peers) if workload == "latency" else max(peers)
-    print(f"\n{workload} ({unit}; medians of {rounds}; ratio to the best peer; range; CPU ms each)")
-    for place, ((name, system), median) in enumerate(medians.items()):
-        figure, spread = median.pop("figure"), sorted(row[place]["figure"] for row in results)
-        cpu = ", ".join(f"{part} {ms:.2f}" for part, ms in median.items())
-        print(
-            f"  {system:15}{name:8}{figure:9.1f}{figure / best:7.2f}x  {spread[0]:.1f} to {spread[-1]:.1f}  {cpu}",
-            flush=True,
-        )
+def compare(workload: str, rounds: int, skipped: list[str]) -> dict[str, float]:
+    """Prints a table, and returns each entry's median."""
+    title, peers, variants = WORKLOADS[workload]
+    ours = {f"depute {name}" if variants else "depute": (name, "depute") for name in (workload, *variants)}
+    theirs = {peer: (workload, peer) for peer in peers if peer not in skipped and peer.split()[0] not in skipped}
+    results = [{label: once(*entry) for label, entry in (ours | theirs).items()} for _ in range(rounds)]
+
+    def median(label: str, part: str = "figure") -> float:
+        return statistics.median(row[label][part] for row in results)
+
+    best = (min if workload == "latency" else max)(map(median, theirs or ours))
+    print(f"\n{title}. Medians of {rounds}; ratio to the best peer; range; ms of CPU for each")
+    for label in ours | theirs:
+        spread = sorted(row[label]["figure"] for row in results)
+        cpu = ", ".join(f"{part} {median(label, part):.2f}" for part in results[0][label] if part != "figure")
+        figures = f"{median(label):9.1f}{median(label) / best:7.2f}x  {spread[0]:.1f} to {spread[-1]:.1f}"
+        print(f"  {label:15}{figures}  {cpu}", flush=True)
+    return {label: median(label) for label in ours | theirs}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--skip", action="append", default=[], metavar="SYSTEM")
+    parser.add_argument("--chart", metavar="FILE")
     arguments = parser.parse_args()
-    for workload in arguments.workloads or WORKLOADS:
-        compare(workload, arguments.rounds, arguments.skip)
+    panels = {
+        WORKLOADS[workload][0]: compare(workload, arguments.rounds, arguments.skip)
+        for workload in arguments.workloads or WORKLOADS
+    }
+    if arguments.chart:
+        from bench.chart import draw
+
+        draw(arguments.chart, panels)

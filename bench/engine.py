@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -180,9 +181,53 @@ async def sharing(bench: Bench) -> dict[str, Any]:
     return {"p50_seconds": round(statistics.median(seconds), 2), "max_seconds": round(max(seconds), 2)}
 
 
+async def scale(bench: Bench) -> dict[str, Any]:
+    """Microseconds for each of 10,000 and of 100,000 attempts: to queue, to run and read, and to read again."""
+    (worker := await bench.worker()).terminate()
+    worker.wait()
+    bench.redis.config_set("slowlog-log-slower-than", 5000, "slowlog-max-len", 100_000)
+
+    async def timed(count: int, work: Awaitable[Any]) -> tuple[int, Any]:
+        began = time.perf_counter()
+        value = await work
+        return round(1e6 * (time.perf_counter() - began) / count), value
+
+    figures: dict[str, Any] = {}
+    for count in (10_000, 100_000):
+        session = bench.module.app.session(f"scale {count}")
+        queue, attempts = await timed(count, session.delegate_many("echo", range(count)))
+        worker = await bench.worker()
+        run, results = await timed(count, session.wait(attempts))
+        assert [result.output for result in results] == list(range(count))
+        read, _ = await timed(count, session.wait(attempts))
+        figures[str(count)] = {"queue": queue, "run": run, "read": read}
+        await session.delete()
+        while bench.redis.zcard("depute:{default}:by-name:echo"):
+            await asyncio.sleep(0.5)
+        worker.terminate()
+        worker.wait()
+    scripts = [entry["duration"] for entry in bench.redis.slowlog_get(100_000) if entry["command"].startswith(b"EVAL")]
+    return figures | {
+        "slowest_script_ms": max(scripts, default=5000) / 1000,
+        "over_20_ms": sum(us > 20_000 for us in scripts),
+    }
+
+
+async def starting(bench: Bench) -> dict[str, Any]:
+    """Milliseconds for each program's --help."""
+
+    def run(program: str) -> float:
+        began = time.perf_counter()
+        subprocess.run([Path(sys.executable).with_name(program), "--help"], stdout=subprocess.DEVNULL, check=True)
+        return 1000 * (time.perf_counter() - began)
+
+    depute, celery = zip(*[(run("depute"), run("celery")) for _ in range(15)], strict=True)
+    return {"depute": round(statistics.median(depute)), "celery": round(statistics.median(celery))}
+
+
 FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
     figure.__name__: figure
-    for figure in (recovery, sleepers, nappers, waking, unloaded, claims, growth, footprint, sharing)
+    for figure in (recovery, sleepers, nappers, waking, unloaded, claims, growth, footprint, sharing, scale, starting)
 }
 
 if __name__ == "__main__":

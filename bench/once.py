@@ -36,23 +36,23 @@ async def _each(call: Callable[[Any], Awaitable[Any]], items: Any) -> list[Any]:
     return await asyncio.gather(*map(one, items))
 
 
-async def _throughput(client: Client, at_once: bool) -> float:
+async def _throughput(client: Client, at_once: bool, count: int) -> float:
     began = time.perf_counter()
     if at_once and client.run_all:
-        results = await client.run_all(range(JOBS))
+        results = await client.run_all(range(count))
     else:
-        results = await _each(client.result, await _each(lambda number: client.submit("echo", number), range(JOBS)))
+        results = await _each(client.result, await _each(lambda number: client.submit("echo", number), range(count)))
     seconds = time.perf_counter() - began
-    assert results == list(range(JOBS))
-    return JOBS / seconds
+    assert results == list(range(count))
+    return count / seconds
 
 
-async def _measure(client: Client, workload: str) -> float:
+async def _measure(client: Client, workload: str, count: int) -> float:
     if workload in ("jobs", "batch"):
-        return await _throughput(client, at_once=workload == "batch")
+        return await _throughput(client, at_once=workload == "batch", count=count)
     if workload == "latency":
-        return 1000 * statistics.median([await _timed(client, "echo", number) for number in range(STEPS)])
-    return STEPS / await _timed(client, workload, STEPS)
+        return 1000 * statistics.median([await _timed(client, "echo", number) for number in range(count)])
+    return count / await _timed(client, workload, count)
 
 
 def _cpu() -> dict[str, float]:
@@ -67,9 +67,9 @@ async def _run(system: Any, url: str, workload: str, options: list[str]) -> dict
     async with system.connect(url, *options) as client:
         for _ in range(5):
             await _timed(client, workload if workload in ("waves", "steps") else "echo", 2)
+        count = (JOBS if workload in ("jobs", "batch") else STEPS) // getattr(system, "SHORTEN", 1)
         before = _cpu()
-        figure = await _measure(client, workload)
-        count = JOBS if workload in ("jobs", "batch") else STEPS
+        figure = await _measure(client, workload, count)
         return {"figure": figure} | {name: 1000 * (used - before.get(name, 0)) / count for name, used in _cpu().items()}
 
 

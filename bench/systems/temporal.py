@@ -18,6 +18,9 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from bench.lab import Lab, free_port
 from bench.systems import Client
 
+SHORTEN = 10
+"""It gets a tenth of each workload, since the whole would take it minutes."""
+
 
 @activity.defn
 async def add(number: int, more: int) -> int:
