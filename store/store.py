@@ -30,6 +30,7 @@ _FREQUENT = frozenset(
     {"accept", "checkpoint", "claim", "commit", "collect", "watch", "write_entry", "park", "resume", "consume"}
 )
 _LIGHT_BYTES = 2048
+_REFUSALS = REFUSALS | {"Interrupted": Interrupted}
 
 
 def key_prefix(namespace: str) -> str:
@@ -52,6 +53,8 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         self.on_wakeups: Callable[[Mapping[str, int]], None] = lambda wakeups: None
         self.on_alarm: Callable[[float], None] = lambda seconds: None
         self._prefix = key_prefix(settings.namespace)
+        self._breaks = 0
+        """How many calls were interrupted. Each fence carries it, so the store can refuse one that arrives late."""
         self._scripts: dict[str, Script] = {}
         self.signals = Signals(url, f"{self._prefix}signals:{self.host}", self._prefix, settings.min_replicas)
         self._pipeline = Pipeline(url, self._prefix, self._greet, self._read, settings.min_replicas)
@@ -79,7 +82,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
                 large += (argument, value)
             elif value is not None:
                 small[argument] = value
-        encoded = to_json(small)
+        encoded = self._encode(small)
         is_light = (
             name in _FREQUENT
             and not large
@@ -93,10 +96,16 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             try:
                 return await answer
             except Interrupted as error:
+                self._breaks += 1
                 if not self.has_connected or (pause and time.monotonic() > give_up_at):
                     raise StoreUnavailable(str(error)) from None
             await asyncio.sleep(pause)
-            pause = min(2 * pause + 0.02, 0.2)
+            encoded, pause = self._encode(small), min(2 * pause + 0.02, 0.2)
+
+    def _encode(self, args: dict[str, Any]) -> bytes:
+        if self._breaks and "fence" in args:
+            args["fence"] = args["fence"] | {"breaks": self._breaks}
+        return to_json(args)
 
     def _greet(self, connection: Any) -> None:
         check_server(connection, self.url)
@@ -121,7 +130,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
 
 def _outcome(answer: dict[str, Any], reply: list[bytes]) -> Any:
     if "refused" in answer:
-        return REFUSALS[answer["refused"]](answer["message"])
+        return _REFUSALS[answer["refused"]](answer["message"])
     value = answer.get("value")
     if len(reply) > 1:
         for member in value if isinstance(value, list) else [value or {}]:

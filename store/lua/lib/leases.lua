@@ -36,9 +36,18 @@ function leases.owned(fence)
   return owner and owner.token == fence.token and attempt.generation == fence.generation and attempt or nil
 end
 
+-- `fence.breaks` counts the caller's interrupted calls. One of those may yet arrive, and would undo what came after it.
 function leases.fence(fence)
-  return leases.owned(fence) or call.refuse("Fenced", "generation %d no longer owns attempt %s",
+  local attempt = leases.owned(fence) or call.refuse("Fenced", "generation %d no longer owns attempt %s",
     fence.generation, fence.attempt_id)
+  if fence.breaks ~= attempt.owner.breaks then
+    if (fence.breaks or 0) < (attempt.owner.breaks or 0) then
+      call.refuse("Interrupted", "a later write to attempt %s has overtaken this one", fence.attempt_id)
+    end
+    attempt.owner.breaks = fence.breaks
+    attempts.save(attempt)
+  end
+  return attempt
 end
 
 -- Gives up what only a running attempt needs.
