@@ -162,15 +162,19 @@ async def test_a_flood_keeps_its_end_in_the_record_and_its_head_in_a_bounded_fil
 
 async def test_a_flood_is_not_held_in_the_workers_memory(local):
     app = await local(max_output_bytes=32_000, max_dropped_output_bytes=1000)
-    size = 64 * 2**20
+    size = 32 * 2**20
 
-    async def body(ctx) -> int:
+    async def peak(ctx):
         tracemalloc.start()
         try:
             await ctx.exec(["head", "-c", str(size), "/dev/zero"])
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+
+    async def body(ctx) -> int:
+        # The peak is the whole process's, so one allocation elsewhere can spoil a reading. A flood would be in both.
+        return min(await peak(ctx), await peak(ctx))
 
     assert await run(app, body) < size / 16
 
