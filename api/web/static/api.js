@@ -3,7 +3,7 @@
 const PATIENCE_MS = 10_000;
 
 /** `status` is 0 when the server could not be reached. */
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

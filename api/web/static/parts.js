@@ -13,6 +13,7 @@ const TONES = {
 const REASONS = {
   queued: ["queued", "It is in line for a free slot."],
   unserved: ["no worker", "No live worker serves this name and version on its queue."],
+  revision: ["revision mismatch", "It waits for a worker whose revision of the workflow fits its state and nodes."],
   concurrency: ["at its limit", "As many attempts of this name are running as its concurrency allows."],
   session_concurrency: ["at its limit", "Its session runs as many attempts of this name as it may."],
   rate: ["rate limited", "Its rate allows no start yet."],

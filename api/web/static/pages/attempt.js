@@ -98,21 +98,21 @@ function details(record) {
 function usage({ usage: spent, budget }) {
   const meter = (name) => number(spent[name]) + (Number.isFinite(budget?.[name]) ? ` of ${number(budget[name])}` : "");
   const failures = spent.milestone_failures > 0 && meter("milestone_failures");
-  return facts({ Turns: meter("turns"), Tokens: meter("tokens"), Cost: meter("cost"), "Failed checks": failures });
+  return facts({ Turns: meter("turns"), Tokens: meter("tokens"), Cost: meter("cost"), "Failed milestones": failures });
 }
 
 function delivered(record) {
-  const taker = (id) =>
+  const consumer = (id) =>
     id && (/^(att|turn)_/.test(id) ? attemptLink(id) : id.startsWith("wait_") ? "a wait" : "a cancellation");
   const parent = record.parent_attempt_id;
   return facts({
     Status: delivery(record) ?? h("span.muted", "no result yet"),
     To: parent ? attemptLink(parent) : sessionLink(record.parent_session_id),
     Notify: record.notify !== "wake" && record.notify,
-    "Claimed by": taker(record.delivery_claim?.claim_id),
-    "Taken by": record.delivered_claim_id !== parent && taker(record.delivered_claim_id),
+    "Claimed by": consumer(record.delivery_claim?.claim_id),
+    "Delivered by": record.delivered_claim_id !== parent && consumer(record.delivered_claim_id),
     Released: record.release_reason && words(record.release_reason),
-    "Suppressed by": taker(record.automatic_continuation_suppressed_by_run_id),
+    "Suppressed by": consumer(record.automatic_continuation_suppressed_by_run_id),
     "Unread children": record.unread_children.length || null,
     "Unread messages": record.unread_messages.length || null,
     Expires: record.retention_status !== "expired" && record.retention_expires_at && time(record.retention_expires_at),
