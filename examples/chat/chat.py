@@ -1,6 +1,7 @@
 """A chat backend whose agent delegates, and whose follow-up is pushed to the browser when the work ends.
 
-In this folder, with OPENAI_API_KEY set, or MODEL naming any model that pydantic-ai knows:
+It needs the extras web, pydantic-ai and embedded, and OPENAI_API_KEY, or MODEL naming any model that pydantic-ai
+knows. In this folder, in two terminals:
 
     depute -A chat:app dev
     uvicorn chat:web

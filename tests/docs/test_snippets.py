@@ -5,8 +5,11 @@ import re
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
+from unittest.mock import AsyncMock
 
 import pytest
+from celery import Celery
 
 import depute
 from depute.testing import run
@@ -58,6 +61,19 @@ async def test_the_examples_of_workflows_run_page_and_restore():
         await source.result()
 
         await execute(rest, EXPORTS | names | {"session": session, "run": source})
+
+
+async def test_the_examples_of_workers_declare_what_they_say():
+    app, pool, celery_class = depute.Depute(), AsyncMock(), partial(Celery, set_as_current=False)
+    names = await execute(blocks("docs/workers.md"), EXPORTS | {"app": app, "pool": pool, "Celery": celery_class})
+
+    async with app.local():
+        attempts = [await app.session("s").delegate(name, "a") for name in ("transcribe", "deploy", "review")]
+        records = [await attempt.record() for attempt in attempts]
+
+    assert [(one.queue, one.version) for one in records] == [("gpu", "1"), ("depute.deploy", "1"), ("depute", "2")]
+    assert [name for name, *_ in pool.mock_calls] == ["open", "close"]
+    assert "depute.run" in names["celery"].tasks
 
 
 @pytest.mark.heavy
