@@ -85,11 +85,11 @@ async def scribe(ctx: Context, job: Job) -> Answer:
     """Writes for seconds on end, so that an owner which was cut off comes back to find another at work."""
     answer = _begin(ctx, job)
     await traced_step(ctx, f"{job.request} open")
-    for count in range(10):
+    for count in range(6):
         sent_at = time.monotonic()
         await ctx.append([ctx.generation, count])
         note(Wrote(ctx.attempt_id, ctx.generation, sent_at))
-        await asyncio.sleep(0.4)
+        await asyncio.sleep(0.7)
     entries: list[Any] = await ctx.transcript()
     note(Ledger(ctx.attempt_id, entries))
     return answer

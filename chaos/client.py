@@ -73,7 +73,7 @@ class Act:
 
     async def burst(self) -> None:
         notify = self.dice.choice(["wake", "wake", "wake", "inbox"])
-        await self._delegate(agents.leaf, 25, priority=self.dice.randint(0, 2), notify=notify)
+        await self._delegate(agents.leaf, 40, priority=self.dice.randint(0, 2), notify=notify)
 
     async def call(self) -> None:
         """With no key, only the id that the caller minted makes a repeat of the script harmless."""
@@ -157,11 +157,11 @@ class Act:
 
 # Acts a second, which come to about 75 attempts.
 MIX: dict[Callable[[Act], Awaitable[None]], float] = {
-    Act.burst: 2.4,
-    Act.call: 1,
+    Act.burst: 1.6,
+    Act.call: 0.8,
     Act.wait_for_any: 0.4,
-    Act.tree: 0.8,
-    Act.turn: 1,
+    Act.tree: 0.7,
+    Act.turn: 0.8,
     Act.workflow: 0.5,
     Act.command: 0.3,
     Act.scribe: 0.9,
