@@ -14,18 +14,23 @@ from depute import Conflict, Depute, NotFound, StoreUnavailable
 
 _ROUND_SECONDS = 0.7
 _QUIET_SECONDS = 1.5
-_MAX_OPEN = 400
+# Reading a whole backlog in each round would slow down the Redis that has to work it off.
+_RECHECK_SECONDS = 3
+_MAX_OPEN = 800
 
 
 class Auditor:
     def __init__(self, app: Depute, folder: Path) -> None:
         self._app, self._reader, self._crowded = app, Reader(folder), folder / CROWDED
         self.up: set[str] = set()
+        self.is_draining = False
         self.progress_at = time.monotonic()
         """When it last saw an attempt end."""
         self._known: set[str] = set()
         self._open: dict[str, str] = {}
         """The session of each attempt that has not been seen to end."""
+        self._left_until: dict[str, float] = {}
+        """Open attempts that the history says nothing new of."""
         self._stirred_at: dict[str, float] = {}
         self._settling: dict[str, asyncio.Task[None]] = {}
 
@@ -38,8 +43,9 @@ class Auditor:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._read_history()
-                await asyncio.gather(*map(self._look_at, list(self._open)))
-                if len(self._open) > _MAX_OPEN:
+                due = [attempt for attempt in self._open if self._left_until.get(attempt, 0) < time.monotonic()]
+                await asyncio.gather(*map(self._look_at, due))
+                if self.is_draining or len(self._open) > _MAX_OPEN:
                     self._crowded.touch()
                 else:
                     self._crowded.unlink(missing_ok=True)
@@ -61,10 +67,14 @@ class Auditor:
                 self._known.add(event.attempt)
                 self._open[event.attempt] = event.session
                 self._stirred_at[event.session] = time.monotonic()
+                self._left_until[event.attempt] = time.monotonic() + _RECHECK_SECONDS
+            if isinstance(event, Began | Ended):
+                self._left_until.pop(event.attempt, None)
             elif isinstance(event, Up):
                 self.up.add(event.process)
 
     async def _look_at(self, attempt: str) -> None:
+        self._left_until.pop(attempt, None)
         try:
             record = await self._app.attempt(attempt).record()
         except StoreUnavailable:
@@ -79,6 +89,8 @@ class Auditor:
                 note(Consumed(f"the ending of {attempt}", record.unread_children))
             del self._open[attempt]
             self.progress_at = time.monotonic()
+        else:
+            self._left_until[attempt] = time.monotonic() + _RECHECK_SECONDS
 
     async def _settle(self, session_id: str) -> None:
         """Takes what no continuation will, and reads the transcript once nothing is live or undelivered."""

@@ -96,8 +96,8 @@ class Strike:
 
     async def stall(self) -> bool:
         """For longer than a lease, and at times for longer than a caller waits for its reply."""
-        seconds = self._dice.uniform(1.5, 3.25) * LEASE_SECONDS
-        count = self._pick([*self._fleet.workers * 2, *self._fleet.clients]).proxy.stall(seconds)
+        seconds, share = self._dice.uniform(1.5, 3.25) * LEASE_SECONDS, self._dice.choice([1, 1, 0.5])
+        count = self._pick([*self._fleet.workers * 2, *self._fleet.clients]).proxy.stall(seconds, share)
         await asyncio.sleep(seconds)
         return count > 0
 

@@ -45,11 +45,12 @@ class Proxy:
             connection.cut()
         return len(self._connections)
 
-    def stall(self, seconds: float) -> int:
-        """Holds up the connections that are open now. A request arrives late even if its sender has given up."""
-        for connection in self._connections:
+    def stall(self, seconds: float, share: float) -> int:
+        """Holds up that share of the open connections. A request arrives late even if its sender has given up."""
+        chosen = [connection for connection in self._connections if self._dice.random() < share]
+        for connection in chosen:
             connection.stalled_until = time.monotonic() + seconds
-        return len(self._connections)
+        return len(chosen)
 
     async def _serve(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         try:

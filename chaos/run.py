@@ -99,17 +99,24 @@ class Run:
                 self.series = await soak.sample(fleet, plan.seconds)
             else:
                 await asyncio.sleep(plan.seconds)
-            await _retire(fleet.clients)
+            self._auditor.is_draining = True
+
+    async def _until_audited(self) -> bool:
+        auditor, patience = self._auditor, self._plan.patience
+        auditor.progress_at = time.monotonic()
+        # A broken store may go on making work for ever.
+        await until(lambda: auditor.is_done or time.monotonic() > auditor.progress_at + patience, 3 * patience)
+        return auditor.is_done
 
     async def _drain(self) -> None:
         say("draining")
-        fleet, auditor, patience = self._fleet, self._auditor, self._plan.patience
-        auditor.progress_at = began_at = time.monotonic()
-        # A broken store may go on making work for ever.
-        await until(lambda: auditor.is_done or time.monotonic() > auditor.progress_at + patience, 3 * patience)
-        if not auditor.is_done:
-            note(Surprise("the drain", f"work was still open or undelivered after {time.monotonic() - began_at:.0f} s"))
-            await auditor.read_unsettled()
+        fleet, patience = self._fleet, self._plan.patience
+        # A client's call counts as hung only once the backlog is gone, and may itself add to the work.
+        is_drained = await self._until_audited()
+        await _retire(fleet.clients)
+        if not (is_drained and await self._until_audited()):
+            note(Surprise("the drain", "work stayed open or undelivered"))
+            await self._auditor.read_unsettled()
         self._auditing.cancel()
         await until(lambda: all(process.has_owner for process in fleet.processes()), min(patience, 10))
         note(*fleet.processes())

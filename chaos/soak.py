@@ -1,6 +1,7 @@
 """Samples what the workers and Redis use under a steady load, and judges whether it stays flat."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
@@ -46,13 +47,14 @@ def trends(series: Series) -> Iterator[Trend]:
 
 async def sample(fleet: Fleet, seconds: float) -> Series:
     series: Series = defaultdict(list)
+    deadline = time.monotonic() + seconds
     workers = {worker.name: psutil.Process(worker.pid) for worker in fleet.workers}
     # A pool's children share its arguments, which commands and the shell of the tether do not.
     pools = {
         name: [main, *(child for child in main.children() if _is_fork(child, main))] for name, main in workers.items()
     }
     async with fleet.connect() as redis:
-        for _ in range(int(seconds / _SAMPLE_SECONDS)):
+        while time.monotonic() < deadline:
             await asyncio.sleep(_SAMPLE_SECONDS)
             for name, pool in pools.items():
                 series[name, "RSS MiB"].append(sum(process.memory_info().rss for process in pool) / _MIB)
