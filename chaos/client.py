@@ -162,7 +162,7 @@ MIX: dict[Callable[[Act], Awaitable[None]], float] = {
     Act.wait_for_any: 0.4,
     Act.tree: 0.7,
     Act.turn: 0.8,
-    Act.workflow: 0.5,
+    Act.workflow: 0.7,
     Act.command: 0.3,
     Act.scribe: 0.9,
     Act.crowd: 0.3,

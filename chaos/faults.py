@@ -16,6 +16,7 @@ from chaos.settings import LEASE_SECONDS
 
 # Starting a process takes more CPU than seconds of the load, so these come half as often as the rest.
 _COSTLY = ("roll_workers", "kill_beat", "kill_client")
+_TRIES = 5
 
 
 class Blow(NamedTuple):
@@ -136,8 +137,12 @@ def schedule(seed: int, seconds: float, per_minute: float, kinds: Sequence[str])
 
 
 async def inflict(fleet: Fleet, up: set[str], blow: Blow) -> None:
+    """Tries again while another fault has the victim down."""
     await asyncio.sleep(blow.after)
-    strike, at = Strike(fleet, up, blow.seed), time.monotonic()
-    with suppress(RedisError):  # another fault has it down
-        if await FAULTS[blow.kind](strike):
-            note(Fault(blow.kind, strike.victim, at))
+    strike = Strike(fleet, up, blow.seed)
+    for _ in range(_TRIES):
+        at = time.monotonic()
+        with suppress(RedisError):
+            if await FAULTS[blow.kind](strike):
+                return note(Fault(blow.kind, strike.victim, at))
+        await asyncio.sleep(1)

@@ -30,7 +30,7 @@ def test_a_short_run_under_every_fault_has_no_violation():
     assert run.returncode == 0
     assert last.endswith(", 0 violations")
     assert min(counts(checked).values()) > 0
-    # A fault is not counted if another has its victim down.
+    # A fault is not counted if others keep its victim down.
     assert len(counts(last)) >= len(FAULTS) - 4
 
 
