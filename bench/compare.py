@@ -9,8 +9,8 @@ import statistics
 import subprocess
 import sys
 
-QUEUES = ["celery threads", "celery prefork", "docket", "dbos", "temporal"]
-STEPPERS = ["celery threads", "celery prefork", "dbos", "langgraph", "temporal"]
+QUEUES = ["celery threads", "celery threads unacked", "celery prefork", "docket", "dbos", "temporal"]
+STEPPERS = ["celery threads", "celery threads unacked", "celery prefork", "dbos", "langgraph", "temporal"]
 # A peer has one way to do both of a pair of workloads, so it is run for the first, and that stands for the second.
 WORKLOADS = {
     "jobs": ("Jobs a second", QUEUES, ["batch"]),
@@ -43,7 +43,7 @@ def compare(workload: str, rounds: int, skipped: list[str]) -> dict[str, float]:
         spread = sorted(row[label]["figure"] for row in results)
         cpu = ", ".join(f"{part} {median(label, part):.2f}" for part in results[0][label] if part != "figure")
         figures = f"{median(label):9.1f}{median(label) / best:7.2f}x  {spread[0]:.1f} to {spread[-1]:.1f}"
-        print(f"  {label:15}{figures}  {cpu}", flush=True)
+        print(f"  {label:23}{figures}  {cpu}", flush=True)
     return {label: median(label) for label in ours | theirs}
 
 

@@ -106,21 +106,27 @@ class _Exchange:
         self._unanswered: deque[list[asyncio.Future[Any]]] = deque()
         """Who waits for each command that was sent."""
         self._replies: list[Any] = []
+        """Those that wait for the replicas' word."""
+        self._is_connecting = False
 
     def add(self, call: Call) -> None:
         if not self._unsent:
             self._loop.call_soon(self._send)
         self._unsent.append(call)
+        # Redis would be idle while this loop makes the rest of a crowd, and the loop while Redis serves it.
+        if len(self._unsent) == _CALLS_A_RUN // 2 and not self._unanswered:
+            self._send()
 
     def _send(self) -> None:
         pipeline = self._pipeline
         # Redis serves a connection nothing while it waits for replicas, so one wait is made to cover many calls.
-        if not self._unsent or (pipeline.replicas and self._unanswered):
+        if not self._unsent or self._is_connecting or (pipeline.replicas and self._unanswered):
             return
         if not self.wire:
             try:
                 self.wire = pipeline.idle.pop()
             except IndexError:
+                self._is_connecting = True
                 return threading.Thread(target=self._connect, name="depute-connect", daemon=True).start()
             self.wire.lend(self._loop, self._receive, self._fail)
         commands: list[Any] = []
@@ -143,7 +149,11 @@ class _Exchange:
             except Exception as error:
                 self._loop.call_soon_threadsafe(self._fail, error)
             else:
-                self._loop.call_soon_threadsafe(self._send)
+                self._loop.call_soon_threadsafe(self._connected)
+
+    def _connected(self) -> None:
+        self._is_connecting = False
+        self._send()
 
     def _receive(self, replies: list[Any]) -> None:
         if self._pipeline.replicas:

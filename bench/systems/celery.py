@@ -1,4 +1,7 @@
-"""Plain Celery, with Redis as broker and result backend, late acks and a deep prefetch. Option: the pool."""
+"""Plain Celery, with Redis as broker and result backend, late acks and a deep prefetch.
+
+Options: the pool, and `unacked`, which keeps no copy of a message that a worker has taken, so a kill loses it.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -26,19 +29,20 @@ def start(lab: Lab) -> str:
     return lab.redis()
 
 
-def _configure(url: str) -> None:
+def _configure(url: str, acks: str) -> None:
     app.conf.update(broker_url=url, result_backend=url, task_acks_late=True, worker_prefetch_multiplier=128)
+    app.conf.broker_transport_options = {"ack_emulation": acks != "unacked"}
 
 
-def serve(url: str, pool: str) -> None:
-    _configure(url)
+def serve(url: str, pool: str, acks: str = "") -> None:
+    _configure(url, acks)
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.worker_main(["worker", "--pool", pool, "--concurrency", "2" if pool == "prefork" else "16", *quiet])
 
 
 @asynccontextmanager
-async def connect(url: str, pool: str) -> AsyncIterator[Client]:
-    _configure(url)
+async def connect(url: str, pool: str, acks: str = "") -> AsyncIterator[Client]:
+    _configure(url, acks)
 
     async def submit(job: str, number: int) -> Any:
         if job == "echo":
