@@ -47,7 +47,16 @@ async def _throughput(client: Client, at_once: bool, count: int) -> float:
     return count / seconds
 
 
-async def _measure(client: Client, workload: str, count: int) -> float:
+def size_of(workload: str) -> int:
+    return JOBS if workload in ("jobs", "batch") else STEPS
+
+
+async def warm_up(client: Client, workload: str) -> None:
+    for _ in range(5):
+        await _timed(client, workload if workload in ("waves", "steps") else "echo", 2)
+
+
+async def measure(client: Client, workload: str, count: int) -> float:
     if workload in ("jobs", "batch"):
         return await _throughput(client, at_once=workload == "batch", count=count)
     if workload == "latency":
@@ -65,12 +74,15 @@ def _cpu() -> dict[str, float]:
 
 async def _run(system: Any, url: str, workload: str, options: list[str]) -> dict[str, float]:
     async with system.connect(url, *options) as client:
-        for _ in range(5):
-            await _timed(client, workload if workload in ("waves", "steps") else "echo", 2)
-        count = (JOBS if workload in ("jobs", "batch") else STEPS) // getattr(system, "SHORTEN", 1)
+        await warm_up(client, workload)
+        count = size_of(workload) // getattr(system, "SHORTEN", 1)
         before = _cpu()
-        figure = await _measure(client, workload, count)
+        figure = await measure(client, workload, count)
         return {"figure": figure} | {name: 1000 * (used - before.get(name, 0)) / count for name, used in _cpu().items()}
+
+
+def serve(lab: Lab, system: Any, *arguments: str) -> None:
+    lab.python("-c", f"import sys, {system.__name__} as system; system.serve(*sys.argv[1:])", *arguments)
 
 
 def main(workload: str, name: str, *options: str) -> None:
@@ -78,7 +90,7 @@ def main(workload: str, name: str, *options: str) -> None:
     with Lab() as lab:
         url = system.start(lab)
         if hasattr(system, "serve"):
-            lab.python("-c", f"import sys, {system.__name__} as system; system.serve(*sys.argv[1:])", url, *options)
+            serve(lab, system, url, *options)
         if name == "dbos":  # its worker makes the tables that its client needs
             lab.until(lambda: "ready\n" in (lab.folder / "log").read_text().splitlines(keepends=True))
         print(

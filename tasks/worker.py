@@ -19,7 +19,10 @@ from depute.tasks.threads import spawn
 
 # A task takes no new attempt after this long, or a backlog would starve the other Celery tasks of its worker.
 _CHAIN_SECONDS = 0.2
-_CLAIM_SIZE, _GROWTH, _SPRINT_SECONDS = 32, 4, 0.05
+# The most that one claim takes, and how fast a task works up to that.
+_CLAIM_SIZE, _GROWTH = 32, 4
+# For this long after a large claim, a worker counts as racing through a backlog of short attempts.
+_SPRINT_SECONDS = 0.05
 log = logging.getLogger("depute")
 
 
@@ -110,7 +113,6 @@ class Worker:
         return count
 
     def _is_sprinting(self, queue: str) -> bool:
-        """Whether it is racing through a backlog of short attempts."""
         return time.monotonic() < self._sprinted_at.get(queue, -math.inf) + _SPRINT_SECONDS
 
     def announce_room(self) -> None:
