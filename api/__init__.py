@@ -1,16 +1,16 @@
 """Durable background subagents and workflows for AI agents, on Celery and Redis."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import typing as _typing
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from depute.public import *  # noqa: F403
 else:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         """The names load on first use, so that `depute --help` does not wait for pydantic and redis-py."""
-        if name == "__all__" or name[0].isupper():
-            public = import_module("depute.public")
+        if name == "__all__" or name[:1].isupper():
+            public = _importlib.import_module("depute.public")
             if name == "__all__" or name in public.__all__:
                 return globals().setdefault(name, getattr(public, name))
         raise AttributeError(f"module 'depute' has no attribute {name!r}")

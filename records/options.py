@@ -4,7 +4,7 @@ import os
 import random
 import re
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -21,7 +21,6 @@ Errors = type[BaseException] | tuple[type[BaseException], ...]
 # Lua writes a number back with 14 digits.
 Count = Annotated[int, Field(ge=0, le=10**12)]
 Limit = Annotated[int, Field(ge=1, le=10**12)]
-M = TypeVar("M", bound="Options")
 
 INHERITANCE: dict[Role, Inheritance] = {
     "explore": "system_only",
@@ -32,9 +31,11 @@ INHERITANCE: dict[Role, Inheritance] = {
 }
 
 
-class Options(BaseModel):
+class _Fixed(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
+
+class Options(_Fixed):
     @classmethod
     def parse(cls, subject: str, given: Mapping[str, Any]) -> Self:
         try:
@@ -45,7 +46,7 @@ class Options(BaseModel):
             raise InvalidInput(f"bad option for {subject}: {error!s:.200}") from None
 
 
-class Budget(Options):
+class Budget(_Fixed):
     """Limits on what an attempt and its descendants may spend together."""
 
     turns: Count | None = None
@@ -69,7 +70,7 @@ class Budget(Options):
         return Budget(**limits)
 
 
-class Worktree(Options):
+class Worktree(_Fixed):
     """Where an agent's own git worktree and branch begin: a repository on the worker, and a commit in it."""
 
     repo: str = Field(min_length=1, max_length=4096, pattern=r"^[^\x00]+$")
