@@ -74,7 +74,7 @@ def app(fleet):
 
 
 def test_the_fixture_holds_every_kind_of_key_that_outlives_a_process():
-    patterns = dict(re.findall(r'^  (\w+) = p \.\. "(.+?)"', (ROOT / "store/lua/lib/keys.lua").read_text(), re.M))
+    patterns = dict(re.findall(r'^  (\w+) = .*?"(.+?)"', (ROOT / "store/lua/lib/keys.lua").read_text(), re.M))
     keys = {re.sub(r":.*", ":", row["key"].removeprefix(dumps.PREFIX), flags=re.S) for row in ROWS}
     assert keys <= set(patterns.values())
     assert {name for name, pattern in patterns.items() if pattern not in keys} <= {"channel", "listeners", "verdict"}
