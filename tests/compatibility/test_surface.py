@@ -1,0 +1,24 @@
+import re
+
+import depute
+from tests.compatibility import surface
+from tests.support.fleet import ROOT
+
+
+def test_what_is_public_is_as_listed():
+    """If the change is meant, run `python -m tests.compatibility.surface`."""
+    assert surface.describe().splitlines() == surface.LISTING.read_text("utf-8").splitlines()
+
+
+def test_the_package_has_no_other_names_than_its_exports_and_its_modules():
+    others = {name: thing for name, thing in vars(depute).items() if name[0] != "_" and name not in depute.__all__}
+    assert [name for name, thing in others.items() if getattr(thing, "__name__", "") != f"depute.{name}"] == []
+
+
+def test_the_api_page_names_every_public_member_and_argument():
+    python = surface.LISTING.read_text("utf-8").partition("\n# Settings")[0]
+    own, reached = python.partition("\n# depute.")[0], python.partition("\n# Not exported")[2]
+    reached = re.sub(r"class (Stubs|ContinuationOptions)\(.*\n(    .*\n)*", "", reached)  # of other modules
+    names = set(re.findall(r"(?:^    (?:async )?|[(,] ?)([a-z]\w*)(?=[:(]|$)", own + reached, re.MULTILINE))
+    code = " ".join(re.findall(r"`([^`]+)`", (ROOT / "docs/api.md").read_text("utf-8")))
+    assert sorted(names - set(re.findall(r"\w+", code))) == []
