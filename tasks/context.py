@@ -174,7 +174,7 @@ class Context(ContextFacts, Delegator):
         """Adds to this agent's transcript. A turn adds to the session's, when it commits."""
         run = self._run
         texts = [ANY.encode("a transcript entry", entry, run.runtime.settings) for entry in entries]
-        marked = [Entry(text=text, system=_is_system(ANY.decode("a transcript entry", text))) for text in texts]
+        marked = [transcript_entry(text) for text in texts]
         await self._append(run.identify("append", texts), marked)
 
     async def log(self, text: str) -> None:
@@ -213,5 +213,6 @@ class Context(ContextFacts, Delegator):
             await run.lease.stop("stop")
 
 
-def _is_system(entry: object) -> bool:
-    return isinstance(entry, dict) and entry.get("role") == "system"
+def transcript_entry(text: str) -> Entry:
+    entry = ANY.decode("a transcript entry", text)
+    return Entry(text=text, system=isinstance(entry, dict) and entry.get("role") == "system")

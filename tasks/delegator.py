@@ -15,7 +15,8 @@ from depute.tasks.definitions import Definition, Subagent
 from depute.tasks.handles import Attempt
 from depute.tasks.parents import Parent
 from depute.tasks.requests import Request
-from depute.tasks.tools.toolset import Subagents, Toolset
+from depute.tasks.tools.offer import Subagents
+from depute.tasks.tools.toolset import Toolset
 from depute.tasks.waits import Until, result_of
 from depute.tasks.workflows.graph import Workflow
 from depute.tasks.workflows.handles import WorkflowRun

@@ -9,7 +9,7 @@ from depute.records.results import Result
 from depute.records.values import ANY
 from depute.store.bindings.attempts import Entry
 from depute.store.bindings.binding import Fence
-from depute.tasks.context import _is_system
+from depute.tasks.context import transcript_entry
 from depute.tasks.inspection import Inspector
 from depute.tasks.leases import pages
 from depute.tasks.runtime import Runtime
@@ -56,10 +56,7 @@ class RemoteTurn:
     async def commit(self, entries: Sequence[object], exclude: Sequence[str]) -> None:
         """Stores the entries and delivers the turn's results, with those in `exclude`. It is safe to repeat."""
         runtime = self._runtime
-        staged = [
-            Entry(text=ANY.encode("a transcript entry", entry, runtime.settings), system=_is_system(entry))
-            for entry in entries
-        ]
+        staged = [transcript_entry(ANY.encode("a transcript entry", entry, runtime.settings)) for entry in entries]
         try:
             for page in pages([runtime.check_id("an attempt id", one) for one in exclude]):
                 await runtime.store.consume(self._fence, ids=page)

@@ -28,8 +28,7 @@ from depute.tasks.tools.arguments import (
     menu,
 )
 from depute.tasks.tools.execution import read_executions, refuse_approval
-from depute.tasks.tools.offer import DELEGABLE, WORKFLOWS, Offer
-from depute.tasks.tools.offer import Subagents as Subagents
+from depute.tasks.tools.offer import DELEGABLE, WORKFLOWS, Offer, Subagents
 from depute.tasks.tools.reach import Reach, RunReach, SessionReach
 from depute.tasks.tools.replies import Reply, framed, page, refusal, rows, status_line
 from depute.tasks.tools.workflow import act_on_workflow

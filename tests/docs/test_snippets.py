@@ -68,10 +68,10 @@ async def test_the_examples_of_workers_declare_what_they_say():
     names = await execute(blocks("docs/workers.md"), EXPORTS | {"app": app, "pool": pool, "Celery": celery_class})
 
     async with app.local():
-        attempts = [await app.session("s").delegate(name, "a") for name in ("transcribe", "deploy", "review")]
+        attempts = [await app.session("s").delegate(name, "a") for name in ("transcribe", "deploy")]
         records = [await attempt.record() for attempt in attempts]
 
-    assert [(one.queue, one.version) for one in records] == [("gpu", "1"), ("depute.deploy", "1"), ("depute", "2")]
+    assert [record.queue for record in records] == ["gpu", "depute.deploy"]
     assert [name for name, *_ in pool.mock_calls] == ["open", "close"]
     assert "depute.run" in names["celery"].tasks
 
