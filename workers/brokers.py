@@ -43,6 +43,7 @@ def transport_options_for(url: str, namespace: str) -> dict[str, Any]:
     if url.startswith("sentinel"):
         location = locate(url)
         timeouts = {"socket_timeout": ASK_SECONDS, "socket_connect_timeout": ASK_SECONDS}
+        options["health_check_interval"] = 5  # by default kombu waits about a minute for a primary that hangs
         options["master_name"] = location.master_name
         options["sentinel_kwargs"] = location.sentinel_login | location.tls | timeouts | {"ssl": bool(location.tls)}
     return options
