@@ -114,7 +114,7 @@ class _Exchange:
             self._loop.call_soon(self._send)
         self._unsent.append(call)
         # Redis would be idle while this loop makes the rest of a crowd, and the loop while Redis serves it.
-        if len(self._unsent) == _CALLS_A_RUN // 2 and not self._unanswered:
+        if len(self._unsent) == _CALLS_A_RUN // 2 and not (self._unanswered or self._pipeline.replicas):
             self._send()
 
     def _send(self) -> None:

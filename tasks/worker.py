@@ -38,7 +38,7 @@ class _Slot:
     def occupy(self) -> None:
         self._is_occupied = True
         self._worker.busy += 1
-        self._worker.resumed += not self._holder
+        self._worker.unheld += not self._holder
 
     def vacate(self) -> None:
         if self._is_occupied:
@@ -48,7 +48,7 @@ class _Slot:
                 self._holder.set()
                 self._holder = None
             else:
-                self._worker.resumed -= 1
+                self._worker.unheld -= 1
                 self._worker.announce_room()
             self._worker.changed.set()
 
@@ -59,7 +59,7 @@ class Worker:
     ) -> None:
         self.runtime, self.slots, self.loop, self._bodies = runtime, slots, loop, bodies
         self.busy = 0
-        self.resumed = 0
+        self.unheld = 0
         """Attempts that count against the slots, though no Celery task holds them."""
         self.on_room: Callable[[], None] = lambda: None
         """Called when one of those frees its slot."""

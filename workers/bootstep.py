@@ -117,7 +117,7 @@ class DeputeStep(bootsteps.StartStopStep):
     def _load(self) -> Load:
         worker = self._worker
         slots = worker.pool.limit if self._node.worker else worker.max_concurrency or worker.pool.limit
-        busy = len(state.reserved_requests) + self._node.resumed
+        busy = len(state.reserved_requests) + self._node.unheld
         return Load(list(worker.app.amqp.queues.consume_from), slots, busy, self._is_draining)
 
     def _wake(self, queue: str) -> None:

@@ -28,8 +28,8 @@ class Node:
         self._grace_ends_at = math.inf
 
     @property
-    def resumed(self) -> int:
-        return self.worker.resumed if self.worker else 0
+    def unheld(self) -> int:
+        return self.worker.unheld if self.worker else 0
 
     def start(self, slots: int) -> Future[None]:
         loop = background_loop("work")
