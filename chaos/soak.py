@@ -48,23 +48,23 @@ def trends(series: Series) -> Iterator[Trend]:
 async def sample(fleet: Fleet, seconds: float) -> Series:
     series: Series = defaultdict(list)
     deadline = time.monotonic() + seconds
-    workers = {worker.name: psutil.Process(worker.pid) for worker in fleet.workers}
-    # A pool's children share its arguments, which commands and the shell of the tether do not.
-    pools = {
-        name: [main, *(child for child in main.children() if _is_fork(child, main))] for name, main in workers.items()
-    }
+    processes = {worker.name: psutil.Process(worker.pid) for worker in fleet.workers}
+    for name, main in list(processes.items()):
+        forks = (child for child in main.children() if _is_fork(child, main))
+        processes |= {f"{name} child {number}": child for number, child in enumerate(forks, 1)}
     async with fleet.connect() as redis:
         while time.monotonic() < deadline:
             await asyncio.sleep(_SAMPLE_SECONDS)
-            for name, pool in pools.items():
-                series[name, "RSS MiB"].append(sum(process.memory_info().rss for process in pool) / _MIB)
-                series[name, "threads"].append(sum(process.num_threads() for process in pool))
-                series[name, "descriptors"].append(sum(process.num_fds() for process in pool))
+            for name, process in processes.items():
+                series[name, "RSS MiB"].append(process.memory_info().rss / _MIB)
+                series[name, "threads"].append(process.num_threads())
+                series[name, "descriptors"].append(process.num_fds())
             series["redis", "memory MiB"].append((await redis.info("memory"))["used_memory"] / _MIB)
     return series
 
 
 def _is_fork(child: psutil.Process, parent: psutil.Process) -> bool:
+    """A pool's children share its arguments, which commands and the shell of the tether do not."""
     try:
         return bool(child.cmdline() == parent.cmdline())
     except psutil.NoSuchProcess:
