@@ -185,31 +185,40 @@ async def scale(bench: Bench) -> dict[str, Any]:
     """Microseconds for each of 10,000 and of 100,000 attempts: to queue, to run and read, and to read again."""
     (worker := await bench.worker()).terminate()
     worker.wait()
-    bench.redis.config_set("slowlog-log-slower-than", 5000, "slowlog-max-len", 100_000)
+    bench.redis.config_set("slowlog-log-slower-than", 3000, "slowlog-max-len", 100_000)
+    link = bench.module.app._runtime.link
 
     async def timed(count: int, work: Awaitable[Any]) -> tuple[int, Any]:
         began = time.perf_counter()
         value = await work
         return round(1e6 * (time.perf_counter() - began) / count), value
 
-    figures: dict[str, Any] = {}
-    for count in (10_000, 100_000):
-        session = bench.module.app.session(f"scale {count}")
-        queue, attempts = await timed(count, session.delegate_many("echo", range(count)))
+    rounds: dict[int, list[tuple[int, int, int]]] = {10_000: [], 100_000: []}
+    for count in (10_000, 10_000, 100_000, 10_000):
+        queue, attempts = await timed(count, bench.session.delegate_many("echo", range(count)))
         worker = await bench.worker()
-        run, results = await timed(count, session.wait(attempts))
+        run, results = await timed(count, bench.session.wait(attempts))
         assert [result.output for result in results] == list(range(count))
-        read, _ = await timed(count, session.wait(attempts))
-        figures[str(count)] = {"queue": queue, "run": run, "read": read}
-        await session.delete()
-        while bench.redis.zcard("depute:{default}:by-name:echo"):
-            await asyncio.sleep(0.5)
+        rounds[count].append((queue, run, (await timed(count, bench.session.wait(attempts)))[0]))
         worker.terminate()
         worker.wait()
+        del attempts, results
+        # These are here for the slow log: the longest lists, the expiry of all content, and the removal of all records.
+        await link.store.list_records(limit=250)
+        await link.store.list_records(limit=250, text="no such text")
+        link.store.clock_shift = 2 * 86_400_000
+        await link.sweeper.retention()
+        link.store.clock_shift = 0
+        await bench.session.delete()
     scripts = [entry["duration"] for entry in bench.redis.slowlog_get(100_000) if entry["command"].startswith(b"EVAL")]
+    figures: dict[str, Any] = {
+        str(count): dict(zip(("queue", "run", "read"), map(statistics.median, zip(*rows, strict=True)), strict=True))
+        for count, rows in rounds.items()
+    }
     return figures | {
-        "slowest_script_ms": max(scripts, default=5000) / 1000,
-        "over_20_ms": sum(us > 20_000 for us in scripts),
+        "script_runs": bench.redis.info("commandstats")["cmdstat_evalsha"]["calls"],
+        "over_20_ms": sum(microseconds > 20_000 for microseconds in scripts),
+        "slowest_ms": max(scripts) / 1000,
     }
 
 
