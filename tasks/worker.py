@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
@@ -19,10 +18,8 @@ from depute.tasks.threads import spawn
 
 # A task takes no new attempt after this long, or a backlog would starve the other Celery tasks of its worker.
 _CHAIN_SECONDS = 0.2
-# The most that one claim takes, and how fast a task works up to that.
+# The most that one claim takes, and how fast a worker works up to that.
 _CLAIM_SIZE, _GROWTH = 32, 4
-# For this long after a large claim, a worker counts as racing through a backlog of short attempts.
-_SPRINT_SECONDS = 0.05
 log = logging.getLogger("depute")
 
 
@@ -69,7 +66,8 @@ class Worker:
         self._grace_is_over = False
         self._link = runtime.link
         self._runs: set[Run] = set()
-        self._sprinted_at: dict[str, float] = {}
+        self._earned: dict[str, int] = {}
+        """By queue, how many the next claim may take. Only short attempts raise it, so long ones are not hoarded."""
         self._announcement: asyncio.Handle | None = None
         self._started, self._stopped = asyncio.Event(), asyncio.Event()
 
@@ -100,20 +98,15 @@ class Worker:
             await self.changed.wait()
         if self.is_draining and woken:
             self._link.store.on_wakeups({queue: 1})
-        size = _CLAIM_SIZE // _GROWTH if self._is_sprinting(queue) else 1
         while not self.is_draining and self.busy < self.slots and (not count or time.monotonic() < stop_at):
-            freed = asyncio.Event()
-            if not (started := await self._start(queue, min(size, self.slots - self.busy), woken and not count, freed)):
+            size, freed = min(self._earned.pop(queue, 1), self.slots - self.busy), asyncio.Event()
+            if not (started := await self._start(queue, size, woken and not count, freed)):
                 break
-            if count and started > _CLAIM_SIZE / 2:
-                self._sprinted_at[queue] = time.monotonic()
-            # A task that comes round again has had short attempts, so it takes more at a time while there are more.
-            count, size = count + started, min(size * _GROWTH, _CLAIM_SIZE) if started == size else started
+            count, began = count + started, time.monotonic()
             await freed.wait()
+            if time.monotonic() < began + _CHAIN_SECONDS:
+                self._earned[queue] = min(size * _GROWTH, _CLAIM_SIZE) if started == size else started
         return count
-
-    def _is_sprinting(self, queue: str) -> bool:
-        return time.monotonic() < self._sprinted_at.get(queue, -math.inf) + _SPRINT_SECONDS
 
     def announce_room(self) -> None:
         """Calls `on_room` once for all the slots that one pass of the loop frees."""
@@ -185,7 +178,7 @@ class Worker:
 
     async def _claim(self, queue: str, tokens: list[str], woken: bool) -> list[Claim]:
         store = self._link.store
-        spread = woken and not self._is_sprinting(queue)  # more Celery tasks would only slow a sprint down
+        spread = woken and len(tokens) == 1  # short attempts need no more Celery tasks
         claim = partial(store.claim, queue=queue, host=store.host, tokens=tokens, woken=woken, spread=spread)
         while not self.is_draining:
             try:
