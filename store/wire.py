@@ -12,6 +12,7 @@ import redis.exceptions as errors
 from depute.store.connections import REPLY_SECONDS, disconnect
 
 _CHUNK_BYTES = 2**16
+_TICKS = 10
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -34,8 +35,8 @@ class Wire:
         on_failure: Callable[[Exception], None],
     ) -> None:
         self._loop, self._on_replies, self._on_failure = loop, on_replies, on_failure
-        self._moved_at = loop.time()
-        self._timer = loop.call_later(REPLY_SECONDS, self._check_progress)
+        self._silent_ticks = 0
+        self._timer = loop.call_later(REPLY_SECONDS / _TICKS, self._check_progress)
         loop.add_reader(self._fd, self._receive)
 
     def take_back(self) -> None:
@@ -61,7 +62,7 @@ class Wire:
                 else:
                     self._unsent.popleft()
                 if is_watched:  # the kernel takes new calls even from a peer that is dead, so those are no progress
-                    self._moved_at = self._loop.time()
+                    self._silent_ticks = 0
         except _NOT_NOW:
             if not is_watched:
                 self._loop.add_writer(self._fd, self._transmit)
@@ -84,12 +85,16 @@ class Wire:
             return
         except Exception as error:
             return self._on_failure(error)
-        self._moved_at = self._loop.time()
+        self._silent_ticks = 0
         self._on_replies(replies)
 
     def _check_progress(self) -> None:
-        """The limit is on silence, and not on a whole call, which a large value on a slow link would never meet."""
-        if (left := self._moved_at + REPLY_SECONDS - self._loop.time()) > 0:
-            self._timer = self._loop.call_later(left, self._check_progress)
+        """The limit is on silence, and not on a whole call, which a large value on a slow link would never meet.
+
+        It is counted in ticks, so that a loop which user code has blocked is not taken for a silent server.
+        """
+        self._silent_ticks += 1
+        if self._silent_ticks < _TICKS:
+            self._timer = self._loop.call_later(REPLY_SECONDS / _TICKS, self._check_progress)
         else:
             self._on_failure(errors.TimeoutError(f"no reply in {REPLY_SECONDS} s"))

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -88,3 +89,15 @@ async def test_a_loop_that_is_blocked_in_mid_call_holds_up_no_other(engine):
     assert not stuck.done()
     await stuck
     assert await engine.claim()
+
+
+async def test_a_loop_that_is_blocked_between_two_calls_keeps_its_connection(engine, monkeypatch):
+    monkeypatch.setattr(wire, "REPLY_SECONDS", 0.5)
+    await asyncio.sleep(0)
+    await engine.store.sweep_timers()
+    before = engine.client.info()["total_connections_received"]
+
+    time.sleep(0.55)
+    await engine.store.sweep_timers()
+
+    assert engine.client.info()["total_connections_received"] == before
