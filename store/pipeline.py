@@ -18,7 +18,7 @@ from depute.store.connections import connect, disconnect
 from depute.store.failures import LOGIN_ERRORS, describe, is_passing, needs_new_connection
 from depute.store.replicas import await_replicas, barrier, check_barrier
 from depute.store.scripts import Script
-from depute.store.wire import Wire
+from depute.store.wire import Wire, whole_or_fail
 
 _CALLS_A_RUN = 32
 
@@ -111,11 +111,11 @@ class _Exchange:
 
     def add(self, call: Call) -> None:
         if not self._unsent:
-            self._loop.call_soon(self._send)
+            self._loop.call_soon(whole_or_fail, self._send, self._fail)
         self._unsent.append(call)
         # Redis would be idle while this loop makes the rest of a crowd, and the loop while Redis serves it.
         if len(self._unsent) == _CALLS_A_RUN // 2 and not (self._unanswered or self._pipeline.replicas):
-            self._send()
+            whole_or_fail(self._send, self._fail)
 
     def _send(self) -> None:
         pipeline = self._pipeline
@@ -124,14 +124,14 @@ class _Exchange:
             return
         if not self.wire:
             try:
-                self.wire = pipeline.idle.pop()
+                wire = pipeline.idle.pop()
             except IndexError:
                 self._is_connecting = True
                 return threading.Thread(target=self._connect, name="depute-connect", daemon=True).start()
-            self.wire.lend(self._loop, self._receive, self._fail)
+            wire.lend(self._loop, self._receive, self._fail)
+            self.wire = wire
         commands: list[Any] = []
-        calls, self._unsent = self._unsent, []
-        for _, same in groupby(calls, lambda call: (call.script.sha, call.rest) if call.is_light else id(call)):
+        for _, same in groupby(self._unsent, lambda call: (call.script.sha, call.rest) if call.is_light else id(call)):
             while share := list(islice(same, _CALLS_A_RUN)):
                 script, args = share[0].script, b"[%b]" % b",".join([call.args for call in share])
                 if script.sha not in self.wire.scripts:
@@ -140,6 +140,7 @@ class _Exchange:
                     self._unanswered.append([])
                 commands.append(("EVALSHA", script.sha, 1, pipeline.prefix, args, *share[0].rest))
                 self._unanswered.append([call.future for call in share])
+        self._unsent = []
         self.wire.send(commands + barrier(pipeline.prefix, pipeline.replicas) if pipeline.replicas else commands)
 
     def _connect(self) -> None:
@@ -149,7 +150,7 @@ class _Exchange:
             except Exception as error:
                 self._loop.call_soon_threadsafe(self._fail, error)
             else:
-                self._loop.call_soon_threadsafe(self._connected)
+                self._loop.call_soon_threadsafe(whole_or_fail, self._connected, self._fail)
 
     def _connected(self) -> None:
         self._is_connecting = False
@@ -169,8 +170,9 @@ class _Exchange:
             is_for_nobody = not (self._unanswered and self._unanswered[0])
             if isinstance(reply, Exception) and (is_for_nobody or needs_new_connection(reply)):
                 return self._fail(reply)
-            if futures := self._unanswered.popleft():
+            if futures := self._unanswered[0]:
                 self._answer(futures, reply)
+            self._unanswered.popleft()
         if self._unsent:
             self._send()
         elif not self._unanswered:
@@ -203,7 +205,8 @@ class _Exchange:
         self._unsent = []
 
     def _end(self) -> Any:
-        del self._pipeline.exchanges[self._loop]
+        if self._pipeline.exchanges.get(self._loop) is self:
+            del self._pipeline.exchanges[self._loop]
         wire, self.wire = self.wire, None
         if wire:
             wire.take_back()

@@ -16,6 +16,15 @@ _TICKS = 10
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
+def whole_or_fail(step: Callable[[], None], on_failure: Callable[[Exception], None]) -> None:
+    """A signal's handler may raise anywhere. After half a step, replies would go to the wrong calls."""
+    try:
+        step()
+    except BaseException as error:
+        on_failure(errors.ConnectionError(f"cut short by {error!r}"))
+        raise
+
+
 class Wire:
     """redis-py's own async connection belongs to one loop for life. This one is lent to a loop while it has calls."""
 
@@ -37,7 +46,7 @@ class Wire:
         self._loop, self._on_replies, self._on_failure = loop, on_replies, on_failure
         self._silent_ticks = 0
         self._timer = loop.call_later(REPLY_SECONDS / _TICKS, self._check_progress)
-        loop.add_reader(self._fd, self._receive)
+        loop.add_reader(self._fd, whole_or_fail, self._receive, on_failure)
 
     def take_back(self) -> None:
         self._timer.cancel()
@@ -65,7 +74,7 @@ class Wire:
                     self._silent_ticks = 0
         except _NOT_NOW:
             if not is_watched:
-                self._loop.add_writer(self._fd, self._transmit)
+                self._loop.add_writer(self._fd, whole_or_fail, self._transmit, self._on_failure)
         except OSError as error:
             self._on_failure(error)
         else:

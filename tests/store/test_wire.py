@@ -4,13 +4,14 @@ import asyncio
 import socket
 import threading
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 from redis import TimeoutError as Silence
 from redis._parsers.base import BaseParser
 
-from depute.store import wire
+from depute.store import pipeline, wire
 from tests.support.waiting import PATIENCE
 
 
@@ -101,3 +102,24 @@ async def test_a_loop_that_is_blocked_between_two_calls_keeps_its_connection(eng
     await engine.store.sweep_timers()
 
     assert engine.client.info()["total_connections_received"] == before
+
+
+@pytest.mark.parametrize(("owner", "step"), [(wire.Wire, "send"), (pipeline._Exchange, "_receive")])
+def test_after_ctrl_c_in_mid_call_each_reply_still_goes_to_its_own_call(engine, monkeypatch, owner, step):
+    def interrupt(*args):
+        patch.undo()
+        raise KeyboardInterrupt
+
+    async def ids():
+        async with asyncio.timeout(PATIENCE):
+            return [record.attempt_id for record in await asyncio.gather(cut, second.record())]
+
+    with closing(asyncio.new_event_loop()) as loop, monkeypatch.context() as patch:
+        first, second = loop.run_until_complete(engine.session.delegate_many(engine.job, [1, 2]))
+        loop.run_until_complete(first.record())
+        patch.setattr(owner, step, interrupt)
+        cut = loop.create_task(first.record())
+        with pytest.raises(KeyboardInterrupt):
+            loop.run_forever()
+
+        assert loop.run_until_complete(ids()) == [first.id, second.id]
