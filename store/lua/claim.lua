@@ -56,7 +56,7 @@ return call.run(function(args)
   local rung, has_more = count_wakeups(args.queue, args.woken and not owned[1]), true
   for i, token in ipairs(args.tokens) do
     local attempt = attempts.load(owned[i])
-    if not attempt and has_more and room > 0 then
+    if not attempt and has_more and room > 0 and (i == 1 or not ready.has_searched_enough()) then
       attempt = next_attempt(args)
       has_more = attempt ~= nil
       if attempt then

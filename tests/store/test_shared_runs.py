@@ -1,6 +1,7 @@
 import asyncio
 
 from depute import Conflict, LimitExceeded
+from depute.records.names import mint
 from tests.support.rig import rig
 
 __all__ = ["rig"]
@@ -17,3 +18,17 @@ async def test_a_refused_call_changes_nothing_for_those_that_share_its_script_ru
     assert all(isinstance(outcome, Conflict) for outcome in outcomes[1::2])
     assert all(isinstance(outcome, LimitExceeded) for outcome in outcomes[38::2])
     assert [record.attempt_id for record in await rig.records()][1:] == [attempt.id for attempt in outcomes[:38:2]]
+
+
+async def test_a_claim_of_many_among_many_lanes_does_little_more_work_than_a_claim_of_one(engine):
+    definitions = [engine.declare(f"job{number}") for number in range(40)]
+    await asyncio.gather(*[engine.session.delegate_many(definition, [1, 2]) for definition in definitions])
+    routes = {definition._route: definition.name for definition in definitions}
+
+    async def reads(size):
+        before = engine.client.info("commandstats")["cmdstat_zrange"]["calls"]
+        tokens = [mint("own") for _ in range(size)]
+        assert await engine.store.claim(queue="depute", routes=routes, host="host", tokens=tokens)
+        return engine.client.info("commandstats")["cmdstat_zrange"]["calls"] - before
+
+    assert await reads(32) < 3 * await reads(1)

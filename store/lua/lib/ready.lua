@@ -13,10 +13,11 @@ local timers = require("timers")
 
 -- A score is -priority * BAND + a sequence number, which a double holds exactly.
 local BAND = 2 ^ 42
-local LOOKS = 32
+local LOOKS, LANES_A_RUN = 32, 64
 
 local ready = {}
 local heads = {} -- by flow, the first attempt as this run last saw it
+local lanes_seen = 0
 
 local function flow(lane, sid)
   return keys.flow .. lane .. "/" .. sid
@@ -154,8 +155,9 @@ end
 
 -- The id of the best attempt that `host` may start. `routes` maps the routes that it serves to their names.
 function ready.best(queue, routes, host)
-  local best
-  for _, lane in ipairs(redis.call("SMEMBERS", keys.lanes)) do
+  local best, lanes = nil, redis.call("SMEMBERS", keys.lanes)
+  lanes_seen = lanes_seen + #lanes
+  for _, lane in ipairs(lanes) do
     local name, site = routes[lane:match("[^!]+")], lane:match("!([^!]+)")
     local found = name and (not site or sites.admits(site, host)) and open_head(lane, name, queue, host)
     if found and (not best or found.turn < best.turn or found.turn == best.turn and found.score < best.score) then
@@ -163,6 +165,11 @@ function ready.best(queue, routes, host)
     end
   end
   return best and best.id
+end
+
+-- Each search reads every lane, so where there are many, a run can afford few searches.
+function ready.has_searched_enough()
+  return lanes_seen >= LANES_A_RUN
 end
 
 -- Takes the attempt out of line, and sends its session to the back.
