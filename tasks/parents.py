@@ -73,12 +73,16 @@ class Observer:
 def let_go(store: Store, ids: Sequence[str], returned: Sequence[StoredResult], holder: dict[str, str]) -> None:
     """Ends a wait's hold on what it does not return, and gives back any of that which it had consumed."""
 
-    async def release(rest: list[str]) -> None:
+    async def release() -> None:
         with suppress(DeputeError):  # the holds then lapse by themselves
             await watch(store, rest, 0, release=True, give_back=True, **holder)
 
-    if rest := set(ids) - {result.attempt_id for result in returned}:
-        spawn(release(list(rest)))
+    def see_out(task: asyncio.Task[None]) -> None:
+        if task.cancelled():  # by the end of its loop
+            asyncio.run_coroutine_threadsafe(release(), background_loop("house"))
+
+    if rest := list(set(ids) - {result.attempt_id for result in returned}):
+        spawn(release()).add_done_callback(see_out)  # on this loop, so that it follows the wait's own calls
 
 
 class Parent(Observer, ABC):

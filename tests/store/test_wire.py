@@ -12,7 +12,7 @@ from redis import TimeoutError as Silence
 from redis._parsers.base import BaseParser
 
 from depute.store import pipeline, wire
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until_record
 
 
 @pytest.fixture
@@ -123,3 +123,17 @@ def test_after_ctrl_c_in_mid_call_each_reply_still_goes_to_its_own_call(engine, 
             loop.run_forever()
 
         assert loop.run_until_complete(ids()) == [first.id, second.id]
+
+
+async def test_a_wait_that_is_cancelled_as_its_loop_ends_gives_its_result_back(engine):
+    attempt = await engine.finished(1)
+
+    async def request():
+        waiting = asyncio.ensure_future(attempt.result())
+        await asyncio.sleep(0)
+        waiting.cancel()
+
+    await asyncio.sleep(0)
+    await asyncio.to_thread(asyncio.run, request())
+
+    await until_record(attempt, delivery_status="undelivered")
