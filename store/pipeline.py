@@ -18,7 +18,7 @@ from depute.store.connections import connect, disconnect
 from depute.store.failures import LOGIN_ERRORS, describe, is_passing, needs_new_connection
 from depute.store.replicas import await_replicas, barrier, check_barrier
 from depute.store.scripts import Script
-from depute.store.wire import Wire, whole_or_fail
+from depute.store.wire import Command, Wire, whole_or_fail
 
 _CALLS_A_RUN = 32
 
@@ -31,7 +31,7 @@ class Call(NamedTuple):
     script: Script
     args: bytes
     """As JSON."""
-    rest: tuple[str | bytes | int, ...]
+    rest: Command
     """What follows them in ARGV."""
     is_light: bool
     """Whether it may share a run of its script with its neighbours."""
@@ -130,7 +130,7 @@ class _Exchange:
                 return threading.Thread(target=self._connect, name="depute-connect", daemon=True).start()
             wire.lend(self._loop, self._receive, self._fail)
             self.wire = wire
-        commands: list[Any] = []
+        commands: list[Command] = []
         for _, same in groupby(self._unsent, lambda call: (call.script.sha, call.rest) if call.is_light else id(call)):
             while share := list(islice(same, _CALLS_A_RUN)):
                 script, args = share[0].script, b"[%b]" % b",".join([call.args for call in share])
@@ -138,7 +138,7 @@ class _Exchange:
                     self.wire.scripts.add(script.sha)
                     commands.append(("SCRIPT", "LOAD", script.source))
                     self._unanswered.append([])
-                commands.append(("EVALSHA", script.sha, 1, pipeline.prefix, args, *share[0].rest))
+                commands.append(("EVALSHA", script.sha, "1", pipeline.prefix, args, *share[0].rest))
                 self._unanswered.append([call.future for call in share])
         self._unsent = []
         self.wire.send(commands + barrier(pipeline.prefix, pipeline.replicas) if pipeline.replicas else commands)

@@ -92,7 +92,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         give_up_at, pause = time.monotonic() + _PATIENCE_SECONDS, 0.0
         while True:
             answer = asyncio.get_running_loop().create_future()
-            self._pipeline.submit(Call(script, encoded, (self.clock_shift, *large), is_light, answer))
+            self._pipeline.submit(Call(script, encoded, (str(self.clock_shift), *large), is_light, answer))
             try:
                 return await answer
             except Interrupted as error:

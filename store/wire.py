@@ -15,6 +15,9 @@ _CHUNK_BYTES = 2**16
 _TICKS = 10
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
+Command = tuple[str | bytes, ...]
+"""No numbers: hiredis crashes the process if a signal's handler raises while it formats one."""
+
 
 def whole_or_fail(step: Callable[[], None], on_failure: Callable[[Exception], None]) -> None:
     """A signal's handler may raise anywhere. After half a step, replies would go to the wrong calls."""
@@ -58,8 +61,9 @@ class Wire:
     def close(self) -> None:
         disconnect(self._connection)
 
-    def send(self, commands: list[Any]) -> None:
-        self._unsent.append(memoryview(b"".join(map(hiredis.pack_command, commands))))
+    def send(self, commands: list[Command]) -> None:
+        packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]  # its stub allows one word
+        self._unsent.append(memoryview(packed))
         if len(self._unsent) == 1:
             self._transmit(is_watched=False)
 
