@@ -11,7 +11,8 @@ import sys
 
 QUEUES = ["celery threads", "celery threads unacked", "celery prefork", "docket", "dbos", "temporal"]
 STEPPERS = ["celery threads", "celery threads unacked", "celery prefork", "dbos", "langgraph", "temporal"]
-# A peer has one way to do both of a pair of workloads, so it is run for the first, and that stands for the second.
+BATCHERS = ["celery threads unacked", "docket"]
+# A peer that has one way to do both of a pair of workloads is run for the first, and that stands for the second.
 WORKLOADS = {
     "jobs": ("Jobs a second", QUEUES, ["batch"]),
     "latency": ("One job: ms at p50, less is better", QUEUES, []),
@@ -32,6 +33,8 @@ def compare(workload: str, rounds: int, skipped: list[str]) -> dict[str, float]:
     title, peers, variants = WORKLOADS[workload]
     ours = {f"depute {name}" if variants else "depute": (name, "depute") for name in (workload, *variants)}
     theirs = {peer: (workload, peer) for peer in peers if peer not in skipped and peer.split()[0] not in skipped}
+    if "batch" in variants:
+        theirs |= {f"{peer} batch": ("batch", peer) for peer in BATCHERS if peer in theirs}
     results = [{label: once(*entry) for label, entry in (ours | theirs).items()} for _ in range(rounds)]
 
     def median(label: str, part: str = "figure") -> float:
@@ -43,7 +46,7 @@ def compare(workload: str, rounds: int, skipped: list[str]) -> dict[str, float]:
         spread = sorted(row[label]["figure"] for row in results)
         cpu = ", ".join(f"{part} {median(label, part):.2f}" for part in results[0][label] if part != "figure")
         figures = f"{median(label):9.1f}{median(label) / best:7.2f}x  {spread[0]:.1f} to {spread[-1]:.1f}"
-        print(f"  {label:23}{figures}  {cpu}", flush=True)
+        print(f"  {label:29}{figures}  {cpu}", flush=True)
     return {label: median(label) for label in ours | theirs}
 
 

@@ -8,16 +8,15 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Awaitable, Callable
 from importlib import import_module
 from typing import Any
 
 import psutil
 
 from bench.lab import Lab
-from bench.systems import Client
+from bench.systems import Client, each
 
-JOBS, STEPS, IN_FLIGHT = 2000, 200, 32
+JOBS, STEPS = 2000, 200
 
 
 async def _timed(client: Client, job: str, number: int) -> float:
@@ -26,22 +25,12 @@ async def _timed(client: Client, job: str, number: int) -> float:
     return time.perf_counter() - began
 
 
-async def _each(call: Callable[[Any], Awaitable[Any]], items: Any) -> list[Any]:
-    in_flight = asyncio.Semaphore(IN_FLIGHT)
-
-    async def one(item: Any) -> Any:
-        async with in_flight:
-            return await call(item)
-
-    return await asyncio.gather(*map(one, items))
-
-
 async def _throughput(client: Client, at_once: bool, count: int) -> float:
     began = time.perf_counter()
     if at_once and client.run_all:
         results = await client.run_all(range(count))
     else:
-        results = await _each(client.result, await _each(lambda number: client.submit("echo", number), range(count)))
+        results = await each(client.result, await each(lambda number: client.submit("echo", number), range(count)))
     seconds = time.perf_counter() - began
     assert results == list(range(count))
     return count / seconds

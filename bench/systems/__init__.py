@@ -7,8 +7,11 @@
 The job "echo" returns its argument. "waves" and "steps" count up to theirs, storing each count durably.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
+
+IN_FLIGHT = 32
 
 
 class Client(NamedTuple):
@@ -16,3 +19,13 @@ class Client(NamedTuple):
     result: Callable[[Any], Awaitable[int]]
     run_all: Callable[[range], Awaitable[list[int]]] | None = None
     """Its own way to echo many numbers at once."""
+
+
+async def each(call: Callable[[Any], Awaitable[Any]], items: Any) -> list[Any]:
+    in_flight = asyncio.Semaphore(IN_FLIGHT)
+
+    async def one(item: Any) -> Any:
+        async with in_flight:
+            return await call(item)
+
+    return await asyncio.gather(*map(one, items))

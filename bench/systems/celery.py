@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from celery import Celery, chain
+from celery import Celery, chain, group
 
 from bench.lab import Lab
 from bench.systems import Client
@@ -52,4 +52,7 @@ async def connect(url: str, pool: str, acks: str = "") -> AsyncIterator[Client]:
     async def result(handle: Any) -> int:
         return int(handle.get(timeout=300))
 
-    yield Client(submit, result)
+    async def run_all(numbers: range) -> list[int]:
+        return list(group(map(echo.s, numbers)).delay().get(timeout=300))
+
+    yield Client(submit, result, run_all)

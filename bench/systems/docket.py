@@ -9,7 +9,7 @@ from typing import Any
 from docket import Docket, Worker
 
 from bench.lab import Lab
-from bench.systems import Client
+from bench.systems import Client, each
 
 
 async def echo(number: int) -> int:
@@ -40,4 +40,7 @@ async def connect(url: str) -> AsyncIterator[Client]:
         async def result(handle: Any) -> int:
             return int(await handle.get_result(timeout=timedelta(seconds=60)))
 
-        yield Client(submit, result)
+        async def run_all(numbers: range) -> list[int]:
+            return await each(result, await docket.add_many(docket.call(echo)(number) for number in numbers))
+
+        yield Client(submit, result, run_all)
