@@ -95,10 +95,11 @@ class Recorder(Writer):
     async def _batch(self) -> dict[str, Any]:
         batch = await super()._batch()
         if self._screen and self._unrendered:
-            screen, text, began = self._screen, self._unrendered.decode(), time.monotonic()
+            screen, text = self._screen, self._unrendered.decode()
             self._unrendered = bytearray()
-            self._view = await call(lambda: screen.render(text))
-            self._pause = max(self._pause, (time.monotonic() - began) / _RENDERING_SHARE)
+            # The call has a new thread, whose clock a busy machine does not stretch.
+            self._view, seconds = await call(lambda: (screen.render(text), time.thread_time()))
+            self._pause = max(self._pause, seconds / _RENDERING_SHARE)
             self._answer("".join(screen.answers).encode())
             screen.answers.clear()
             # Drawing can put together a secret that the stream held in pieces.

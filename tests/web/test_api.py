@@ -218,7 +218,7 @@ BAD = [
     ("POST", DELEGATE, b'{"name": "echo", "\\ud800": 1}', 422, "body"),
     ("POST", DELEGATE, b'{"name": ', 422, "not valid JSON"),
     ("POST", DELEGATE, b"[]", 422, "must be a JSON object"),
-    ("POST", DELEGATE, b"[" * 100_000, 400, "body"),
+    ("POST", DELEGATE, b"[" * 100_000, 422, "max_json_depth"),
     ("POST", DELEGATE, b"\xff\xfe\xfd", 400, "body"),
     ("POST", DELEGATE, b" " * 10 * 2**20, 413, "max_value_bytes"),
     ("POST", "/v1/sessions/%00/cancel", b"{}", 422, "NUL"),
