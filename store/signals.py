@@ -36,8 +36,8 @@ class Listener:
         self._future: asyncio.Future[None] | None = None
 
     def __enter__(self) -> Self:
-        self._signals.start()
         with self._signals.lock:
+            self._signals.start()
             for topic in self._topics:
                 self._signals.listeners.setdefault(topic, []).append(self)
         return self
@@ -84,15 +84,17 @@ class Signals:
         self.on_news: Callable[[str, str], None] = lambda news, token: None
         """Hears "stop" and "lost" for a lease's token."""
         self._url, self._channel, self._prefix, self._replicas = url, channel, prefix, replicas
-        self._started = False
+        self._started = self._is_for_good = False
         self._closed = threading.Event()
         self._connection: Any = None
 
     def listen(self, topics: Iterable[str]) -> Listener:
         return Listener(self, topics)
 
-    def start(self) -> None:
+    def start(self, for_good: bool = False) -> None:
+        """Unless it is `for_good`, a subscription that breaks while nobody listens is left to the next listener."""
         with self.lock:
+            self._is_for_good |= for_good
             if not self._started:
                 self._started = True
                 threading.Thread(target=self._serve, name="depute-signals", daemon=True).start()
@@ -112,6 +114,10 @@ class Signals:
                     self._follow(self._connection, witness)
             except Exception:  # callers learn of an outage from their own calls
                 self._closed.wait(_RECONNECT_SECONDS)
+            with self.lock:
+                if not (self._is_for_good or self.listeners):
+                    self._started = False
+                    return
 
     def _connect(self, stack: ExitStack) -> Any:
         connection = connect(self._url, self._prefix)

@@ -109,7 +109,7 @@ class Keeper:
         self._leases[lease.token] = lease
         if not self._is_renewing:
             self._is_renewing = True
-            self._store.signals.start()
+            self._store.signals.start(for_good=True)
             self._renewing = asyncio.run_coroutine_threadsafe(self._renew_forever(), background_loop("house"))
         return lease
 

@@ -118,6 +118,22 @@ async def test_no_process_logs_the_password_even_through_an_outage(fleet, caplog
     assert SECRET not in worker.log.read_text() + beat.log.read_text() + caplog.text
 
 
+async def test_a_client_that_waits_for_nothing_stops_reconnecting_until_it_waits_again(redis):
+    app = Depute(redis.url)
+    signals = app._runtime.store.signals
+    with signals.listen(["news"]) as listener:
+        await listener.next(PATIENCE)
+
+    redis.client.client_kill_filter(_type="pubsub")
+    await until(lambda: not signals._started, "the end of its thread")
+
+    with signals.listen(["news"]) as listener:
+        await listener.next(PATIENCE)  # the subscription's start
+        redis.client.publish(signals._channel, "news")
+        assert await listener.next(PATIENCE) == {"news"}
+    app._runtime.link.close()
+
+
 FORKING = """
 import os, threading
 from tests.apps.faults import app
