@@ -219,6 +219,7 @@ async def test_async(depute_local):
 """
 
 
+@pytest.mark.heavy
 def test_the_fixture_gives_each_blocking_or_async_test_an_empty_store_and_a_worker(tmp_path):
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["depute.testing"]')
     (tmp_path / "test_user.py").write_text(USER_TESTS)

@@ -5,6 +5,7 @@ import socket
 from contextlib import asynccontextmanager
 
 import httpx2
+import pytest
 import uvicorn
 
 from tests.agents.model_server import call
@@ -37,6 +38,7 @@ async def read_until(http, last, **headers):
                     return lines, cursor
 
 
+@pytest.mark.heavy
 async def test_the_follow_up_is_pushed_to_a_browser_that_asks_for_nothing(models, monkeypatch):
     monkeypatch.setenv("MODEL", "openai-chat:m")
     example, released = runpy.run_path(str(ROOT / "examples/chat/chat.py")), []

@@ -24,6 +24,7 @@ def stdio(fleet, *options):
     )
 
 
+@pytest.mark.heavy
 async def test_ids_outlive_the_server_and_results_come_with_the_next_reply(fleet):
     module = fleet.load("mcp_fleet", lease_seconds=10)
     await fleet.worker()
@@ -120,6 +121,7 @@ async def test_http_checks_host_and_origin_and_a_client_goes_on_after_a_kill(fle
     assert (await attempt.record()).execution_status == "cancelled"
 
 
+@pytest.mark.heavy
 async def test_with_a_token_only_its_bearer_is_served(fleet):
     fleet.load("mcp_fleet")
     _, url = await serve(fleet, "--port", "0", DEPUTE_MCP_TOKEN="sesame")

@@ -86,6 +86,7 @@ async def test_the_demo_survives_its_kill_and_touches_nothing_of_the_users(fleet
     await until_gone(children)
 
 
+@pytest.mark.heavy
 async def test_the_demo_fails_if_a_finished_step_runs_again(fleet, tree):
     demo = fleet.spawn("-c", FORGETFUL, "demo", tree / "doors/door.py")
 

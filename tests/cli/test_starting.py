@@ -78,6 +78,7 @@ async def test_a_redis_that_cannot_be_used_is_named_at_once(depute, tmp_path, mo
     assert "hunter2" not in done.err
 
 
+@pytest.mark.heavy
 async def test_dev_serves_its_folder_keeps_its_data_and_leaves_nothing_running(fleet, depute, monkeypatch):
     monkeypatch.chdir(fleet.folder)
 

@@ -150,6 +150,7 @@ async def test_a_folder_that_is_no_repository_or_an_unknown_ref_fails_clearly(ap
             Worktree(bad)
 
 
+@pytest.mark.heavy
 async def test_an_attempt_resumes_only_where_its_worktree_is_and_fails_if_that_is_gone(fleet, repo, tmp_path):
     module = fleet.load("commands")
     first = await fleet.worker()

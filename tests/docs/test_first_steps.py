@@ -29,6 +29,7 @@ def tutorial(fleet):
     return start_dev
 
 
+@pytest.mark.heavy
 async def test_the_tutorial_ends_with_a_woken_parent(fleet, tutorial):
     dev = await tutorial("-A", "agents:app")
     chat = fleet.spawn("chat.py", "fencing")

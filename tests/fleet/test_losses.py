@@ -27,6 +27,7 @@ async def test_another_worker_takes_over_from_a_killed_one_and_repeats_no_finish
     assert (await events(attempt)).count("lost") == 1
 
 
+@pytest.mark.heavy
 async def test_only_losses_in_a_row_while_running_count_against_recoveries(fleet):
     module = fleet.load("faults")
     await fleet.worker("-c", "12", pool="prefork")
@@ -78,6 +79,7 @@ async def test_a_loss_while_waiting_is_free(fleet):
     assert await attempt.result(PATIENCE) == 7
 
 
+@pytest.mark.heavy
 async def test_an_attempt_that_kills_its_worker_fails_and_its_neighbours_finish(fleet):
     module = fleet.load("faults", lease_seconds=1)
     await beat(fleet)

@@ -3,10 +3,13 @@
 import asyncio
 from datetime import timedelta
 
+import pytest
+
 from tests.fleet.watching import results, sweeps, wakeups_sent
 from tests.support.waiting import PATIENCE, until_record
 
 
+@pytest.mark.heavy
 async def test_a_question_answered_after_a_deploy_waits_quietly_for_a_worker_of_its_version(fleet, redis):
     module = fleet.load("releases")
     old = await fleet.worker(RELEASE="1")

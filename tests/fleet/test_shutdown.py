@@ -125,6 +125,7 @@ async def test_a_blocked_loop_does_not_hold_up_a_shutdown(fleet):
     assert await fleet.until_exited(worker) == 70
 
 
+@pytest.mark.heavy
 async def test_a_waiting_attempt_outlives_a_recycled_child_and_is_not_replayed_until_its_wait_ends(fleet):
     module = load(fleet, grace=600)
     await fleet.worker("-c", "1", "--max-tasks-per-child", "1", pool="prefork")

@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.fleet.watching import beat, events, failure, sweeps, until_beat_swept
 from tests.support.waiting import PATIENCE, until_record
 
@@ -42,6 +44,7 @@ async def test_two_beats_reclaim_a_lease_once_and_put_no_ticks_in_the_broker(fle
     await sweeps(fleet, 3)
 
 
+@pytest.mark.heavy
 async def test_work_runs_again_though_the_sweep_died_between_reclaiming_and_publishing(fleet, redis):
     module = fleet.load("faults")
     worker = await fleet.worker()

@@ -53,6 +53,7 @@ async def test_siblings_that_are_told_to_retry_sit_out_the_cooldown_and_all_fini
     assert all(restart - refusal >= 2 for refusal, restart in zip(refusals, restarts, strict=True))
 
 
+@pytest.mark.heavy
 async def test_a_shared_budget_is_overshot_by_one_call_each_at_most_and_a_replay_counts_nothing_twice(fleet):
     module = fleet.load("limits")
     first = await fleet.worker()

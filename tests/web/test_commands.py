@@ -38,6 +38,7 @@ def test_serve_names_a_port_that_is_taken(fleet):
         depute("serve", "--port", str(taken.getsockname()[1]))
 
 
+@pytest.mark.heavy
 async def test_a_server_with_only_a_redis_url_delegates_and_health_follows_each_part(fleet):
     fleet.load("web", lease_seconds=10)
     assert await health() == (0, [])
@@ -62,6 +63,7 @@ async def test_a_server_with_only_a_redis_url_delegates_and_health_follows_each_
     assert [(await health(*options))[0] for options in ([], ["--url", url])] == [1, 1]
 
 
+@pytest.mark.heavy
 async def test_stopping_a_server_with_a_stream_open_logs_no_error(fleet):
     fleet.load("web")
     process = fleet.spawn("-m", "depute", "serve", "--port", "0")

@@ -4,11 +4,14 @@ import subprocess
 import sys
 from contextlib import closing
 
+import pytest
+
 from depute import Depute
 from tests.support.fleet import ROOT
 from tests.support.waiting import until
 
 
+@pytest.mark.heavy
 async def test_the_refund_waits_for_approval_and_pays_once_on_the_shops_own_celery_app(fleet, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "examples"))
     monkeypatch.setenv("DEPUTE_REDIS_URL", fleet.redis.url)

@@ -152,6 +152,7 @@ async def test_a_node_that_keeps_losing_its_worker_stops_at_its_own_recoveries(l
     assert lab.calls == {"a": 2}
 
 
+@pytest.mark.heavy
 async def test_a_question_outlasts_a_deploy_that_does_not_fit_and_goes_on_after_one_that_adds_an_optional_field(fleet):
     module = fleet.load("workflows", lease_seconds=600, sweep_seconds=0.1)
     session, worker = module.app.session("s"), await fleet.worker()
