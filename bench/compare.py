@@ -40,12 +40,16 @@ def compare(workload: str, rounds: int, skipped: list[str]) -> dict[str, float]:
     def median(label: str, part: str = "figure") -> float:
         return statistics.median(row[label][part] for row in results)
 
-    best = (min if workload == "latency" else max)(map(median, theirs or ours))
+    def best(label: str) -> float:
+        """A batch is held against every peer, and the rest against those that do the same."""
+        rivals = [peer for peer in theirs if label.endswith("batch") or not peer.endswith("batch")]
+        return (min if workload == "latency" else max)(map(median, rivals or ours))
+
     print(f"\n{title}. Medians of {rounds}; ratio to the best peer; range; ms of CPU for each")
     for label in ours | theirs:
         spread = sorted(row[label]["figure"] for row in results)
         cpu = ", ".join(f"{part} {median(label, part):.2f}" for part in results[0][label] if part != "figure")
-        figures = f"{median(label):9.1f}{median(label) / best:7.2f}x  {spread[0]:.1f} to {spread[-1]:.1f}"
+        figures = f"{median(label):9.1f}{median(label) / best(label):7.2f}x  {spread[0]:.1f} to {spread[-1]:.1f}"
         print(f"  {label:29}{figures}  {cpu}", flush=True)
     return {label: median(label) for label in ours | theirs}
 
@@ -53,7 +57,7 @@ def compare(workload: str, rounds: int, skipped: list[str]) -> dict[str, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--skip", action="append", default=[], metavar="SYSTEM")
     parser.add_argument("--chart", metavar="FILE")
     arguments = parser.parse_args()

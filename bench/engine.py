@@ -16,6 +16,7 @@ import psutil
 import redis
 
 from bench.lab import Lab
+from bench.profile import logged_runs
 from depute.tasks.inspection import Inspector
 
 MIB = 2**20
@@ -210,15 +211,15 @@ async def scale(bench: Bench) -> dict[str, Any]:
         await link.sweeper.retention()
         link.store.clock_shift = 0
         await bench.session.delete()
-    scripts = [entry["duration"] for entry in bench.redis.slowlog_get(100_000) if entry["command"].startswith(b"EVAL")]
+    runs = logged_runs(bench.redis)
     figures: dict[str, Any] = {
         str(count): dict(zip(("queue", "run", "read"), map(statistics.median, zip(*rows, strict=True)), strict=True))
         for count, rows in rounds.items()
     }
     return figures | {
         "script_runs": bench.redis.info("commandstats")["cmdstat_evalsha"]["calls"],
-        "over_20_ms": sum(microseconds > 20_000 for microseconds in scripts),
-        "slowest_ms": max(scripts) / 1000,
+        "over_20_ms": sum(microseconds > 20_000 for times in runs.values() for microseconds in times),
+        "slowest_ms": {name: round(max(times) / 1000, 1) for name, times in runs.items()},
     }
 
 

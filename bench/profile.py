@@ -17,6 +17,17 @@ from depute.records.settings import Settings
 from depute.store.scripts import build
 
 
+def logged_runs(server: redis.Redis) -> dict[str, list[int]]:
+    """The microseconds of each run in the slow log, by script."""
+    scripts = [path.name.removesuffix(".lua") for path in files("depute.store").joinpath("lua").iterdir()]
+    names = {build(name, Settings()).sha: name for name in scripts if name != "lib"}
+    runs: dict[str, list[int]] = defaultdict(list)
+    for entry in server.slowlog_get(10**6):
+        if (words := entry["command"].split())[0] == b"EVALSHA":
+            runs[names.get(words[1].decode(), "kombu's")].append(entry["duration"])
+    return runs
+
+
 async def profile(url: str, workload: str) -> None:
     server, count = redis.from_url(url), once.size_of(workload)
     server.config_set("slowlog-log-slower-than", 30, "slowlog-max-len", 10**6)
@@ -26,15 +37,8 @@ async def profile(url: str, workload: str) -> None:
         server.slowlog_reset()
         figure = await once.measure(client, workload, count)
     stats = {name: stat for name, stat in server.info("commandstats").items() if name != "cmdstat_evalsha"}
-    scripts = [path.name.removesuffix(".lua") for path in files("depute.store").joinpath("lua").iterdir()]
-    names = {build(name, Settings()).sha: name for name in scripts if name != "lib"}
-    runs: dict[str, list[int]] = defaultdict(list)
-    for entry in server.slowlog_get(10**6):
-        if (words := entry["command"].split())[0] == b"EVALSHA":
-            runs[names.get(words[1].decode(), "kombu's")].append(entry["duration"])
-
     print(f"{workload}: {figure:.1f}. For each of {count}:")
-    for name, times in sorted(runs.items(), key=lambda pair: -sum(pair[1])):
+    for name, times in sorted(logged_runs(server).items(), key=lambda pair: -sum(pair[1])):
         print(f"  {name:18}{len(times) / count:6.2f} runs{sum(times) / count:6.0f} µs")
     commands, spent = (sum(stat[part] for stat in stats.values()) / count for part in ("calls", "usec"))
     print(f"  Redis's own commands, mostly within those: {commands:.0f}, which take {spent:.0f} µs")

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from depute.records.attempts import Ending
 from depute.records.errors import InvalidInput, ResultExpired
+from depute.records.names import milliseconds
 from depute.records.outcomes import TEXT, result_digest
 from depute.records.results import Result, StoredResult
 from depute.records.values import ANY, Codec
@@ -19,6 +20,7 @@ from depute.tasks.leases import pages, persist
 from depute.tasks.runtime import Runtime
 
 Until = Literal["all", "any"]
+_HOLD_SECONDS_EACH = 0.001
 
 
 def deadline_in(seconds: float | None) -> float:
@@ -30,9 +32,14 @@ def slow_timer(store: Store) -> float:
     return min(3 * store.settings.lease_seconds, 30)
 
 
-def _interval(store: Store, holder: Mapping[str, str] | None) -> float:
-    """A hold lasts a lease, and each read renews it."""
-    return min(store.settings.lease_seconds / 3, slow_timer(store)) if holder else slow_timer(store)
+def _hold_seconds(store: Store, count: int) -> float:
+    """A lease, or longer for so many attempts that renewing their holds would take much of Redis's time."""
+    return max(store.settings.lease_seconds, count * _HOLD_SECONDS_EACH)
+
+
+def _interval(store: Store, holder: Mapping[str, str] | None, count: int = 1) -> float:
+    """Between two reads, each of which renews the holds."""
+    return min(_hold_seconds(store, count) / 3, slow_timer(store)) if holder else slow_timer(store)
 
 
 async def watch(store: Store, ids: Sequence[str], deadline: float = math.inf, **args: Any) -> dict[str, Ending]:
@@ -55,13 +62,13 @@ async def until_ended(
 
     A store that is down at the deadline is an error, unless the waiter is `patient`.
     """
-    args: dict[str, Any] = {"host": store.host, **(holder or {})}
+    args: dict[str, Any] = {"host": store.host, "hold": milliseconds(_hold_seconds(store, len(ids))), **(holder or {})}
     give_up_at = math.inf if patient else deadline
     pending, heard, read_at = dict.fromkeys(ids), set[str](), 0.0
     with store.signals.listen(ids) as listener:
         while True:
             if not heard or time.monotonic() >= read_at:
-                read_at = time.monotonic() + _interval(store, holder)
+                read_at = time.monotonic() + _interval(store, holder, len(ids))
                 heard |= set(await watch(store, ids if holder else list(pending), give_up_at, **args))
             for attempt_id in heard:
                 pending.pop(attempt_id, None)

@@ -18,6 +18,7 @@ class SessionBindings(ExecutionBindings):
         host: str | None = None,
         session_id: str | None = None,
         claim_id: str | None = None,
+        hold: int | None = None,
         release: bool = False,
         give_back: bool = False,
     ) -> dict[str, Ending]: ...

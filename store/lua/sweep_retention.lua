@@ -8,7 +8,7 @@ local retention = require("retention")
 local settings = require("settings")
 local tally = require("tally")
 
-local PAGE = 100
+local PAGE = 50
 
 local function due(index, at)
   return redis.call("ZRANGE", index, "-inf", at, "BYSCORE", "LIMIT", 0, PAGE)

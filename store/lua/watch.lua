@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Says which attempts have ended, and has the others signal `host` when they do.
--- Args: ids, host; from a session that waits, session_id and claim_id, which hold its results for a lease
---   (or let them go, with release; give_back also returns those that this claim has consumed).
+-- Args: ids, host; from a session that waits, session_id and claim_id, which hold its results for `hold` ms or
+--   a lease (or let them go, with release; give_back also returns those that this claim has consumed).
 -- Returns id -> status for those that have ended; with no host, also for those that are being cancelled.
 local attempts = require("attempts")
 local call = require("call")
@@ -25,7 +25,7 @@ return call.run(function(args)
       ended[attempt.attempt_id] = "cancelled"
     end
     if delivery.awaits(attempt, session) then
-      delivery.hold(attempt, args.claim_id, not args.release and call.now + settings.lease or nil)
+      delivery.hold(attempt, args.claim_id, not args.release and call.now + (args.hold or settings.lease) or nil)
     elseif args.give_back and attempt.delivered_claim_id == args.claim_id then
       delivery.give_back(attempt)
     end

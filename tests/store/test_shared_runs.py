@@ -32,3 +32,18 @@ async def test_a_claim_of_many_among_many_lanes_does_little_more_work_than_a_cla
         return engine.client.info("commandstats")["cmdstat_zrange"]["calls"] - before
 
     assert await reads(32) < 3 * await reads(1)
+
+
+async def test_a_wait_for_very_many_holds_them_for_longer_than_a_lease(make_engine):
+    engine = await make_engine(lease_seconds=0.3, sweep_seconds=0.1)
+    attempts, holds, watch = await engine.session.delegate_many(engine.job, range(400)), set(), engine.store.watch
+
+    def noted(**arguments):
+        holds.add(arguments.get("hold"))
+        return watch(**arguments)
+
+    engine.store.watch = noted
+    for some in attempts[:2], attempts:
+        assert await engine.session.wait(some, timeout=0) == []
+
+    assert holds - {None} == {300, 400}
