@@ -15,7 +15,7 @@ def draw(path: str, panels: Mapping[str, Mapping[str, float]]) -> None:
         colours = [OURS if name.startswith("depute") else THEIRS for name in figures]
         bars = axes.barh(list(figures), list(figures.values()), color=colours)
         axes.bar_label(bars, [f"{value:,.{int(value < 10)}f}" for value in figures.values()], padding=3)
-        axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+        axes.set_title(title, fontsize=10, fontweight="bold")
         axes.set_xticks([])
         axes.margins(x=0.22)
         axes.invert_yaxis()

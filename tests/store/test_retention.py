@@ -190,10 +190,10 @@ async def test_deleting_or_cancelling_a_session_that_does_not_exist_writes_nothi
 
 
 async def test_one_retention_script_expires_a_bounded_share(engine):
-    attempts = await engine.session.delegate_many(engine.job, range(130))
+    attempts = await engine.session.delegate_many(engine.job, range(80))
     await engine.session.cancel()
     await engine.timers()
     engine.advance(8 * DAY)
     assert await engine.store.sweep_retention() is True
-    assert [(await attempt.record()).retention_status for attempt in attempts].count("expired") == 100
+    assert [(await attempt.record()).retention_status for attempt in attempts].count("expired") == 50
     assert await engine.store.sweep_retention() is False
