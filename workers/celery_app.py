@@ -11,6 +11,7 @@ from celery.utils.imports import cwd_in_path
 from depute.records.errors import InvalidInput
 from depute.records.options import DEFAULT_QUEUE
 from depute.tasks.runtime import Runtime
+from depute.workers.amqp import amqp_settings
 from depute.workers.bootstep import DeputeStep
 from depute.workers.brokers import broker_url_for, transport_options_for
 from depute.workers.dotted import celery_target
@@ -32,12 +33,14 @@ WORKER_SETTINGS = {
 
 
 def own_configuration(url: str, namespace: str) -> dict[str, Any]:
-    broker_url = broker_url_for(url)
+    is_amqp = url.startswith(("amqp://", "amqps://", "pyamqp://"))
+    broker_url, tls = amqp_settings(url) if is_amqp else (broker_url_for(url), False)
     # The read and write URLs outrank a CELERY_BROKER_URL that is meant for another app.
     return WORKER_SETTINGS | {
         "broker_url": broker_url,
         "broker_read_url": broker_url,
         "broker_write_url": broker_url,
+        "broker_use_ssl": tls,
         "broker_transport_options": transport_options_for(url, namespace),
         "task_default_queue": DEFAULT_QUEUE,
         "beat_scheduler": "celery.beat:Scheduler",

@@ -86,3 +86,19 @@ def test_a_misspelt_variable_gets_one_warning_with_a_suggestion(monkeypatch, cap
     load_settings()
 
     assert caplog.messages == ([f"{variable} is ignored; did you mean {meant}?"] if meant else [])
+
+
+@pytest.mark.parametrize(
+    ("url", "cure"),
+    [
+        ("amqp://u:secret/2@host/shop", "percent-encoded"),
+        ("amqp://u:1#secret@host", "percent-encoded"),
+        ("amqp://u:1;secret@host", "percent-encoded"),
+        ("amqps://u:secret@a;amqps://u:secret@b", "one host"),
+        ("amqps://u:secret@host?ssl_ca_cert=ca.pem", "only ssl_ca_certs"),
+    ],
+)
+def test_a_bad_amqp_url_is_refused_without_its_password(url, cure):
+    with pytest.raises(InvalidInput, match=cure) as raised:
+        Depute(broker_url=url).celery.connection_for_write()
+    assert "secret" not in "".join(traceback.format_exception(raised.value))
