@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Container
 
 from depute.records.errors import InvalidInput
 
@@ -19,9 +20,10 @@ def write_cursor(scope: tuple[str, ...], *position: int) -> str:
     return f"c1{numbers}-{_seal(scope, numbers)}"
 
 
-def read_cursor(scope: tuple[str, ...], cursor: object) -> list[int]:
+def read_cursor(scope: tuple[str, ...], cursor: object, sizes: Container[int] = (1,)) -> list[int]:
+    """`sizes` says how many numbers it may hold, since anyone can make a seal."""
     match = _CURSOR.fullmatch(cursor) if isinstance(cursor, str) else None
-    if not match or match[2] != _seal(scope, match[1]):
+    if not match or match[2] != _seal(scope, match[1]) or match[1].count("-") not in sizes:
         raise InvalidInput(
             f"this cursor is mangled, or belongs to another listing of {scope[0]}; "
             "pass one exactly as it was given, or none to start over"

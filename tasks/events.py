@@ -14,7 +14,7 @@ from depute.tasks.waits import slow_timer
 def follow_events(runtime: Runtime, session_id: str, cursor: str | None) -> AsyncGenerator[Event, None]:
     """A bad cursor is refused here, and not at the first event."""
     scope = ("events", runtime.settings.namespace, session_id)
-    incarnation, after = (0, 0) if cursor is None else read_cursor(scope, cursor)
+    incarnation, after = (0, 0) if cursor is None else read_cursor(scope, cursor, [2])
     return _follow(runtime, session_id, scope, incarnation, after)
 
 

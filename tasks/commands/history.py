@@ -67,7 +67,7 @@ class Executions:
     ) -> ExecutionChanges:
         """The records that changed since the cursor. If none has, it waits up to `timeout`: with None, for good."""
         check_seconds("timeout", timeout)
-        since = (0, 0, 0) if cursor is None else read_cursor(self._scope("executions"), cursor)
+        since = (0, 0, 0) if cursor is None else read_cursor(self._scope("executions"), cursor, [3])
         watched = None if ids is None else [self._check(one) for one in _few("ids", ids)]
         if timeout == 0:
             return await self._changes(since, ids=watched)
@@ -154,7 +154,7 @@ class Executions:
         if source not in get_args(Source):
             raise InvalidInput(f"there is no source {source!r:.80}; {suggest(str(source), get_args(Source))}")
         scope = self._scope("output", self._check(execution_id), source)
-        position = None if cursor is None else read_cursor(scope, cursor)
+        position = None if cursor is None else read_cursor(scope, cursor, [3])
         return present(execution_id=execution_id, source=source, position=position)
 
     async def _observe(self, items: Sequence[dict[str, Any]], budget: int) -> builtins.list[Observation]:

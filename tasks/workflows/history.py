@@ -104,7 +104,7 @@ async def history(store: Store, run_id: str, cursor: str | None, limit: int) -> 
     if type(limit) is not int or not 1 <= limit <= most:
         raise InvalidInput(f"a page of history holds 1 to {most:,} checkpoints (max_history_page), not {limit!r:.40}")
     scope = ("checkpoints", store.settings.namespace, run_id)
-    place = None if cursor is None else read_cursor(scope, cursor)
+    place = None if cursor is None else read_cursor(scope, cursor, [2])
     run = await store.read_run(run_id=run_id)
     first, head = place or (0, run["head"])
     if not first <= head <= run["head"]:  # a failover or a restored backup may have lost its newest checkpoints

@@ -60,6 +60,14 @@ def test_a_listing_refuses_odd_values_and_the_cursors_of_every_other(world, list
         assert cursor is None or is_refused_as_mangled(world, listing, cursor)
 
 
+@pytest.mark.parametrize("listing", LISTINGS)
+def test_a_well_sealed_cursor_of_the_wrong_length_is_refused(world, listing):
+    _, scope, size = LISTINGS[listing]
+    for wrong in (0, size - 1, size + 1):
+        cursor = cursors.write_cursor((listing, "default", *scope(world)), *[1] * wrong)
+        assert is_refused_as_mangled(world, listing, cursor)
+
+
 @pytest.mark.heavy
 @examples(100)
 @given(listings, anything)

@@ -21,9 +21,9 @@ positions = st.lists(st.integers(0, 2**53), max_size=3)
 def test_a_cursor_gives_its_position_back_to_its_own_listing_only(scope, other, position):
     assume(scope != other)
     cursor = write_cursor(scope, *position)
-    assert read_cursor(scope, cursor) == position
+    assert read_cursor(scope, cursor, range(4)) == position
     with pytest.raises(InvalidInput):
-        read_cursor(other, cursor)
+        read_cursor(other, cursor, range(4))
 
 
 @seeded(100)
@@ -33,7 +33,7 @@ def test_a_changed_cursor_is_refused(position, index, replacement):
     changed = cursor[:index] + replacement + cursor[index + 1 :]
     assume(changed != cursor)
     with pytest.raises(InvalidInput, match="mangled"):
-        read_cursor(("attempts",), changed)
+        read_cursor(("attempts",), changed, range(5))
 
 
 @seeded(100)
