@@ -54,7 +54,7 @@ def check_fields(what: str, given: Iterable[object], known: Iterable[str]) -> No
     """pydantic would ignore a misspelt field without a word."""
     known = set(known)
     for field in given:
-        if field not in known:
+        if not isinstance(field, str) or field not in known:
             raise InvalidInput(f"{what} has no field {field!r:.80}; {suggest(str(field), known)}")
 
 

@@ -109,6 +109,8 @@ class Workflow(Definition, Generic[State]):
     def __init__(self, name: str, state: type[State], exports: Iterable[str], policy: Policy, max_nodes: int) -> None:
         if not (inspect.isclass(state) and issubclass(state, BaseModel)):
             raise InvalidInput(f"the state of workflow {name} must be a pydantic model, not {state!r:.80}")
+        if not isinstance(exports, Iterable):
+            raise InvalidInput(f"the exports of workflow {name} are a list of its state's fields, not {exports!r:.80}")
         super().__init__(name, policy, inspect.cleandoc(state.__doc__ or ""))
         self._model, self._max_nodes = state, max_nodes
         self._exports = [exports] if isinstance(exports, str) else list(exports)

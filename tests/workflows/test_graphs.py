@@ -35,6 +35,8 @@ async def test_a_cycle_in_after_is_spelt_out(lab):
         (lambda lab: lab.flow.node(name="b", each=list)(lambda ctx, state: None), r"\(ctx, state, item\)"),
         (lambda lab: lab.app.workflow("other", dict), "must be a pydantic model"),
         (lambda lab: lab.app.workflow("other", State, exports=["lgo"]), "no field 'lgo'"),
+        (lambda lab: lab.app.workflow("other", State, exports=[["log"]]), "no field"),
+        (lambda lab: lab.app.workflow("other", State, exports=5), "a list of its state's fields"),
         (lambda lab: Goto(), "needs a node"),
     ],
 )
