@@ -1,11 +1,12 @@
 """What sessions, contexts and turns share: starting children and waiting for them."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any, TypeVar, Unpack, overload
 
 from pydantic import JsonValue
 
-from depute.records.errors import InvalidInput
+from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.names import check_seconds
 from depute.records.options import DelegateOptions
 from depute.records.results import Result
@@ -121,8 +122,11 @@ class Delegator:
         elif isinstance(attempts, str) or not isinstance(attempts, Iterable):
             raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
         else:
+            most = runtime.settings.max_open_attempts
+            if len(given := list(islice(attempts, most + 1))) > most:  # and perhaps endless
+                raise LimitExceeded(f"one wait may name {most:,} attempts (max_open_attempts); wait for them in parts")
             named = [
-                await one._attempt_id() if isinstance(one, WorkflowRun) else getattr(one, "id", one) for one in attempts
+                await one._attempt_id() if isinstance(one, WorkflowRun) else getattr(one, "id", one) for one in given
             ]
             ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
             ended = await self._parent.results(list(ids), until, timeout)

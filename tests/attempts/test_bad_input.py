@@ -1,9 +1,11 @@
 """Each refusal names its cause, and leaves the store as it was."""
 
+from itertools import repeat
+
 import pytest
 from pydantic import BaseModel
 
-from depute import InvalidInput
+from depute import InvalidInput, LimitExceeded
 
 NAN = float("nan")
 LOOP = []
@@ -116,3 +118,9 @@ async def test_a_call_of_the_wrong_shape_says_what_it_takes(engine):
     ):
         with engine.refuses(InvalidInput, message):
             await call()
+
+
+async def test_a_wait_for_endlessly_many_attempts_is_refused(engine):
+    attempt = await engine.session.delegate(engine.job)
+    with engine.refuses(LimitExceeded, "max_open_attempts"):
+        await engine.session.wait(repeat(attempt))
