@@ -81,7 +81,12 @@ def as_text(value: Any) -> str:
     """A user's value for people: text as it is, and anything else as JSON."""
     from pydantic_core import to_json
 
-    return value if isinstance(value, str) else to_json(value, indent=2).decode()
+    if isinstance(value, str):
+        return value
+    text, encoding = to_json(value, indent=2).decode(), sys.stdout.encoding or "utf-8"
+    # Printing spells out what is unsafe or beyond the locale in Python's way, which is not JSON.
+    is_printable = harmless(text).encode(encoding, "replace").decode(encoding) == text
+    return text if is_printable else json.dumps(json.loads(text), indent=2)
 
 
 def note(text: str) -> None:
