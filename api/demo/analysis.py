@@ -1,6 +1,7 @@
 """Finds the longest and the most branching functions in Python files. It knows nothing of Depute."""
 
 import ast
+import gc
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -52,7 +53,12 @@ def _analyse_file(root: str, file: str) -> Findings:
     try:
         source = Path(root, file).read_bytes()
         with _parsing, warnings.catch_warnings(action="ignore"):
-            module = ast.parse(source)
+            # A thread that takes no lock may parse too, as for a traceback. It can cut in only during a collection.
+            gc.disable()
+            try:
+                module = ast.parse(source)
+            finally:
+                gc.enable()
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return Findings(files=1, unreadable=[file])
     lines, functions = len(source.splitlines()), list(_measure(module, file))
