@@ -8,6 +8,7 @@ import redis
 from depute.store.store import key_prefix
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
+FORMAT_1_STEPS = Path(__file__).with_name("format-1-steps.jsonl")
 PREFIX = key_prefix("default")
 
 _READ = {

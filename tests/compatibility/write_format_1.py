@@ -29,10 +29,10 @@ NOTE = {"text": 'naïve "🙂"', "weights": [0.1, 1e300]}
 
 
 class Writer:
-    def __init__(self, fleet):
+    def __init__(self, fleet, app="format_1"):
         self.fleet, self.ids, self.cursors = fleet, {}, {}
         # Small limits keep the fixture small. This process admits no continuation, so one stays due.
-        self.work = fleet.load("format_1", lease_seconds=4, inline_result_bytes=400, coalesce_seconds=600)
+        self.work = fleet.load(app, lease_seconds=4, inline_result_bytes=400, coalesce_seconds=600)
         self.app, self.chat = self.work.app, self.work.app.session("chat")
 
     def worker(self, **settings):
@@ -167,14 +167,14 @@ def without_paths(text, folder):
     return text
 
 
-async def main():
+async def main(writer, path):
     host, redis = socket.gethostname(), RedisServer().start()
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setenv("DEPUTE_WORK_DIR", f"{folder}/work")
         monkeypatch.setattr(socket, "gethostname", lambda: "client")
         fleet = Fleet(redis, Path(folder), monkeypatch)
         try:
-            lines = await Writer(fleet).write()
+            lines = await writer(fleet).write()
         finally:
             with redirect_stdout(sys.stdout if sys.exception() else None):  # the workers' logs
                 fleet.close()
@@ -182,9 +182,9 @@ async def main():
     text = without_paths("".join(f"{json.dumps(line)}\n" for line in lines), Path(folder).resolve())
     for name in (host, Path(folder).name):
         assert not re.search(rf"\b{re.escape(name)}\b", text), f"{name} is still in the fixture"
-    FORMAT_1.write_text(text)
-    print(f"{FORMAT_1.name}: {len(lines) - 1} keys, {len(text):,} bytes")
+    path.write_text(text)
+    print(f"{path.name}: {len(lines) - 1} keys, {len(text):,} bytes")
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(Writer, FORMAT_1))
