@@ -24,8 +24,8 @@ MUTATIONS = {
 
 def copy_source(target: Path, broken: str | None) -> None:
     """A sound run gets a copy too, so that an edit during it cannot give its processes different scripts."""
-    for package in ("chaos", "depute", "depute.workers", "depute.tasks", "depute.store", "depute.records"):
-        shutil.copytree(str(files(package)), target.joinpath(*package.split(".")), dirs_exist_ok=True)
+    for package in ("chaos", "depute"):
+        shutil.copytree(str(files(package)), target / package, dirs_exist_ok=True)
     if broken:
         mutate(target / "depute/store/lua", MUTATIONS[broken])
 

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from datetime import UTC, datetime
 
 import pytest
@@ -127,7 +128,8 @@ def test_the_demo_runs_from_a_wheel_in_a_folder_with_its_own_tasks_module(tmp_pa
     # Only what the image's build can see, so this also proves that .dockerignore lets enough through.
     for line in (ROOT / ".dockerignore").read_text().splitlines():
         if line.startswith("!"):
-            (shutil.copytree if (ROOT / line[1:]).is_dir() else shutil.copy)(ROOT / line[1:], source / line[1:])
+            copy = partial(shutil.copytree, symlinks=True) if (ROOT / line[1:]).is_dir() else shutil.copy
+            copy(ROOT / line[1:], source / line[1:])
     project.mkdir()
     for name in ("tasks", "workers", "store", "records", "api"):
         (project / f"{name}.py").write_text("raise SystemExit('the wrong module was imported')\n")

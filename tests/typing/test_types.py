@@ -9,7 +9,6 @@ import pytest
 
 import depute
 
-ROOT = Path(__file__).parents[2]
 TWINS = [name.removeprefix("Sync") for name in depute.__all__ if name.startswith("Sync")]
 
 
@@ -52,9 +51,7 @@ def test_every_exported_class_with_an_async_member_has_a_twin():
 @pytest.mark.heavy
 @pytest.mark.timeout(600)
 def test_strict_mypy_infers_precise_types_for_async_and_blocking_user_code(tmp_path):
-    shutil.copytree(ROOT / "api", tmp_path / "depute")
-    for folder in ("workers", "tasks", "store", "records"):
-        shutil.copytree(ROOT / folder, tmp_path / "depute" / folder)
+    """Outside the checkout, so that mypy finds Depute only through its editable install."""
     shutil.copy(Path(__file__).with_name("sample.py"), tmp_path)
 
     argv = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "sample.py"]
