@@ -17,7 +17,7 @@ import redis
 
 from bench.lab import Lab
 from bench.profile import logged_runs
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 
 MIB = 2**20
 

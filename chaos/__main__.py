@@ -12,8 +12,8 @@ from pathlib import Path
 from chaos import soak
 from chaos.checks import Violation, attempts, check, evidence
 from chaos.faults import FAULTS, schedule
-from chaos.history import Fault
 from chaos.mutations import MUTATIONS
+from chaos.observations import Fault
 from chaos.run import Plan, Run, say
 
 _SHOWN_OF_A_KIND = 5

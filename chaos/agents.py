@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel
 
 from chaos.evidence import Planned, begin_turn, confirm, finish_turn, note_results, traced_step
-from chaos.history import Accepted, Began, Consumed, Held, Ledger, Paced, Stepped, Up, Wrote, note
+from chaos.observations import Accepted, Began, Consumed, Held, Ledger, Paced, Stepped, Up, Wrote, note
 from depute import Append, Attempt, Context, Depute, Goto, Result, RetryAfter, Sum, SyncContext, Turn
 
 CONCURRENCY, SESSION_CONCURRENCY, STARTS_A_SECOND = 3, 2, 10

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from chaos.evidence import begin_turn, finish_turn
-from chaos.history import Accepted, Began, Consumed, Ended, Reader, Stepping, Transcript, Up, note
+from chaos.observations import Accepted, Began, Consumed, Ended, Reader, Stepping, Transcript, Up, note
 from chaos.settings import CROWDED
 from depute import Conflict, Depute, NotFound, StoreUnavailable
 

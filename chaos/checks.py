@@ -10,7 +10,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
-from chaos.history import (
+from chaos.observations import (
     Accepted,
     Began,
     Consumed,

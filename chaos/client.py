@@ -16,7 +16,7 @@ from typing import Any
 from chaos import agents
 from chaos.agents import Answer, Job, Survey, app, note_accepted
 from chaos.evidence import Planned, begin_turn, finish_turn, note_results
-from chaos.history import Accepted, Consumed, Deleting, Ended, Expected, Surprise, Up, Waiting, note
+from chaos.observations import Accepted, Consumed, Deleting, Ended, Expected, Surprise, Up, Waiting, note
 from chaos.settings import CROWDED
 from depute import Attempt, Conflict, NotFound, Session, StoreUnavailable, Subagent, WorkflowRun
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from chaos.history import Began, Ended, Entry, Held, Stepped, Stepping, Wrote, note
+from chaos.observations import Began, Ended, Entry, Held, Stepped, Stepping, Wrote, note
 from depute import Context, Result, Turn
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from redis import RedisError
 
 from chaos.fleet import BROKER_DATABASE, Fleet, Member, until
-from chaos.history import Fault, note
+from chaos.observations import Fault, note
 from chaos.settings import LEASE_SECONDS
 
 # Starting a process takes more CPU than seconds of the load, so these come half as often as the rest.

@@ -17,7 +17,7 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from chaos.history import Process, Surprise, note
+from chaos.observations import Process, Surprise, note
 from chaos.proxy import Proxy
 from chaos.settings import SETTINGS
 from depute.cli.exits import Code

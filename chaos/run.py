@@ -13,8 +13,8 @@ from chaos.auditor import Auditor
 from chaos.checks import check, is_left_over
 from chaos.faults import Blow, inflict
 from chaos.fleet import BROKER_DATABASE, Fleet, Member, until
-from chaos.history import History, Key, Reader, Surprise, note
 from chaos.mutations import copy_source
+from chaos.observations import History, Key, Reader, Surprise, note
 from chaos.settings import SETTINGS
 from depute import Depute
 

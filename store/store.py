@@ -20,8 +20,8 @@ from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.sessions import SessionBindings
 from depute.store.connections import check_server
 from depute.store.pipeline import Call, Interrupted, Pipeline
+from depute.store.pubsub import Signals
 from depute.store.scripts import Script, build
-from depute.store.signals import Signals
 
 # Long enough for a dropped connection or a quick restart, and short enough to count as a quick error.
 _PATIENCE_SECONDS = 2

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from depute.records.attempts import Kind
-from depute.tasks.heartbeat import Heartbeat, Load
-from depute.tasks.runner import BODIES, Body
-from depute.tasks.runtime import Link, Runtime
-from depute.tasks.threads import background_loop, spawn
-from depute.tasks.worker import Worker
+from depute.tasks.core.runtime import Link, Runtime
+from depute.tasks.core.threads import background_loop, spawn
+from depute.tasks.engine.heartbeat import Heartbeat, Load
+from depute.tasks.engine.runner import BODIES, Body
+from depute.tasks.engine.worker import Worker
 from depute.workers.embedded import embedded_redis
 
 

@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 from typing import Any
 
-from depute.tasks.telemetry import running, trace_context
+from depute.tasks.core.telemetry import running, trace_context
 
 
 def _whose() -> dict[str, Any]:

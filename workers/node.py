@@ -9,9 +9,9 @@ import time
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from depute.tasks.runtime import Runtime
-from depute.tasks.threads import background_loop
-from depute.tasks.worker import Worker
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.core.threads import background_loop
+from depute.tasks.engine.worker import Worker
 
 T = TypeVar("T")
 

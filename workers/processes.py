@@ -34,7 +34,7 @@ def run_worker(
     celery: Any, *, slots: int, queues: Sequence[str] = (), loglevel: str = "WARNING", events: bool = False
 ) -> int:
     """Runs a Celery worker on the asyncio pool until it is told to stop. Returns its exit code."""
-    from depute.workers.pool import AsyncioPool
+    from depute.workers.celery.pool import AsyncioPool
 
     worker = celery.Worker(
         hostname=f"depute-{os.getpid()}@{socket.gethostname()}",

@@ -16,21 +16,21 @@ from depute.records.options import DEFAULT_QUEUE, Policy, SubagentOptions
 from depute.records.settings import load_settings
 from depute.records.states import State
 from depute.records.watching import Question
-from depute.tasks.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, SyncWorkflowRun
-from depute.tasks.commands.janitor import janitor
-from depute.tasks.commands.registered import RegisteredCommand
-from depute.tasks.context import Context
-from depute.tasks.definitions import Continuation, Subagent
-from depute.tasks.handles import Attempt
-from depute.tasks.inspection import Inspector
-from depute.tasks.parents import Observer
-from depute.tasks.runtime import Link, Runtime
-from depute.tasks.session import Session
-from depute.tasks.turns import Turn
-from depute.tasks.twins import Twin
+from depute.tasks.client.attempt import Attempt
+from depute.tasks.client.blocking import SyncAttempt, SyncContext, SyncSession, SyncTurn, SyncWorkflowRun
+from depute.tasks.client.context import Context
+from depute.tasks.client.registered_command import RegisteredCommand
+from depute.tasks.client.session import Session
+from depute.tasks.client.sync_wrapper import Twin
+from depute.tasks.client.workflow_run import WorkflowRun
+from depute.tasks.commands.cleanup import janitor
+from depute.tasks.core.definitions import Continuation, Subagent
+from depute.tasks.core.runtime import Link, Runtime
+from depute.tasks.delivery.parents import Observer
+from depute.tasks.delivery.turns import Turn
+from depute.tasks.engine.inspection import Inspector
 from depute.tasks.workflows.graph import Workflow
-from depute.tasks.workflows.handles import WorkflowRun
-from depute.workers.dotted import support_dotted_target
+from depute.workers.celery.dotted import support_dotted_target
 from depute.workers.embedded import project_url
 from depute.workers.local import local_stack
 from depute.workers.publisher import KombuPublisher
@@ -89,7 +89,7 @@ class Depute:
         self.sync = SyncDepute(self)
         """The same members for blocking code."""
         if celery is not None:
-            from depute.workers.celery_app import install
+            from depute.workers.celery.app import install
 
             install(celery, self._runtime)
         support_dotted_target()
@@ -100,7 +100,7 @@ class Depute:
         with self._making_celery:
             if self._celery is None:
                 # Imported here: Celery is slow to load, and a client needs it only on another thread.
-                from depute.workers.celery_app import install, own_celery, own_configuration
+                from depute.workers.celery.app import install, own_celery, own_configuration
 
                 settings = self._runtime.settings
                 self._celery = own_celery(

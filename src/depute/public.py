@@ -23,7 +23,8 @@ from depute.records.results import ContinuationCause, Result
 from depute.records.states import Append, Collect, Merge, Sum
 from depute.records.watching import AgentProcess, Event, Question, RailRow
 from depute.records.workflows import Action, Checkpoint, HistoryPage, RunStatus, Sequence
-from depute.tasks.blocking import (
+from depute.tasks.client.attempt import Attempt
+from depute.tasks.client.blocking import (
     SyncAttempt,
     SyncContext,
     SyncExecution,
@@ -32,17 +33,16 @@ from depute.tasks.blocking import (
     SyncTurn,
     SyncWorkflowRun,
 )
+from depute.tasks.client.context import Context
+from depute.tasks.client.delegator import Delegator
+from depute.tasks.client.session import Session
+from depute.tasks.client.workflow_run import WorkflowRun
 from depute.tasks.commands.command import Execution
-from depute.tasks.context import Context
-from depute.tasks.definitions import Subagent
-from depute.tasks.delegator import Delegator
-from depute.tasks.handles import Attempt
-from depute.tasks.session import Session
+from depute.tasks.core.definitions import Subagent
+from depute.tasks.delivery.turns import Turn
 from depute.tasks.tools.replies import Reply
 from depute.tasks.tools.toolset import Toolset
-from depute.tasks.turns import Turn
 from depute.tasks.workflows.graph import Goto, Workflow
-from depute.tasks.workflows.handles import WorkflowRun
 
 __all__ = [
     "Action",

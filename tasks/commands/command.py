@@ -8,8 +8,8 @@ from depute.records.names import check_text
 from depute.records.plain import plain
 from depute.tasks.commands.live import LiveCommand
 from depute.tasks.commands.recorder import Recorder
-from depute.tasks.commands.workbench import Workbench
-from depute.tasks.run import Run
+from depute.tasks.commands.resources import Workbench
+from depute.tasks.engine.owner import Run
 
 _QUOTED_BYTES = 1500
 

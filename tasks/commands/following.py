@@ -7,9 +7,9 @@ from typing import Any
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.executions import OutputPage
 from depute.store.views import to_page
-from depute.tasks.leases import persist
-from depute.tasks.runtime import Runtime
-from depute.tasks.waits import slow_timer
+from depute.tasks.core.leases import persist
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.delivery.inbox import slow_timer
 
 _TWO_AND_PAIRS = range(2, 2**31, 2)
 

@@ -16,8 +16,8 @@ from depute.tasks.commands.process import TERMINAL, Process, check_program
 from depute.tasks.commands.recorder import Recorder
 from depute.tasks.commands.steering import steering
 from depute.tasks.commands.writers import Log
-from depute.tasks.run import Run
-from depute.tasks.threads import spawn
+from depute.tasks.core.threads import spawn
+from depute.tasks.engine.owner import Run
 
 _LABEL_BYTES = 256
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from io import FileIO
 
 from depute.records.settings import Settings
-from depute.tasks.commands.site import Site
+from depute.tasks.commands.work_directory import Site
 
 log = logging.getLogger("depute")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from depute.records.errors import NotFound
-from depute.tasks.threads import call, spawn
+from depute.tasks.core.threads import call, spawn
 
 COLUMNS, LINES = 120, 40
 # Programs trust these over the terminal itself, and the worker's own would describe another one.

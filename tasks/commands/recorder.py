@@ -12,8 +12,8 @@ from depute.records.redaction import Redactor
 from depute.records.turn_states import QUIET_SECONDS, Verdict, View, judge
 from depute.tasks.commands.overflow import Overflow
 from depute.tasks.commands.writers import Writer, keep_end
-from depute.tasks.run import Run
-from depute.tasks.threads import call
+from depute.tasks.core.threads import call
+from depute.tasks.engine.owner import Run
 
 # Rendering is slow, so of a flood the screen gets only the end, and at most this share of the time.
 _RENDERED_BYTES = 2**16

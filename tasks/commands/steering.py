@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from depute.tasks.run import Run
-from depute.tasks.threads import spawn
-from depute.tasks.waits import slow_timer
+from depute.tasks.core.threads import spawn
+from depute.tasks.delivery.inbox import slow_timer
+from depute.tasks.engine.owner import Run
 
 
 def as_line(text: str, pty: bool) -> str:

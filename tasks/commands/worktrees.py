@@ -9,9 +9,9 @@ from typing import Any
 from depute.records.errors import Conflict, DeputeError, NotFound
 from depute.records.options import Worktree
 from depute.tasks.commands import git
-from depute.tasks.commands.site import Site
-from depute.tasks.run import Run
-from depute.tasks.threads import call
+from depute.tasks.commands.work_directory import Site
+from depute.tasks.core.threads import call
+from depute.tasks.engine.owner import Run
 
 
 class Checkout:

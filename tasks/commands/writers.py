@@ -10,8 +10,8 @@ from depute.records.names import mint
 from depute.records.redaction import Redactor
 from depute.records.values import fingerprint
 from depute.store.store import present
-from depute.tasks.run import Run
-from depute.tasks.threads import spawn
+from depute.tasks.core.threads import spawn
+from depute.tasks.engine.owner import Run
 
 _BATCH_SECONDS = 0.02
 # A flood is written no faster than this, since the record would keep only its end in any case.

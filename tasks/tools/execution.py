@@ -8,9 +8,9 @@ from functools import partial
 from depute.records.errors import Denied, NotFound
 from depute.records.executions import ExecutionRecord
 from depute.records.names import clip
-from depute.tasks.commands.history import Executions
+from depute.tasks.commands.executions import Executions
+from depute.tasks.tools.access import Reach
 from depute.tasks.tools.arguments import ExecutionAction
-from depute.tasks.tools.reach import Reach
 from depute.tasks.tools.replies import PAGE_BYTES, fitting, framed, rows
 
 _CTRL_C = "\x03"

@@ -8,8 +8,8 @@ from pydantic_core import from_json, to_json
 
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry
-from depute.tasks.definitions import Definition
-from depute.tasks.tools.reach import Reach
+from depute.tasks.core.definitions import Definition
+from depute.tasks.tools.access import Reach
 
 Subagents = Iterable[Definition | str] | None
 DELEGABLE, WORKFLOWS = ("subagent", "command"), ("workflow",)

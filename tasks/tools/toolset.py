@@ -13,8 +13,10 @@ from depute.records.prompt import build_prompt
 from depute.records.results import StoredResult
 from depute.records.traits import DELEGATE
 from depute.records.values import fingerprint
-from depute.tasks.handles import Attempt
-from depute.tasks.run_parent import RunParent
+from depute.tasks.client.attempt import Attempt
+from depute.tasks.delivery.attempt_parent import RunParent
+from depute.tasks.delivery.inbox import collect, text_of
+from depute.tasks.tools.access import Reach, RunReach, SessionReach
 from depute.tasks.tools.arguments import (
     Arguments,
     Cancel,
@@ -29,13 +31,11 @@ from depute.tasks.tools.arguments import (
 )
 from depute.tasks.tools.execution import read_executions, refuse_approval
 from depute.tasks.tools.offer import DELEGABLE, WORKFLOWS, Offer, Subagents
-from depute.tasks.tools.reach import Reach, RunReach, SessionReach
 from depute.tasks.tools.replies import Reply, framed, page, refusal, rows, status_line
 from depute.tasks.tools.workflow import act_on_workflow
-from depute.tasks.waits import collect, text_of
 
 if TYPE_CHECKING:
-    from depute.tasks.delegator import Delegator
+    from depute.tasks.client.delegator import Delegator
 
 
 class Toolset:

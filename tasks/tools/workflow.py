@@ -9,12 +9,12 @@ from pydantic_core import to_json
 
 from depute.records.errors import Conflict, NotFound
 from depute.records.prompt import receipt
+from depute.tasks.client.workflow_run import WorkflowRun
+from depute.tasks.tools.access import Reach
 from depute.tasks.tools.arguments import WorkflowAction
 from depute.tasks.tools.offer import WORKFLOWS, Offer
-from depute.tasks.tools.reach import Reach
 from depute.tasks.tools.replies import fitting, framed
 from depute.tasks.workflows import history
-from depute.tasks.workflows.handles import WorkflowRun
 from depute.tasks.workflows.starting import Resume, Start, run_id_of
 
 

@@ -10,12 +10,12 @@ from pydantic_core import from_json
 
 from depute.records.errors import RetryAfter
 from depute.records.workflows import NodeOutcome, NodeState
-from depute.tasks.blocking import with_context
-from depute.tasks.context import Context
-from depute.tasks.journal import activation_identity, success_entry
-from depute.tasks.run import Run
-from depute.tasks.steps import error_entry, try_with_retries
-from depute.tasks.threads import call
+from depute.tasks.client.blocking import with_context
+from depute.tasks.client.context import Context
+from depute.tasks.core.threads import call
+from depute.tasks.engine.owner import Run
+from depute.tasks.engine.steps import error_entry, try_with_retries
+from depute.tasks.journal.journal import activation_identity, success_entry
 from depute.tasks.workflows.graph import Goto, Node, Workflow
 from depute.tasks.workflows.schedule import Ready
 

@@ -18,7 +18,7 @@ from depute.records.settings import Settings
 from depute.records.states import State, StateType, check_fields
 from depute.records.values import Codec, fingerprint
 from depute.records.workflows import Graph, GraphNode, NodeState
-from depute.tasks.definitions import Definition, arity
+from depute.tasks.core.definitions import Definition, arity
 
 
 class NodePolicy(StepPolicy):

@@ -16,10 +16,10 @@ from depute.records.states import BadUpdate
 from depute.records.workflows import NodeOutcome, NodeState
 from depute.store.bindings.runs import News
 from depute.store.store import present
-from depute.tasks.context import Context
-from depute.tasks.journal import value_entry
-from depute.tasks.leases import persist
-from depute.tasks.run import Run
+from depute.tasks.client.context import Context
+from depute.tasks.core.leases import persist
+from depute.tasks.engine.owner import Run
+from depute.tasks.journal.journal import value_entry
 from depute.tasks.workflows.activations import Wave, node_state
 from depute.tasks.workflows.graph import Workflow
 from depute.tasks.workflows.history import Frame, RunView, frame_at

@@ -16,9 +16,9 @@ from depute.records.values import ANY, check_schema, fingerprint
 from depute.records.workflows import Lineage, NodeState, Position, parse_selector
 from depute.store.bindings.binding import Fence
 from depute.store.store import Store, present
-from depute.tasks.definitions import Definition
-from depute.tasks.journal import activation_identity, success_entry
-from depute.tasks.parents import Parent
+from depute.tasks.core.definitions import Definition
+from depute.tasks.delivery.parents import Parent
+from depute.tasks.journal.journal import activation_identity, success_entry
 from depute.tasks.workflows.graph import Workflow
 from depute.tasks.workflows.history import frame_at, select
 from depute.tasks.workflows.starting import Start, graph_of, program_of

@@ -12,9 +12,9 @@ from depute.records.states import check_fields
 from depute.records.traits import Traits
 from depute.records.workflows import Graph, NodeState
 from depute.store.bindings.attempts import Item
-from depute.tasks.definitions import Definition, Published
-from depute.tasks.parents import Parent
-from depute.tasks.requests import Request
+from depute.tasks.core.definitions import Definition, Published
+from depute.tasks.delivery.parents import Parent
+from depute.tasks.engine.requests import Request
 from depute.tasks.workflows.graph import Workflow
 
 

@@ -60,7 +60,7 @@ async def test_a_mistake_is_an_error_result_and_a_repeated_call_id_starts_nothin
 
 
 async def test_a_wait_ends_before_the_client_would_give_up_whatever_the_model_asks(app, monkeypatch):
-    monkeypatch.setattr("depute.tasks.tools.reach.SESSION_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("depute.tasks.tools.access.SESSION_WAIT_SECONDS", 0.01)
 
     async with app.local(), Client(build_server(app, "s")) as client:
         await client.call_tool("delegate", {"subagent": "held", "input": "a"})

@@ -8,7 +8,7 @@ from celery import Celery
 from celery.exceptions import SoftTimeLimitExceeded
 
 from depute import Depute
-from depute.workers.celery_app import broker_url_for
+from depute.workers.celery.app import broker_url_for
 from tests.support.marks import gate, mark
 
 URL = broker_url_for(os.environ["DEPUTE_REDIS_URL"])

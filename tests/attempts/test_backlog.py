@@ -8,7 +8,7 @@ from tests.support.waiting import PATIENCE, until
 
 async def test_long_attempts_behind_short_ones_fill_every_slot_and_no_more(monkeypatch):
     app, release, running, sizes = Depute(slots=100), asyncio.Event(), [], []
-    monkeypatch.setattr("depute.tasks.worker._CHAIN_SECONDS", PATIENCE)  # however slow the machine is
+    monkeypatch.setattr("depute.tasks.engine.worker._CHAIN_SECONDS", PATIENCE)  # however slow the machine is
 
     @app.subagent()
     async def job(ctx, is_long: bool) -> int:

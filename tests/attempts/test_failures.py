@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from depute import AttemptFailed, Denied, Depute, StepFailed
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 
 
 async def failure_of(attempt):

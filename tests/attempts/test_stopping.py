@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from depute import AttemptCancelled, Depute
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import PATIENCE, until, until_record
 
 # No renewal and no grace period ends within a test, so only the signal can bring the news.

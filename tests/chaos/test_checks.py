@@ -3,7 +3,7 @@
 import pytest
 
 from chaos.checks import CHECKS, check
-from chaos.history import (
+from chaos.observations import (
     Accepted,
     Began,
     Consumed,

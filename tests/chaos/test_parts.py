@@ -6,8 +6,8 @@ from importlib.resources import files
 import pytest
 
 from chaos.faults import FAULTS, schedule
-from chaos.history import Reader, Up, note
 from chaos.mutations import MUTATIONS, mutate
+from chaos.observations import Reader, Up, note
 from chaos.proxy import Proxy
 from chaos.soak import trends
 

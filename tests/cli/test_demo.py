@@ -3,8 +3,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 

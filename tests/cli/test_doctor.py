@@ -3,7 +3,7 @@ from celery import Celery
 
 from depute import Depute
 from depute.cli.diagnosis import check_redis, diagnose
-from depute.workers.celery_app import broker_url_for, own_configuration
+from depute.workers.celery.app import broker_url_for, own_configuration
 
 
 async def levels(depute):

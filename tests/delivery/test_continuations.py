@@ -187,7 +187,7 @@ async def test_a_continuation_takes_its_parent_run_and_trace_from_the_oldest_res
     record_turns(rig)
     session = await rig.start()
     traces = [{"traceparent": f"00-{digit * 32}-{digit * 16}-01"} for digit in "12"]
-    monkeypatch.setattr("depute.tasks.requests.trace_context", iter(traces).__next__)
+    monkeypatch.setattr("depute.tasks.engine.requests.trace_context", iter(traces).__next__)
 
     async with session.turn() as turn:
         await ended(oldest := await turn.delegate(echo, "oldest"))

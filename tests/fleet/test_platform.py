@@ -7,7 +7,7 @@ from kombu.asynchronous import Hub
 from redis import ConnectionError, OutOfMemoryError, ResponseError
 
 from depute.store.connections import connect
-from depute.workers.celery_app import broker_url_for, own_celery, own_configuration
+from depute.workers.celery.app import broker_url_for, own_celery, own_configuration
 from tests.support.waiting import PATIENCE
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from depute.tasks.heartbeat import Heartbeat, Load
+from depute.tasks.engine.heartbeat import Heartbeat, Load
 from tests.fleet.watching import POOLS, failure, heavy, results
 from tests.support.waiting import PATIENCE, until, until_record
 

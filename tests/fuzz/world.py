@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from depute import Append, Depute, DeputeError, Goto
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 from tests.support.generated import json_values, seeded, texts
 from tests.support.waiting import until, until_record
 

@@ -12,8 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 from depute import Conflict, NotFound
 from depute.records.errors import Fenced, Stopping
 from depute.records.names import mint
-from depute.tasks.continuations import CAUSES, admit
-from depute.tasks.leases import Lease
+from depute.tasks.core.leases import Lease
+from depute.tasks.delivery.continuations import CAUSES, admit
 from tests.support.engine import DAY, LEASE, Engine, Owner
 from tests.support.generated import seeded
 

@@ -9,10 +9,10 @@ from depute.records.names import mint
 from depute.records.outcomes import Outcome
 from depute.records.values import ANY
 from depute.store.store import key_prefix
-from depute.tasks.inspection import Inspector
-from depute.tasks.leases import Lease
-from depute.tasks.run import Run
-from depute.tasks.runtime import Link
+from depute.tasks.core.leases import Lease
+from depute.tasks.core.runtime import Link
+from depute.tasks.engine.inspection import Inspector
+from depute.tasks.engine.owner import Run
 from tests.support.servers import RedisServer
 
 HOUR, DAY = 3600, 86_400

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]

@@ -15,8 +15,8 @@ import pytest
 
 from depute import AttemptFailed, Depute, SyncAttempt
 from depute.records.settings import load_settings
-from depute.tasks.inspection import Inspector
-from depute.tasks.threads import call
+from depute.tasks.core.threads import call
+from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import PATIENCE, until
 
 both_styles = pytest.mark.parametrize("rig", ["async", "blocking"], indirect=True)

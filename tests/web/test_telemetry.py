@@ -3,7 +3,7 @@ import logging
 import subprocess
 import sys
 
-from depute.tasks import telemetry
+from depute.tasks.core import telemetry
 from depute.workers.logs import TextFormatter
 from tests.support.waiting import until
 

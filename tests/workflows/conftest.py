@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from redis import Redis
 
 from depute import Append, AttemptFailed, Collect, Depute, Merge, Sum
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import PATIENCE, until
 
 

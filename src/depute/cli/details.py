@@ -10,7 +10,7 @@ from depute.cli.runs import read_status, run_view
 from depute.records.attempts import AttemptRecord
 from depute.records.watching import Question
 from depute.records.workflows import RunStatus
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 
 _SHOWN_CHARACTERS = 4000
 

@@ -19,9 +19,9 @@ from depute.store.failures import describe
 from depute.store.primaries import guides
 from depute.store.store import key_prefix
 from depute.store.urls import Kind, locate
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 from depute.workers.brokers import REDIS_TRANSPORT_OPTIONS, is_redis
-from depute.workers.celery_app import WORKER_SETTINGS
+from depute.workers.celery.app import WORKER_SETTINGS
 
 Level = Literal["ok", "warning", "failure"]
 _NEARLY_FULL = 0.8

@@ -10,7 +10,7 @@ from depute.cli.printing import counted, one_line
 from depute.records.attempts import AttemptRecord
 from depute.records.fleet import CONTINUATION, CatalogueEntry, Fleet
 from depute.records.watching import Question, lifecycle_of
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 
 STATUS_STYLES = {"running": "cyan", "completed": "green", "failed": "red", "cancelled": "dim", "waiting": "yellow"}
 _WAITS = {

@@ -18,7 +18,7 @@ from depute.records.attempts import AttemptRecord
 from depute.records.errors import NotFound
 from depute.records.overview import IdleRun
 from depute.records.watching import Question
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 
 _WIDE = 120
 _UNBROKEN = ("name", "status", "age")

@@ -10,7 +10,7 @@ import typer
 if TYPE_CHECKING:
     from depute.app import Depute
     from depute.records.options import Notify
-    from depute.tasks.session import Session
+    from depute.tasks.client.session import Session
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AttemptId = Annotated[str, typer.Argument(metavar="ATTEMPT", help="An attempt's id, as `depute ps` lists it.")]

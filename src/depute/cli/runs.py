@@ -16,9 +16,9 @@ from depute.cli.explaining import Explainer
 from depute.cli.printing import console, note, styled, table
 from depute.records.errors import AttemptFailed, InvalidInput, NotFound
 from depute.records.workflows import RunStatus
-from depute.tasks.handles import Attempt
-from depute.tasks.inspection import Inspector
-from depute.tasks.workflows.handles import WorkflowRun
+from depute.tasks.client.attempt import Attempt
+from depute.tasks.client.workflow_run import WorkflowRun
+from depute.tasks.engine.inspection import Inspector
 
 _STYLES = {"running": "cyan", "success": "green", "failure": "red", "denial": "red"}
 _REFRESH_SECONDS = 0.25

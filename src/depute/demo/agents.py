@@ -5,8 +5,8 @@ from depute.demo.analysis import Findings, analyse, combine
 from depute.demo.messages import Assignment, ParentTurn, Review
 from depute.demo.model import Brief, adviser
 from depute.demo.witness import Witness
-from depute.tasks.blocking import SyncContext
-from depute.tasks.turns import Turn
+from depute.tasks.client.blocking import SyncContext
+from depute.tasks.delivery.turns import Turn
 
 app = Depute()
 witness = Witness()

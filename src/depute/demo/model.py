@@ -12,7 +12,7 @@ from depute.demo.messages import Review
 from depute.extras import require
 from depute.records.errors import InvalidInput
 from depute.records.names import clip
-from depute.tasks.context import Context
+from depute.tasks.client.context import Context
 
 _SOURCE_BYTES = 4000
 _INSTRUCTIONS = "You review Python code. Say in one sentence how this function could be made simpler."

@@ -19,7 +19,7 @@ from depute.demo.model import print_advice
 from depute.demo.sources import Tree
 from depute.demo.witness import Witness
 from depute.records.errors import DeputeError
-from depute.tasks.inspection import Inspector
+from depute.tasks.engine.inspection import Inspector
 from depute.workers.embedded import embedded_redis
 from depute.workers.processes import Tethered
 

@@ -23,12 +23,12 @@ from langgraph.config import get_config
 from langgraph.types import Command
 
 from depute.records.errors import InvalidInput
-from depute.tasks.blocking import SyncTurn
-from depute.tasks.threads import block_on
+from depute.tasks.client.blocking import SyncTurn
+from depute.tasks.core.threads import block_on
+from depute.tasks.delivery.turns import Turn
 from depute.tasks.tools.offer import Subagents, check_subagents
 from depute.tasks.tools.replies import Reply, refusal
 from depute.tasks.tools.toolset import Toolset
-from depute.tasks.turns import Turn
 
 __all__ = ["DeputeMiddleware"]
 T = TypeVar("T")

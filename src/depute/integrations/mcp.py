@@ -21,9 +21,9 @@ from depute.app import Depute
 from depute.listening import in_url, is_loopback
 from depute.records.errors import DeputeError, InvalidInput
 from depute.records.names import clip, mint
+from depute.tasks.tools.access import SESSION_WAIT_SECONDS
 from depute.tasks.tools.arguments import Wait
 from depute.tasks.tools.offer import Subagents
-from depute.tasks.tools.reach import SESSION_WAIT_SECONDS
 
 PROFILE = "mcp"
 _INSTRUCTIONS = (

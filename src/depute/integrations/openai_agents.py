@@ -12,9 +12,9 @@ from agents import Agent, FunctionTool, Runner, RunResult
 from agents.tool_context import ToolContext
 
 from depute.records.errors import InvalidInput
-from depute.tasks.delegator import Delegator
+from depute.tasks.client.delegator import Delegator
+from depute.tasks.delivery.turns import Turn
 from depute.tasks.tools.offer import Subagents
-from depute.tasks.turns import Turn
 
 __all__ = ["run", "tools"]
 

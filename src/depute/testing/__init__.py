@@ -8,11 +8,11 @@ from typing import Any, TypeVar, Unpack, overload
 
 from depute.app import Depute
 from depute.records.errors import InvalidInput
-from depute.tasks.definitions import Subagent
-from depute.tasks.runner import BODIES
-from depute.tasks.runtime import Runtime
-from depute.tasks.session import Session
-from depute.tasks.threads import background_loop, block_on
+from depute.tasks.client.session import Session
+from depute.tasks.core.definitions import Subagent
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.core.threads import background_loop, block_on
+from depute.tasks.engine.runner import BODIES
 from depute.testing.trial import Stubs, Trial
 from depute.workers.local import local_stack
 

@@ -11,16 +11,16 @@ from depute.records.errors import AttemptFailed, RetryAfter
 from depute.records.names import check_seconds
 from depute.records.options import Policy
 from depute.records.outcomes import Outcome, describe
-from depute.tasks.activity import Activity
-from depute.tasks.context import Context
-from depute.tasks.definitions import Definition, Subagent, annotation_of
-from depute.tasks.handles import Attempt
-from depute.tasks.journal import Scope
-from depute.tasks.run import Run
-from depute.tasks.runner import BODIES, Body, run_subagent
-from depute.tasks.runtime import Runtime
-from depute.tasks.session import Session
-from depute.tasks.threads import call
+from depute.tasks.client.attempt import Attempt
+from depute.tasks.client.context import Context
+from depute.tasks.client.session import Session
+from depute.tasks.core.definitions import Definition, Subagent, annotation_of
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.core.threads import call
+from depute.tasks.engine.activity import Activity
+from depute.tasks.engine.owner import Run
+from depute.tasks.engine.runner import BODIES, Body, run_subagent
+from depute.tasks.journal.journal import Scope
 
 Out = TypeVar("Out")
 

@@ -41,7 +41,7 @@ async def delegate(
     """Start a subagent, and print the attempt's id or its result."""
     from depute.cli.explaining import Explainer
     from depute.records.names import check_seconds
-    from depute.tasks.inspection import Inspector
+    from depute.tasks.engine.inspection import Inspector
 
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
@@ -85,7 +85,7 @@ async def cancel(
 ) -> None:
     """Cancel attempts and their descendants, or a whole session's."""
     from depute.cli.runs import attempt_id_of
-    from depute.tasks.inspection import Inspector
+    from depute.tasks.engine.inspection import Inspector
 
     if bool(attempt_ids) == (session is not None):
         raise InvalidInput("cancel takes either attempts' ids or --session")
@@ -129,7 +129,7 @@ async def answer(
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who answers.")] = None,
 ) -> None:
     """Answer a question that an attempt has asked."""
-    from depute.tasks.inspection import Inspector
+    from depute.tasks.engine.inspection import Inspector
 
     app = get_app(context)
     question = await Inspector(app._runtime).question(question_id)

@@ -40,7 +40,7 @@ def _entry_row(entry: CatalogueEntry) -> tuple[object, ...]:
 
 async def workers(context: typer.Context, as_json: AsJson = False) -> None:
     """List the live workers, and the definitions that workers have published."""
-    from depute.tasks.inspection import Inspector
+    from depute.tasks.engine.inspection import Inspector
 
     inspector = Inspector(get_app(context)._runtime)
     fleet, catalogue = await inspector.fleet(), await inspector.catalogue()

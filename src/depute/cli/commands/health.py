@@ -30,7 +30,7 @@ def _server_problems(url: str) -> list[str]:
 
 
 async def _fleet_problems(context: typer.Context, worker: bool, beat: bool) -> list[str]:
-    from depute.tasks.inspection import Inspector
+    from depute.tasks.engine.inspection import Inspector
 
     inspector, problems = Inspector(get_app(context)._runtime), []
     try:

@@ -19,7 +19,7 @@ from depute.records.plain import PlainStream, plain
 
 if TYPE_CHECKING:
     from depute.app import Depute
-    from depute.tasks.handles import Attempt
+    from depute.tasks.client.attempt import Attempt
 
 _CLEAR = "\x1b[H\x1b[2J"
 

@@ -34,7 +34,7 @@ async def ps(
     """List attempts, newest first, and say why each waits."""
     from depute.cli.following import follow
     from depute.cli.listing import Listing
-    from depute.tasks.inspection import Inspector
+    from depute.tasks.engine.inspection import Inspector
 
     inspector = Inspector(get_app(context)._runtime)
 

@@ -12,10 +12,10 @@ from depute.integrations.pydantic_ai.running import Prompt, run
 from depute.records.errors import InvalidInput
 from depute.records.names import check_seconds
 from depute.records.options import SubagentOptions
-from depute.tasks.context import Context
-from depute.tasks.definitions import Subagent
+from depute.tasks.client.context import Context
+from depute.tasks.core.definitions import Subagent
+from depute.tasks.delivery.turns import Turn
 from depute.tasks.tools.offer import Subagents, check_subagents
-from depute.tasks.turns import Turn
 
 Out = TypeVar("Out")
 Deps = Callable[[Context], Any] | None

@@ -4,10 +4,10 @@ from pydantic_ai.usage import RunUsage
 
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import NotFound
-from depute.tasks.context import Context
-from depute.tasks.inspection import Inspector
-from depute.tasks.journal import value_entry
-from depute.tasks.leases import persist
+from depute.tasks.client.context import Context
+from depute.tasks.core.leases import persist
+from depute.tasks.engine.inspection import Inspector
+from depute.tasks.journal.journal import value_entry
 
 # One more round with tools and then the last call make two, each with a longer prompt than the one before.
 _CALLS_IN_RESERVE = {"turns": 2, "tokens": 3, "cost": 3}

@@ -25,9 +25,9 @@ from pydantic_ai.models import Model
 
 from depute.records.options import StepPolicy
 from depute.records.values import ANY
-from depute.tasks.context import Context
-from depute.tasks.journal import value_entry
-from depute.tasks.steps import _try, run_step
+from depute.tasks.client.context import Context
+from depute.tasks.engine.steps import _try, run_step
+from depute.tasks.journal.journal import value_entry
 
 Body = Callable[[], Awaitable[object]]
 

@@ -24,9 +24,9 @@ from depute.integrations.pydantic_ai.supervisor import Supervisor
 from depute.integrations.pydantic_ai.toolset import Tools
 from depute.records.errors import InvalidInput, RetryAfter
 from depute.records.names import check_seconds
-from depute.tasks.context import Context
+from depute.tasks.client.context import Context
+from depute.tasks.delivery.turns import Turn
 from depute.tasks.tools.offer import Subagents
-from depute.tasks.turns import Turn
 
 Out = TypeVar("Out")
 Prompt = str | Sequence[UserContent]

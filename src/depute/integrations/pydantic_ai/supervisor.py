@@ -14,7 +14,7 @@ from pydantic_ai.models import ModelRequestContext
 from depute.integrations.pydantic_ai.budgets import Meter
 from depute.integrations.pydantic_ai.transcripts import Results, Steering
 from depute.records.names import clip
-from depute.tasks.context import Context
+from depute.tasks.client.context import Context
 from depute.tasks.tools.toolset import Toolset
 
 _LAST_CALL = "Your budget is nearly spent, so your tools are gone. Give your final answer now, from what you have."

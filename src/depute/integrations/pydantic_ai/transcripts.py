@@ -21,7 +21,7 @@ from depute.records.errors import invalid
 from depute.records.prompt import as_data
 from depute.records.values import ANY
 from depute.store.bindings.attempts import Entry
-from depute.tasks.context import Context
+from depute.tasks.client.context import Context
 
 
 # The tags begin with "depute", so that text which has been through `as_data` cannot close them.

@@ -11,9 +11,9 @@ from depute.records.errors import ResultExpired
 from depute.records.overview import JournalEntry
 from depute.records.results import Result
 from depute.records.watching import Question
-from depute.tasks import questions
-from depute.tasks.parents import Observer
-from depute.tasks.waits import result_of
+from depute.tasks.delivery.inbox import result_of
+from depute.tasks.delivery.parents import Observer
+from depute.tasks.engine import questions
 from depute.web.routes.parameters import MAX_WAIT_SECONDS, NO_REASON, App, Body, Inspect, Key, Reason, while_connected
 
 router = APIRouter(tags=["attempts"])

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from depute.app import Depute
 from depute.records.options import Budget, Capabilities, Notify
-from depute.tasks.inspection import Inspector
-from depute.tasks.session import Session
+from depute.tasks.client.session import Session
+from depute.tasks.engine.inspection import Inspector
 
 T = TypeVar("T")
 

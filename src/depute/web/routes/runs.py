@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from depute.records.changes import ChangeSet
 from depute.records.workflows import Checkpoint, HistoryPage, Position, RunStatus
-from depute.tasks.telemetry import continuing
-from depute.tasks.workflows.handles import WorkflowRun
+from depute.tasks.client.workflow_run import WorkflowRun
+from depute.tasks.core.telemetry import continuing
 from depute.web.routes.parameters import NO_REASON, App, Body, InSession, Inspect, Key, Options, Reason
 
 router = APIRouter(tags=["workflows"])

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 
 from depute.records.results import Result
 from depute.records.watching import Event, RailRow
-from depute.tasks import parents
-from depute.tasks.telemetry import continuing
-from depute.tasks.waits import Until
+from depute.tasks.core.telemetry import continuing
+from depute.tasks.delivery import parents
+from depute.tasks.delivery.inbox import Until
 from depute.web.routes.parameters import (
     NO_REASON,
     REACHABLE,

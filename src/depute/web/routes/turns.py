@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from depute.records.errors import Conflict
 from depute.records.results import Result
-from depute.tasks import remote_turns
-from depute.tasks.remote_turns import RemoteTurn
+from depute.tasks.delivery import remote_turns
+from depute.tasks.delivery.remote_turns import RemoteTurn
 from depute.web.routes.parameters import App, Body, InSession, Key, WaitSeconds, while_connected
 
 router = APIRouter(tags=["turns"])

@@ -1,0 +1,355 @@
+"""The blocking twins. Each member runs its async namesake on an event loop, and holds no logic of its own."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, Generic, TypeVar, TypeVarTuple, Unpack, overload
+
+from depute.records.commands import ExecOptions, Word
+from depute.records.executions import OutputPage
+from depute.records.options import DelegateOptions, Errors
+from depute.records.results import Result
+from depute.records.states import State
+from depute.records.watching import Event
+from depute.records.workflows import Position, Selector
+from depute.tasks.client.attempt import Attempt
+from depute.tasks.client.context import Context, ContextFacts
+from depute.tasks.client.delegator import Delegator
+from depute.tasks.client.session import Session
+from depute.tasks.client.sync_wrapper import Twin, twin
+from depute.tasks.client.workflow_run import WorkflowRun
+from depute.tasks.commands.command import Execution, ExecutionFacts
+from depute.tasks.commands.executions import Executions
+from depute.tasks.core.definitions import Subagent
+from depute.tasks.delivery.inbox import Until
+from depute.tasks.delivery.turns import Turn, TurnFacts
+from depute.tasks.tools.offer import Subagents
+from depute.tasks.tools.toolset import Toolset
+from depute.tasks.workflows.graph import Workflow
+
+T = TypeVar("T")
+In = TypeVar("In")
+Out_co = TypeVar("Out_co", covariant=True)
+Args = TypeVarTuple("Args")
+
+
+class SyncAttempt(Twin, Generic[Out_co]):
+    """`Attempt`, blocking."""
+
+    _async: Attempt[Out_co]
+
+    def __init__(self, attempt: Attempt[Out_co]) -> None:
+        self._async, self.id = attempt, attempt.id
+
+    def __repr__(self) -> str:
+        return f"<SyncAttempt {self.id}>"
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._holder.loop
+
+    @property
+    def receipt(self) -> str:
+        return self._async.receipt
+
+    def result(self, timeout: float | None = None) -> Out_co:
+        return self._block(self._async.result(timeout))
+
+    def output(self, cursor: str | None = None, *, follow: bool = True) -> Generator[OutputPage, None, None]:
+        return self._iterate(self._async.output(cursor, follow=follow))
+
+    record = twin(Attempt.record)
+    cancel = twin(Attempt.cancel)
+    steer = twin(Attempt.steer)
+
+
+class SyncWorkflowRun(Twin, Generic[Out_co]):
+    """`WorkflowRun`, blocking."""
+
+    _async: WorkflowRun[Out_co]
+
+    def __init__(self, run: WorkflowRun[Out_co]) -> None:
+        self._async, self.id = run, run.id
+
+    def __repr__(self) -> str:
+        return f"<SyncWorkflowRun {self.id}>"
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._holder.loop
+
+    def result(self, timeout: float | None = None) -> Out_co:
+        return self._block(self._async.result(timeout))
+
+    def resume(self, *, recover_uncertain: bool = False) -> SyncAttempt[Out_co]:
+        return SyncAttempt(self._block(self._async.resume(recover_uncertain=recover_uncertain)))
+
+    status = twin(WorkflowRun.status)
+    cancel = twin(WorkflowRun.cancel)
+    checkpoint = twin(WorkflowRun.checkpoint)
+    history = twin(WorkflowRun.history)
+    delete = twin(WorkflowRun.delete)
+
+
+class SyncToolset(Twin):
+    """`Toolset`, blocking."""
+
+    _async: Toolset
+
+    def __init__(self, toolset: Toolset) -> None:
+        self._async, self.schemas = toolset, toolset.schemas
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._parent.loop
+
+    call = twin(Toolset.call)
+    results = twin(Toolset.results)
+
+
+class SyncDelegator(Twin):
+    """`Delegator`, blocking."""
+
+    _async: Delegator
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._parent.loop
+
+    @overload
+    def delegate(self, subagent: Subagent[In, T], input: In, **options: Unpack[DelegateOptions]) -> SyncAttempt[T]: ...
+    @overload
+    def delegate(self, subagent: Subagent[None, T], **options: Unpack[DelegateOptions]) -> SyncAttempt[T]: ...
+    @overload
+    def delegate(self, subagent: str, input: object = None, **options: Unpack[DelegateOptions]) -> SyncAttempt[Any]: ...
+    def delegate(self, subagent: Any, input: object = None, **options: Any) -> SyncAttempt[Any]:
+        return SyncAttempt(self._block(self._async.delegate(subagent, input, **options)))
+
+    @overload
+    def delegate_many(
+        self, subagent: Subagent[In, T], inputs: Iterable[In], **options: Unpack[DelegateOptions]
+    ) -> list[SyncAttempt[T]]: ...
+    @overload
+    def delegate_many(
+        self, subagent: str, inputs: Iterable[object], **options: Unpack[DelegateOptions]
+    ) -> list[SyncAttempt[Any]]: ...
+    def delegate_many(self, subagent: Any, inputs: Iterable[object], **options: Any) -> list[SyncAttempt[Any]]:
+        attempts = self._block(self._async.delegate_many(subagent, _here(inputs), **options))
+        return [SyncAttempt(attempt) for attempt in attempts]
+
+    @overload
+    def start(
+        self,
+        workflow: Workflow[State],
+        state: State | Mapping[str, Any] | None = None,
+        **options: Unpack[DelegateOptions],
+    ) -> SyncWorkflowRun[State]: ...
+    @overload
+    def start(
+        self, workflow: str, state: object = None, **options: Unpack[DelegateOptions]
+    ) -> SyncWorkflowRun[Any]: ...
+    def start(self, workflow: Workflow[Any] | str, state: object = None, **options: Any) -> SyncWorkflowRun[Any]:
+        return SyncWorkflowRun(self._block(self._async.start(workflow, state, **options)))
+
+    def restore(
+        self,
+        workflow: Workflow[State] | str,
+        source: SyncWorkflowRun[Any] | str,
+        *,
+        checkpoint: Selector = "latest",
+        position: Position = "after_completed",
+        overrides: Mapping[str, Any] | None = None,
+        fallback: State | Mapping[str, Any] | None = None,
+        key: str | None = None,
+    ) -> SyncWorkflowRun[State]:
+        source_id = source.id if isinstance(source, SyncWorkflowRun) else source
+        restoring = self._async.restore(
+            workflow,
+            source_id,
+            checkpoint=checkpoint,
+            position=position,
+            overrides=overrides,
+            fallback=fallback,
+            key=key,
+        )
+        return SyncWorkflowRun(self._block(restoring))
+
+    def wait(
+        self,
+        attempts: Iterable[SyncAttempt[Any] | SyncWorkflowRun[Any] | str] | None = None,
+        *,
+        until: Until = "all",
+        timeout: float | None = None,
+    ) -> list[Result]:
+        handles = _here(attempts)
+        if isinstance(handles, list):
+            handles = [one._async if isinstance(one, Twin) else one for one in handles]
+        return self._block(self._async.wait(handles, until=until, timeout=timeout))
+
+    def tools(self, subagents: Subagents = None) -> SyncToolset:
+        return SyncToolset(self._async.tools(subagents))
+
+    transcript = twin(Delegator.transcript)
+
+
+def _here(items: Any) -> Any:
+    """A lazy iterable may block or need this thread, so it is not left to the event loop."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes | dict) else items
+
+
+class SyncExecution(ExecutionFacts, Twin):
+    """`Execution`, blocking."""
+
+    _async: Execution
+
+    def __init__(self, execution: Execution) -> None:
+        self._async, self._source = execution, execution._source
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._async._run.lease.loop
+
+    send = twin(Execution.send)
+    wait = twin(Execution.wait)
+    kill = twin(Execution.kill)
+
+
+class SyncContext(ContextFacts, SyncDelegator):
+    """`Context`, for a plain `def`. A cancel reaches it as `CancelledError` at its next call."""
+
+    _async: Context
+
+    def __init__(self, context: Context) -> None:
+        self._async, self._run = context, context._run
+
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[[*Args], Awaitable[T]],
+        *args: *Args,
+        returns: Any = None,
+        retries: int = 0,
+        retry_on: Errors = Exception,
+        timeout: float | None = None,
+    ) -> T: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        fn: Callable[[*Args], T],
+        *args: *Args,
+        returns: Any = None,
+        retries: int = 0,
+        retry_on: Errors = Exception,
+        timeout: float | None = None,
+    ) -> T: ...
+    def step(self, name: str, fn: Callable[[*Args], Any], *args: *Args, **options: Any) -> Any:
+        """A blocking `fn` runs on the calling thread, unless the step has a timeout."""
+        return self._block(self._async.step(name, fn, *args, **options))
+
+    @overload
+    def ask(self, text: str, *, data: object = None, timeout: float | None = None, key: str | None = None) -> bool: ...
+    @overload
+    def ask(
+        self,
+        text: str,
+        answer_type: type[T],
+        *,
+        data: object = None,
+        timeout: float | None = None,
+        key: str | None = None,
+    ) -> T: ...
+    @overload
+    def ask(
+        self,
+        text: str,
+        answer_type: object,
+        *,
+        data: object = None,
+        timeout: float | None = None,
+        key: str | None = None,
+    ) -> Any: ...
+    def ask(self, text: str, answer_type: object = bool, **options: Any) -> Any:
+        return self._block(self._async.ask(text, answer_type, **options))
+
+    def exec(self, argv: Sequence[Word], **options: Unpack[ExecOptions]) -> SyncExecution:
+        return SyncExecution(self._block(self._async.exec(argv, **options)))
+
+    sleep = twin(Context.sleep)
+    messages = twin(Context.messages)
+    append = twin(Context.append)
+    log = twin(Context.log)
+    spend = twin(Context.spend)
+    milestone = twin(Context.milestone)
+
+
+class SyncTurn(TurnFacts, SyncContext):
+    """`Turn`, blocking."""
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(turn)
+        self._inbox = turn._inbox
+
+
+class SyncExecutions(Twin):
+    """`Executions`, blocking."""
+
+    def __init__(self, executions: Executions) -> None:
+        self._async = executions
+
+    list = twin(Executions.list)
+    get = twin(Executions.get)
+    pending = twin(Executions.pending)
+    changes = twin(Executions.changes)
+    read = twin(Executions.read)
+    observe = twin(Executions.observe)
+    record = twin(Executions.record)
+    update = twin(Executions.update)
+    mark_unknown = twin(Executions.mark_unknown)
+
+
+class SyncSession(SyncDelegator):
+    """`Session`, blocking."""
+
+    _async: Session
+
+    def __init__(self, session: Session) -> None:
+        self._async, self.id = session, session.id
+
+    def __repr__(self) -> str:
+        return f"<SyncSession {self.id!r}>"
+
+    @property
+    def executions(self) -> SyncExecutions:
+        return SyncExecutions(self._async.executions)
+
+    def turn(
+        self, *, key: str | None = None, timeout: float | None = None, interrupt: bool = False
+    ) -> AbstractContextManager[SyncTurn]:
+        return self._turn(self._async.turn(key=key, timeout=timeout, interrupt=interrupt))
+
+    @contextmanager
+    def _turn(self, manager: AbstractAsyncContextManager[Turn, None]) -> Iterator[SyncTurn]:
+        with self._within(manager) as turn:
+            yield SyncTurn(turn)
+
+    def events(self, cursor: str | None = None) -> Generator[Event, None, None]:
+        return self._iterate(self._async.events(cursor))
+
+    processes = twin(Session.processes)
+    rail = twin(Session.rail)
+    questions = twin(Session.questions)
+    answer = twin(Session.answer)
+    cancel = twin(Session.cancel)
+    delete = twin(Session.delete)
+
+
+def with_context(function: Callable[..., Any], context: Context, *args: Any) -> Callable[[], Any]:
+    """The call of a user's function, which gets the blocking twin if it is a plain `def`."""
+    # A decorator may hide an async function behind a plain wrapper.
+    if any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function), type(function).__call__))):
+        return partial(function, context, *args)
+    return partial(function, SyncTurn(context) if isinstance(context, Turn) else SyncContext(context), *args)

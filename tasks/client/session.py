@@ -1,0 +1,79 @@
+"""A conversation, as the parent of background work."""
+
+from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager
+
+from depute.records.names import check_name, check_seconds, mint
+from depute.records.watching import AgentProcess, Event, Question, RailRow
+from depute.tasks.client.attempt import check_reason
+from depute.tasks.client.delegator import Delegator
+from depute.tasks.commands.executions import Executions
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.delivery.events import follow_events
+from depute.tasks.delivery.parents import SessionParent
+from depute.tasks.delivery.turns import ExplicitTurn, Turn
+from depute.tasks.engine import questions
+from depute.tasks.engine.inspection import Inspector
+
+
+class Session(Delegator):
+    """Making one does no I/O: the session is created by its first write."""
+
+    _parent: SessionParent
+
+    def __init__(self, runtime: Runtime, id: str, profile: str) -> None:
+        self.id = runtime.check_id("a session id", id)
+        super().__init__(SessionParent(runtime, id, check_name(profile)))
+        self._runtime = runtime
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id!r}>"
+
+    @property
+    def executions(self) -> Executions:
+        """The records and output of its commands and logs."""
+        return Executions(self._runtime, self.id)
+
+    def turn(
+        self, *, key: str | None = None, timeout: float | None = None, interrupt: bool = False
+    ) -> AbstractAsyncContextManager[Turn, None]:
+        """Holds the session's one turn, with the results that are pending.
+
+        It waits for an active turn up to `timeout`, or ends it with `interrupt`. A `key` commits only once.
+        """
+        check_seconds("timeout", timeout)
+        return ExplicitTurn(
+            self._parent, None if key is None else self._runtime.check_id("key", key), timeout, interrupt
+        )
+
+    def events(self, cursor: str | None = None) -> AsyncGenerator[Event, None]:
+        """Follows what happens, from the oldest event that is kept or after a cursor. It consumes nothing."""
+        return follow_events(self._runtime, self.id, cursor)
+
+    async def processes(self) -> list[AgentProcess]:
+        """A row for each agent, at any depth."""
+        return await Inspector(self._runtime).processes(self.id)
+
+    async def rail(self) -> list[RailRow]:
+        """Live and undelivered work, by start time."""
+        return await Inspector(self._runtime).rail(self.id)
+
+    async def questions(self) -> list[Question]:
+        """The open questions of all its descendants, oldest first."""
+        return await Inspector(self._runtime).questions(self.id)
+
+    async def answer(self, question_id: str, value: object, *, by: str | None = None) -> None:
+        """The first valid answer wins. The same again is accepted, and another is a `Conflict`."""
+        await questions.answer(self._runtime, await Inspector(self._runtime).question(question_id, self.id), value, by)
+
+    async def cancel(self, reason: str | None = None) -> None:
+        """Cancels all that was accepted so far. None of it will start a continuation."""
+        check_reason(self._runtime, reason)
+        await self._runtime.store.cancel_session(session_id=self.id, cancel_id=mint("cancel"), reason=reason)
+
+    async def delete(self) -> None:
+        """Stops its work and removes all that it stored. A session of the same id then starts empty."""
+        store = self._runtime.store
+        sid = await store.delete_session(session_id=self.id)
+        while sid:
+            sid = await store.delete_session(sid=sid)

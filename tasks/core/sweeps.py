@@ -1,0 +1,82 @@
+"""The sweeps, and the alarms that fire a timer which is due before the next of them."""
+
+import asyncio
+import contextvars
+import logging
+import math
+import time
+from collections.abc import Awaitable
+
+from depute.records.errors import StoreUnavailable
+from depute.store.store import Store
+from depute.tasks.core.catalogue import Catalogue
+from depute.tasks.core.threads import background_loop, spawn
+from depute.tasks.delivery.continuations import admit
+
+# Alarms this close together share one call.
+_ALARM_TICK = 0.005
+log = logging.getLogger("depute")
+
+
+class Sweeper:
+    """Runs on the house loop, so it needs no slot. Each sweep is safe beside a copy of itself."""
+
+    def __init__(self, store: Store, catalogue: Catalogue) -> None:
+        self._store, self._catalogue = store, catalogue
+        self._alarms: set[int] = set()
+        self._running: set[str] = set()
+        self._next_sweep_at = 0.0
+        store.on_alarm = self._set_alarm
+
+    def sweep_soon(self, *, by_beat: bool = False) -> None:
+        """From any thread. A sweep that is still running from last time is left to it."""
+        background_loop("house").call_soon_threadsafe(self._start_all, by_beat, context=contextvars.Context())
+
+    async def leases(self, *, by_beat: bool = False) -> None:
+        while await self._store.sweep_leases(by_beat=by_beat):
+            pass
+
+    async def timers(self) -> None:
+        reply = await self._store.sweep_timers()
+        # Whoever sweeps also follows the timers that fall due before the next sweep.
+        if "wait" in reply and time.monotonic() + reply["wait"] / 1000 < self._next_sweep_at:
+            self._set_alarm(reply["wait"] / 1000)
+        await asyncio.gather(*(admit(self._store, self._catalogue, **due) for due in reply["due"]))
+
+    async def retention(self) -> None:
+        while await self._store.sweep_retention():
+            pass
+
+    def _start_all(self, by_beat: bool) -> None:
+        self._next_sweep_at = time.monotonic() + 1.5 * self._store.settings.sweep_seconds
+        sweeps = {"leases": lambda: self.leases(by_beat=by_beat), "timers": self.timers, "retention": self.retention}
+        for name, sweep in sweeps.items():
+            if name not in self._running:
+                self._running.add(name)
+                spawn(self._guard(name, sweep()))
+
+    async def _guard(self, name: str, sweep: Awaitable[None]) -> None:
+        try:
+            await sweep
+        except StoreUnavailable as error:
+            log.log(
+                logging.WARNING if name == "leases" and not self._store.is_closed else logging.DEBUG,
+                "no sweep of %s: %s",
+                name,
+                error,
+            )
+        except Exception:
+            log.exception("the sweep of %s failed", name)
+        finally:
+            self._running.discard(name)
+
+    def _set_alarm(self, seconds: float) -> None:
+        tick = math.ceil((time.monotonic() + seconds) / _ALARM_TICK)
+        if tick not in self._alarms:
+            self._alarms.add(tick)
+            loop = background_loop("house")
+            loop.call_soon_threadsafe(loop.call_at, tick * _ALARM_TICK, self._ring, tick)
+
+    def _ring(self, tick: int) -> None:
+        self._alarms.discard(tick)
+        spawn(self._guard("alarms", self.timers()))

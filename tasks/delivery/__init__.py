@@ -1,0 +1,1 @@
+"""A result's way to its parent: inboxes, turns and continuations."""

@@ -1,0 +1,1 @@
+"""Running attempts: workers, owners, steps and questions."""

@@ -1,0 +1,193 @@
+"""Whether a function is working or only waiting. One that only waits gives up its slot, and later its memory."""
+
+import asyncio
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, Self
+
+from depute.records.attempts import WaitingReason
+from depute.tasks.core.leases import Lease
+from depute.tasks.core.threads import spawn
+from depute.tasks.journal.journal import Scope
+
+# Branches that start together get this long to begin their steps before the attempt counts as waiting.
+_SETTLE_SECONDS = 0.002
+
+
+class Slot(Protocol):
+    def vacate(self) -> None: ...
+    def occupy(self) -> None: ...
+
+
+class Wait:
+    """One wait of a function. It counts from the first `block`, so one that is already over costs nothing."""
+
+    __slots__ = ("_activity", "_scope", "_task", "attempts", "deadline", "question", "reason")
+
+    def __init__(self, activity: "Activity", scope: Scope, reason: WaitingReason, deadline: float) -> None:
+        self._activity, self._scope, self.reason, self.deadline = activity, scope, reason, deadline
+        self.attempts: Collection[str] = ()
+        self.question: str | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    def block(self, attempts: Collection[str] = (), question: str | None = None) -> None:
+        """Names what would end the wait, besides its deadline: the end of any of the attempts, or an answer."""
+        self.attempts, self.question = attempts, question
+        if self not in self._activity.under_way:
+            self._activity.begin(self, self._scope)
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        if self in self._activity.under_way:
+            self._activity.end(self, self._scope)
+            await self._activity.run_on()
+
+
+class Activity:
+    def __init__(self, lease: Lease, root: Scope, slot: Slot | None, can_unload: bool) -> None:
+        """An explicit turn has no slot, and never counts as waiting."""
+        self._lease, self._slot = lease, slot
+        self.pins = 0 if can_unload else 1
+        """Reasons to stay in memory."""
+        self.is_parked = False
+        self.under_way: dict[Wait | Scope, asyncio.Task[Any] | None] = {}
+        self._working = {root}
+        self._timer: asyncio.TimerHandle | None = None
+        # Keeps park, unload and resume in order, even when a write has to be repeated.
+        self._turnstile = asyncio.Lock()
+
+    def wait(self, scope: Scope, reason: WaitingReason, deadline: float = math.inf) -> Wait:
+        return Wait(self, scope, reason, deadline)
+
+    @contextmanager
+    def pinned(self, when: bool = True) -> Iterator[None]:
+        """For a timer that only this process knows of, which unloading would lose."""
+        self.pins += when
+        try:
+            yield
+        finally:
+            self.pins -= when
+
+    @contextmanager
+    def step(self, parent: Scope, scope: Scope) -> Iterator[None]:
+        self._working.add(scope)
+        self.begin(scope, parent)
+        try:
+            yield
+        finally:
+            scope.is_open = False
+            self._working.discard(scope)
+            self.end(scope, parent)
+
+    def begin(self, what: Wait | Scope, within: Scope) -> None:
+        self.under_way[what] = asyncio.current_task()
+        within.blocked += 1
+        self._working.discard(within)
+        self._review()
+
+    def end(self, what: Wait | Scope, within: Scope) -> None:
+        del self.under_way[what]
+        within.blocked -= 1
+        if not within.blocked and within.is_open:
+            self._working.add(within)
+        self._review()
+
+    async def run_on(self) -> None:
+        """Returns once the attempt holds its concurrency limits again."""
+        lease = self._lease
+        if not self.is_parked or lease.is_lost or lease.is_stopping:
+            return
+        self._stop_timer()
+        try:
+            await self._resume()
+        except asyncio.CancelledError:
+            # The store grants the limits whether or not the caller stays, and only `_park` gives them up again.
+            spawn(self.run_on())
+            raise
+
+    async def _resume(self) -> None:
+        lease = self._lease
+        async with self._turnstile:
+            if not self.is_parked:
+                return
+            with lease.store.signals.listen([f"go:{lease.token}"]) as listener:
+                while self._slot and not await lease.write(lease.store.resume):
+                    await listener.next(lease.store.settings.lease_seconds)
+            if self._slot:
+                self._stop_timer()
+                self.is_parked = False
+                self._slot.occupy()
+                self._review()
+
+    async def finish_steps(self, seconds: float) -> None:
+        """Lets steps that are in flight on other tasks reach the journal."""
+        tasks = {task for what, task in self.under_way.items() if task and what in self._working}
+        if tasks := tasks - {asyncio.current_task()}:
+            await asyncio.wait(tasks, timeout=seconds)
+
+    def abandon(self, spare: asyncio.Task[Any] | None) -> None:
+        """Cancels every step and wait that is under way."""
+        self._stop_timer()
+        self._slot = None
+        for task in set(self.under_way.values()):
+            if task and task is not spare:
+                task.cancel()
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+
+    def _waits(self) -> list[Wait]:
+        return [what for what in self.under_way if isinstance(what, Wait)]
+
+    def _review(self) -> None:
+        if self._slot and not (self._working or self.is_parked or self._timer):
+            self._timer = self._lease.loop.call_later(_SETTLE_SECONDS, self._park)
+
+    def _park(self) -> None:
+        self._timer = None
+        if self._slot and not self._working and (waits := self._waits()):
+            self.is_parked = True
+            spawn(self._store_parked(self._reason(waits)))
+            self._unload_later()
+            self._slot.vacate()
+
+    @staticmethod
+    def _reason(waits: list[Wait]) -> WaitingReason:
+        """The one that a person could act on comes first."""
+        reasons = {wait.reason for wait in waits}
+        return "question" if "question" in reasons else "children" if "children" in reasons else "sleep"
+
+    async def _store_parked(self, reason: WaitingReason) -> None:
+        async with self._turnstile:
+            if self.is_parked:
+                await self._lease.write(self._lease.store.park, reason=reason)
+
+    def _unload_later(self) -> None:
+        seconds = max(self._lease.store.settings.unload_seconds, _SETTLE_SECONDS * 10)
+        self._timer = self._lease.loop.call_later(seconds, lambda: spawn(self.unload()))
+
+    async def unload(self) -> None:
+        """Drops a function that only waits, unless it is pinned or its wait is over."""
+        lease = self._lease
+        async with self._turnstile:
+            waits = self._waits()
+            if not self.is_parked or self._working or not waits:
+                return
+            deadline = min(wait.deadline for wait in waits)
+            # A branch that is in the middle of a context call would not go on until another's wait had ended.
+            is_needed = self.pins or lease.writes_in_flight
+            if not is_needed and await lease.write(
+                lease.store.unload,
+                reason=self._reason(waits),
+                attempts=list({attempt_id for wait in waits for attempt_id in wait.attempts}),
+                questions=[wait.question for wait in waits if wait.question],
+                wake_at=lease.store_time(deadline) if deadline < math.inf else None,
+            ):
+                lease.hear("lost")
+            else:
+                self._stop_timer()
+                self._unload_later()

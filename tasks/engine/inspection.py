@@ -1,0 +1,238 @@
+"""Reading the store without consuming anything. The API, the command line and other tools share it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, NamedTuple, get_args
+from urllib.parse import unquote
+
+from pydantic_core import from_json
+
+from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind
+from depute.records.changes import ChangeSet
+from depute.records.cursors import read_cursor, write_cursor
+from depute.records.errors import InvalidInput, NotFound, suggest
+from depute.records.fleet import CatalogueEntry, Fleet
+from depute.records.overview import IdleRun, JournalEntry, Load, Overview, Period
+from depute.records.values import ANY
+from depute.records.watching import AgentProcess, Question, RailRow
+from depute.store.views import to_fleet, to_question, to_record
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.workflows.history import checkpoints
+
+STATUSES = (*get_args(ExecutionStatus), "open", "undelivered")
+_CHANGES_PAGE = 30
+
+
+class Page(NamedTuple):
+    records: list[AttemptRecord]
+    next: str | None
+    now: datetime
+
+
+class JournalPage(NamedTuple):
+    entries: list[JournalEntry]
+    total: int
+    next: str | None
+
+
+def _journal_entry(identity: str, head: str, size_bytes: int) -> JournalEntry:
+    """`tasks/journal/journal.py` describes identities and entries."""
+    names = identity.split("/")[1:] or [identity]
+    failed = head.startswith(('{"error"', '{"refused"'))
+    preview = head
+    if failed:
+        entry = from_json(head, allow_partial="trailing-strings")
+        preview = entry.get("error", entry).get("message", head)
+    elif head.startswith('{"value":'):
+        preview = head.removeprefix('{"value":')[: -1 if len(head.encode()) == size_bytes else None]
+    return JournalEntry(
+        identity=identity,
+        path=[unquote(name[1:].partition(":")[0] if name.startswith("#") else name) for name in names],
+        is_step=not names[-1].startswith("#"),
+        failed=failed,
+        preview=preview,
+        size_bytes=size_bytes,
+    )
+
+
+class Inspector:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def record(self, attempt_id: str) -> AttemptRecord:
+        view = await self._runtime.store.read_record(attempt_id=self._runtime.check_id("an attempt id", attempt_id))
+        return to_record(view, self._runtime.settings.namespace)
+
+    async def input(self, attempt_id: str) -> Any:
+        """None once it has expired."""
+        return ANY.decode("the input", await self._content(attempt_id, "input") or "null")
+
+    async def traceback(self, attempt_id: str) -> str | None:
+        """Of the latest failure. It is for operators, never for a model."""
+        return await self._content(attempt_id, "traceback")
+
+    async def _content(self, attempt_id: str, field: Literal["input", "traceback"]) -> str | None:
+        self._runtime.check_id("an attempt id", attempt_id)
+        return (await self._runtime.store.read_content(attempt_id=attempt_id, field=field)).get("attachment")
+
+    async def page(
+        self,
+        *,
+        session_id: str | None = None,
+        name: str | None = None,
+        status: str | None = None,
+        kind: Kind | None = None,
+        text: str | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
+        full: bool = False,
+    ) -> Page:
+        """Newest first, and without content unless `full`. A page may be short while `next` is set.
+
+        `text` is looked for in the ids, the name and the metadata.
+        """
+        if status is not None and status not in STATUSES:
+            raise InvalidInput(f"there is no status {status!r:.80}; {suggest(status, STATUSES)}")
+        if not 1 <= limit <= 1000:
+            raise InvalidInput(f"a page holds 1 to 1,000 records, not {limit}")
+        for what, given in (("a session id", session_id), ("a name", name), ("a search", text)):
+            if given is not None:
+                self._runtime.check_id(what, given)
+        namespace = self._runtime.settings.namespace
+        scope = ("attempts", namespace, session_id or "", name or "", status or "", kind or "", text or "")
+        before = None if cursor is None else read_cursor(scope, cursor)[0]
+        found = await self._runtime.store.list_records(
+            session_id=session_id, name=name, status=status, kind=kind, text=text, before=before, limit=limit, full=full
+        )
+        return Page(
+            [to_record(view, namespace) for view in found["records"]],
+            write_cursor(scope, found["before"]) if "before" in found else None,
+            datetime.fromtimestamp(found["now"] / 1000, UTC),
+        )
+
+    async def pages(self, **filters: Any) -> AsyncIterator[Page]:
+        page = await self.page(**filters)
+        yield page
+        while page.next:
+            yield (page := await self.page(**filters, cursor=page.next))
+
+    async def outstanding(self, session_id: str) -> list[tuple[AttemptRecord, datetime]]:
+        """A session's live and undelivered work, oldest first. One that ends meanwhile is seen as ended."""
+        found: dict[str, tuple[AttemptRecord, datetime]] = {}
+        for status in ("open", "undelivered"):
+            async for page in self.pages(session_id=session_id, status=status):
+                found |= {record.attempt_id: (record, page.now) for record in page.records if record.kind != "turn"}
+        return sorted(found.values(), key=lambda pair: pair[0].accepted_at, reverse=True)[::-1]
+
+    async def rail(self, session_id: str) -> list[RailRow]:
+        rows = [RailRow._of(record, now) for record, now in await self.outstanding(session_id)]
+        return sorted(rows, key=lambda row: (row.started_at, row.attempt_id))
+
+    async def processes(self, session_id: str) -> list[AgentProcess]:
+        latest: dict[str, AgentProcess] = {}
+        async for page in self.pages(session_id=session_id, full=True):
+            for record in page.records:
+                if record.kind != "turn" and record.agent_id not in latest:
+                    latest[record.agent_id] = AgentProcess._of(record)
+        return list(reversed(latest.values()))
+
+    async def questions(self, session_id: str | None = None) -> list[Question]:
+        """The open ones, oldest first."""
+        questions, cursor = await self.question_page(session_id)
+        while cursor:
+            more, cursor = await self.question_page(session_id, cursor)
+            questions += more
+        return questions
+
+    async def question_page(
+        self, session_id: str | None = None, cursor: str | None = None
+    ) -> tuple[list[Question], str | None]:
+        if session_id is not None:
+            self._runtime.check_id("a session id", session_id)
+        scope = ("questions", self._runtime.settings.namespace, session_id or "")
+        after = None if cursor is None else read_cursor(scope, cursor)[0]
+        found = await self._runtime.store.read_questions(session_id=session_id, after=after)
+        more = write_cursor(scope, found["after"]) if "after" in found else None
+        return list(map(to_question, found["questions"])), more
+
+    async def question(self, question_id: str, session_id: str | None = None) -> Question:
+        found = await self._runtime.store.read_questions(
+            question_id=self._runtime.check_id("a question id", question_id)
+        )
+        for question in map(to_question, found["questions"]):
+            if session_id in (None, question.session_id):
+                return question
+        raise NotFound(f"there is no question {question_id!r}" + (" in this session" if session_id else ""))
+
+    async def planned_runs(self, session_id: str | None, limit: int) -> list[IdleRun]:
+        """The latest restored runs that were never resumed. They have no attempt, and so no record."""
+        found = await self._runtime.store.read_idle_runs(lifecycle="planned", session_id=session_id, limit=limit)
+        return list(map(IdleRun.model_validate, found["runs"]))
+
+    async def fleet(self) -> Fleet:
+        return to_fleet(await self._runtime.store.read_fleet())
+
+    async def load(self) -> Load:
+        found = await self._runtime.store.read_load()
+        totals: dict[str, dict[str, int]] = {}
+        for field, count in found["totals"].items():
+            name, _, event = field.rpartition("/")
+            totals.setdefault(name, {})[event] = count
+        backlogs = sorted(found["backlogs"], key=lambda row: (-row["depth"], row["name"], row["version"]))
+        derived = {"backlogs": backlogs, "totals": totals, "overdue_seconds": found["overdue"] / 1000}
+        return Load.model_validate(found | derived)
+
+    async def overview(self) -> Overview:
+        store = self._runtime.store
+        fleet, load, (questions, _), lost, suppressed = await asyncio.gather(
+            self.fleet(),
+            self.load(),
+            self.question_page(),
+            store.read_idle_runs(lifecycle="needs_recovery", limit=20),
+            store.read_suppressed(),
+        )
+        return Overview(
+            namespace=self._runtime.settings.namespace,
+            fleet=fleet,
+            load=load,
+            has_beat=self.is_recent(fleet.beat_at, fleet.now),
+            is_swept=self.is_recent(fleet.swept_at, fleet.now),
+            questions=questions[:20],
+            needs_recovery=list(lost["runs"]),
+            needs_recovery_total=lost["total"],
+            suppressed=list(suppressed["sessions"]),
+            suppressed_total=suppressed["total"],
+        )
+
+    def is_recent(self, sweep: datetime | None, now: datetime) -> bool:
+        return sweep is not None and now - sweep < timedelta(seconds=self._runtime.settings.lease_seconds)
+
+    async def throughput(self, step_seconds: int, points: int) -> list[Period]:
+        """The latest periods, oldest first. A step is a multiple of ten seconds, and six hours are kept."""
+        found = await self._runtime.store.read_throughput(step=step_seconds * 1000, points=points)
+        return list(map(Period.model_validate, found["points"]))
+
+    async def journal(self, attempt_id: str, cursor: str | None = None) -> JournalPage:
+        """A page of what it has journaled. The journal keeps no order, so each page is sorted by name."""
+        scope = ("journal", self._runtime.settings.namespace, self._runtime.check_id("an attempt id", attempt_id))
+        position = 0 if cursor is None else read_cursor(scope, cursor)[0]
+        found = await self._runtime.store.read_steps(attempt_id=attempt_id, cursor=str(position))
+        entries = sorted((_journal_entry(**row) for row in found["entries"]), key=lambda entry: entry.path)
+        more = None if found["cursor"] == "0" else write_cursor(scope, int(found["cursor"]))
+        return JournalPage(entries, found["total"], more)
+
+    async def changes(self, run_id: str, cursor: str | None = None) -> tuple[list[ChangeSet], str | None]:
+        """What a run's checkpoints changed, newest first, and the cursor of older ones."""
+        store = self._runtime.store
+        scope = ("changes", store.settings.namespace, self._runtime.check_id("a run id", run_id))
+        run = await store.read_run(run_id=run_id)
+        last = run["head"] if cursor is None else min(read_cursor(scope, cursor)[0], run["head"])
+        first = max(last - _CHANGES_PAGE + 1, 0)
+        found = await checkpoints(store, run, max(first - 1, 0), last)
+        befores = [{}, *(checkpoint.state for checkpoint in found)]
+        page = [ChangeSet.of(one, before) for one, before in zip(found, befores, strict=False) if one.sequence >= first]
+        return page[::-1], write_cursor(scope, first - 1) if first else None
+
+    async def catalogue(self) -> list[CatalogueEntry]:
+        return sorted((await self._runtime.link.catalogue.read()).values(), key=lambda entry: entry.name)

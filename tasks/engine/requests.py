@@ -1,0 +1,110 @@
+"""A delegation, checked and ready to accept. Whatever is wrong with it is found here, before any write."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from depute.records.errors import InvalidInput, LimitExceeded
+from depute.records.names import check_text, milliseconds, mint
+from depute.records.options import Delegation
+from depute.records.traits import Traits
+from depute.records.values import ANY, fingerprint
+from depute.store.bindings.attempts import Item
+from depute.store.store import present
+from depute.tasks.core.definitions import Definition
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.core.telemetry import trace_context
+
+_PAGE = 50
+_PAGE_BYTES = 2**20
+_DEFAULTS = Delegation()
+
+
+class Request:
+    def __init__(
+        self,
+        runtime: Runtime,
+        definition: Definition,
+        inputs: Iterable[object],
+        options: Mapping[str, Any],
+        *,
+        parent: Traits,
+        profile: str,
+        many: bool = False,
+    ) -> None:
+        settings, policy = runtime.settings, definition._policy
+        self.definition, self._many = definition, many
+        self.options = given = Delegation.parse(definition.name, options) if options else _DEFAULTS
+        for option in ("key", "agent_id", "task_id"):
+            if getattr(given, option) is not None:
+                runtime.check_id(option, getattr(given, option))
+        if many and given.agent_id is not None:
+            raise InvalidInput("an agent has one live attempt, so delegate_many takes no agent_id")
+        if given.metadata:
+            ANY.encode("metadata", given.metadata, settings)
+        traits = parent.for_child(policy, given)
+        if traced := trace_context():
+            traits = traits.model_copy(update={"trace_context": traced})
+        if traits.metadata:
+            text = ANY.dump("metadata", traits.metadata, None)
+            check_text("metadata", text, settings.max_metadata_bytes, "max_metadata_bytes")
+        self._values = list(islice(inputs, settings.max_open_attempts + 1))
+        if len(self._values) > settings.max_open_attempts:  # and perhaps endless
+            raise LimitExceeded(
+                f"a session may have {settings.max_open_attempts:,} open attempts (max_open_attempts), "
+                "and there are more inputs than that; delegate them in parts"
+            )
+        self.items = [Item(id=mint("att"), input=definition._encode(value, settings)) for value in self._values]
+
+        budget = given.budget._narrowed(policy.budget) if given.budget else policy.budget
+        spec = definition._spec() | present(
+            agent_id=given.agent_id,
+            traits=traits.dump(),
+            profile=None if profile == "default" else profile,
+            priority=given.priority or None,
+            notify=None if given.notify == "wake" else given.notify,
+            budget=(budget and budget.model_dump(exclude_none=True)) or None,
+        )
+        self._arguments: dict[str, Any] = {
+            "spec": spec,
+            "delay": milliseconds(given.delay or 0) or None,
+            "timeout": milliseconds(given.timeout or policy.timeout or 0) or None,
+            "inherit": None if traits.context_inheritance == "none" else traits.context_inheritance,
+            "detach": given.detach or None,
+            "names_repo": bool(given.worktree) or None,
+        }
+
+    @property
+    def inherits(self) -> bool:
+        return self._arguments["inherit"] is not None
+
+    def digests(self) -> list[str]:
+        """What makes a repeat of each item the same request: what the caller gave, before any default."""
+        return [f"{self.definition.name}:{fingerprint(value)}" for value in self._values]
+
+    def key_within(self, scope: str) -> None:
+        """Gives each item the key, if there is one. No user's key holds NUL, so these collide with none."""
+        if self.options.key is not None:
+            for index, (item, digest) in enumerate(zip(self.items, self.digests(), strict=True)):
+                item["key"] = f"{scope}\0{self.options.key}" + (f"\0{index}" if self._many else "")
+                item["digest"] = digest
+
+    async def send(self, accept: Callable[..., Awaitable[list[str]]], items: list[Item]) -> list[str]:
+        """Accepts the items a page at a time. The first page is refused if the limits leave no room for all."""
+        ids: list[str] = []
+        for page in _pages(items):
+            ids += await accept(items=page, remaining=len(items) - len(ids), **self._arguments)
+        return ids
+
+
+def _pages(items: list[Item]) -> Iterator[list[Item]]:
+    page: list[Item] = []
+    size = 0
+    for item in items:
+        if page and (len(page) == _PAGE or size + len(item["input"]) > _PAGE_BYTES):
+            yield page
+            page, size = [], 0
+        page.append(item)
+        size += len(item["input"])
+    if page:
+        yield page

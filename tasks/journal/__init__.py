@@ -1,0 +1,1 @@
+"""The journal: what a function has done, so that a replay does not do it again."""

@@ -1,0 +1,1 @@
+"""All that patches or subclasses Celery."""

@@ -1,0 +1,144 @@
+"""Ties Depute into the life of a Celery worker, on any pool."""
+
+import asyncio
+from concurrent.futures import Future
+from typing import Any, ClassVar
+
+from celery import bootsteps, signals
+from celery.concurrency.prefork import TaskPool as PreforkPool
+from celery.concurrency.thread import TaskPool as ThreadPool
+from celery.utils.functional import noop
+from celery.utils.text import str_to_list
+from celery.worker import state
+from kombu import Message
+
+from depute.records.errors import InvalidInput
+from depute.tasks.core.threads import background_loop, block_on
+from depute.tasks.engine.heartbeat import Heartbeat, Load
+from depute.workers.celery import prefork
+from depute.workers.celery.intake import has_room
+from depute.workers.celery.pool import AsyncioPool
+from depute.workers.publisher import RUN_TASK, broker_queue, wakeup
+
+
+@signals.celeryd_init.connect  # type: ignore[untyped-decorator]
+def _note_excluded_queues(instance: Any, options: dict[str, Any], **_: Any) -> None:
+    """Celery applies -X, and forgets it, before any step is made."""
+    instance.excluded_queues = str_to_list(options.get("exclude_queues") or [])
+
+
+class DeputeStep(bootsteps.StartStopStep):
+    requires: ClassVar[set[str]] = {"celery.worker.components:Pool"}
+
+    def __init__(self, worker: Any, **options: Any) -> None:
+        self._worker, self._node = worker, worker.app.tasks[RUN_TASK].node
+        self._beating: Future[None] | None = None
+        self._is_draining = False
+        for definition in self._node.runtime.definitions.values():
+            definition._entry()  # a type that cannot be stored should stop the worker now, not fail each attempt
+        queues = worker.app.amqp.queues
+        if queues._consume_from is None:  # no -Q was given
+            for name in self._node.runtime.default_queues():
+                if name not in queues.consume_from and name not in getattr(worker, "excluded_queues", ()):
+                    queues.select_add(broker_queue(worker.app, name))
+        if issubclass(worker.pool_cls, PreforkPool):
+            prefork.stop_when_a_child_cannot_start()
+
+    def start(self, worker: Any) -> None:
+        node, pool = self._node, worker.pool
+        if pool.is_green:
+            raise InvalidInput("Depute does not run on gevent or eventlet; use `depute worker`, prefork or threads")
+        if isinstance(pool, PreforkPool):
+            prefork.lift_time_limits(pool)
+        else:
+            node.start(pool.limit).result()
+        if isinstance(pool, ThreadPool):
+            self._wake_hub_after_each_task(pool)
+        if isinstance(pool, AsyncioPool):
+            node.worker.on_room = pool.wake
+        name = "asyncio" if isinstance(pool, AsyncioPool) else type(pool).__module__.rpartition(".")[2]
+        self._heartbeat = Heartbeat(node.runtime, worker.hostname, name, self._load, self._wake)
+        signals.task_received.connect(self._on_task)
+        signals.worker_ready.connect(self._on_ready)
+        signals.worker_shutting_down.connect(self._on_signal)
+        self._hurry_in_a_cold_shutdown(worker)
+
+    def close(self, worker: Any) -> None:
+        self._drain()
+
+    def stop(self, worker: Any) -> None:
+        self._drain()
+        self._node.stop()
+        if isinstance(worker.pool, PreforkPool):
+            worker.pool.stop()  # the children drain in there, and the heartbeat should outlast them
+        if self._beating:
+            self._beating.cancel()
+            block_on(background_loop("house"), self._heartbeat.leave())
+
+    def terminate(self, worker: Any) -> None:
+        self._hurry()
+        self.stop(worker)
+
+    def _on_ready(self, **_: Any) -> None:
+        self._beating = asyncio.run_coroutine_threadsafe(self._heartbeat.run(), background_loop("house"))
+
+    def _on_task(self, request: Any, **_: Any) -> None:
+        if request.name == RUN_TASK and request.args[1:] == [True]:
+            self._heartbeat.note_wakeup(request.args[0])
+
+    def _on_signal(self, **_: Any) -> None:
+        self._drain()
+        if hub := self._worker.hub:
+            # The hub would sleep on until its next timer. From another thread, since this one may hold its lock.
+            background_loop("house").call_soon_threadsafe(hub.call_soon, noop)
+
+    def _drain(self) -> None:
+        if not self._is_draining:
+            self._is_draining = True
+            self._node.stop_soon()
+            prefork.tell_children(self._worker.pool, prefork.DRAIN)
+
+    def _hurry(self) -> None:
+        self._is_draining = True
+        self._node.hurry()
+        prefork.tell_children(self._worker.pool, prefork.HURRY)
+
+    def _hurry_in_a_cold_shutdown(self, worker: Any) -> None:
+        """Celery waits for the pool's tasks before it announces a cold shutdown. This call alone comes earlier."""
+        wait = worker.wait_for_soft_shutdown
+
+        def wait_then_hurry() -> None:
+            self._drain()
+            wait()
+            self._hurry()
+
+        worker.wait_for_soft_shutdown = wait_then_hurry
+
+    def _load(self) -> Load:
+        worker = self._worker
+        slots = worker.pool.limit if self._node.worker else worker.max_concurrency or worker.pool.limit
+        busy = len(state.reserved_requests) + self._node.unheld
+        return Load(list(worker.app.amqp.queues.consume_from), slots, busy, self._is_draining)
+
+    def _wake(self, queue: str) -> None:
+        """Hands this worker a wake-up directly. Through the broker it could reach one that lacks the definition."""
+        consumer = self._worker.consumer
+
+        def receive() -> None:
+            if not self._is_draining and has_room(self._worker):
+                message = Message(**wakeup(queue, woken=False), delivery_info={"routing_key": queue})
+                consumer.strategies[RUN_TASK](message, None, noop, noop, consumer.on_task_message)
+
+        consumer.call_soon(receive)
+
+    def _wake_hub_after_each_task(self, pool: Any) -> None:
+        """Without prefetch, nothing tells the hub that a thread is free until its next timer."""
+        on_apply, hub = pool.on_apply, self._worker.hub
+
+        def apply(*args: Any, **kwargs: Any) -> Any:
+            result = on_apply(*args, **kwargs)
+            result.f.add_done_callback(lambda _: hub.call_soon(noop))
+            return result
+
+        if hub is not None:
+            pool.on_apply = apply
