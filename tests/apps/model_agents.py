@@ -2,7 +2,7 @@ from pydantic_ai import Agent
 
 from depute import Depute
 from depute.integrations.pydantic_ai import parent, subagent
-from tests.agents.clients import model
+from tests.integrations.clients import model
 from tests.support.marks import gate, mark
 
 app = Depute()

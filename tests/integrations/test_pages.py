@@ -1,0 +1,85 @@
+"""The snippets of the pages on agent libraries, against the scripted model."""
+
+import pytest
+
+from tests.docs.pages import blocks, execute
+from tests.integrations.model_server import call
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.heavy
+
+
+def respond(request):
+    if "notes on fencing" in request.text:
+        return "The research is in."
+    if not request.tools:
+        return "notes on fencing"
+    return "Started." if request.replies else [call("delegate", subagent="researcher", input="fencing")]
+
+
+@pytest.fixture(autouse=True)
+def script(models):
+    models.scripts["gpt-5.5"] = respond
+
+
+@pytest.fixture
+def app(app, gates):
+    @app.subagent()
+    async def researcher(ctx, topic: str) -> str:
+        await gates["answered"].wait()
+        return f"notes on {topic}"
+
+    return app
+
+
+async def until_followed_up(session):
+    async def has_follow_up():
+        return "The research is in." in str(await session.transcript())
+
+    await until(has_follow_up)
+
+
+async def test_the_loop_of_ones_own_delegates_and_hears_the_result(app, gates):
+    answer = (await execute(blocks("docs/tools.md"), {}))["answer"]
+
+    @app.continuation()
+    async def wake(turn):
+        await answer(turn, "")
+
+    async with app.local():
+        async with app.session("s").turn() as turn:
+            await answer(turn, "Look into fencing.")
+        gates["answered"].set()
+        await until_followed_up(app.session("s"))
+
+
+async def test_the_pydantic_ai_assistant_follows_up():
+    # The scripted server speaks only Chat Completions.
+    first, *rest = (snippet.replace("openai:", "openai-chat:") for snippet in blocks("docs/pydantic-ai.md"))
+    names = await execute([first], {})
+
+    async with names["app"].local():
+        await execute(rest, names)
+        await until_followed_up(names["app"].session("chat-42"))
+
+
+async def test_the_langchain_agent_follows_up(app, gates):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    names = await execute(blocks("docs/langchain.md"), {"app": app, "checkpointer": InMemorySaver()})
+
+    async with app.local():
+        await names["chat"]("s", "Look into fencing.")
+        gates["answered"].set()
+        await until_followed_up(app.session("s"))
+
+
+async def test_the_openai_agent_follows_up(app, gates, monkeypatch):
+    monkeypatch.setenv("OPENAI_DEFAULT_MODEL", "gpt-5.5")
+    monkeypatch.setattr("agents.models._openai_shared._use_responses_by_default", False)
+    names = await execute(blocks("docs/openai-agents.md"), {"app": app})
+
+    async with app.local():
+        assert await names["chat"]("s", "Look into fencing.") == "Started."
+        gates["answered"].set()
+        await until_followed_up(app.session("s"))

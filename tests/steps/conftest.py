@@ -1,3 +1,0 @@
-from tests.support.rig import rig
-
-__all__ = ["rig"]

@@ -1,0 +1,3 @@
+from tests.integrations.conftest import app, gates
+
+__all__ = ["app", "gates"]

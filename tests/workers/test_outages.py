@@ -1,0 +1,105 @@
+"""A store or a broker that goes away, fills up or forgets."""
+
+import asyncio
+import signal
+
+import pytest
+
+from depute import StoreUnavailable
+from tests.support.servers import RedisServer
+from tests.support.waiting import PATIENCE, until
+from tests.workers.watching import POOLS, results
+
+
+@pytest.mark.parametrize("pool", POOLS)
+async def test_work_rides_out_a_restart_of_redis_that_lasts_two_leases(fleet, redis, pool):
+    module = fleet.load("faults")
+    worker = await fleet.worker("-c", "2", pool=pool)
+    session = module.app.session("s")
+    attempts = await session.delegate_many(module.stepping, ["during", "after"])
+    await fleet.until_marked("during")
+    await fleet.until_marked("after")
+
+    redis.kill()
+    fleet.open_gate("during")
+    await asyncio.sleep(2 * module.app._runtime.settings.lease_seconds)
+    redis.start()
+    assert await attempts[0].result(PATIENCE) == 1
+    assert await (await session.delegate(module.double, 2)).result(PATIENCE) == 4
+    fleet.open_gate("after")
+
+    assert await attempts[1].result(PATIENCE) == 1
+    assert len({text for text, _ in fleet.marks()}) == len(fleet.marks()) == 6
+    assert worker.poll() is None
+
+
+async def test_a_full_redis_refuses_new_work_clearly_and_running_work_still_commits(fleet, redis):
+    module = fleet.load("faults")
+    await fleet.worker("-c", "1")
+    session = module.app.session("s")
+    running = await session.delegate(module.stepping, "running")
+    await fleet.until_marked("running")
+    queued = await session.delegate(module.double, 1)
+    redis.client.config_set("maxmemory", 1)
+
+    with pytest.raises(StoreUnavailable, match=r"maxmemory.*nothing was written"):
+        await module.app.session("refused").delegate(module.double, 2)
+    fleet.open_gate("running")
+
+    assert await results([running, queued]) == [1, 2]
+    assert len((await fleet.inspector.page()).records) == 2
+
+
+async def test_work_whose_wakeups_were_purged_from_the_broker_still_runs(fleet, redis):
+    module = fleet.load("faults")
+    attempts = [await module.app.session("s").delegate(module.double, number) for number in range(30)]
+    await until(lambda: redis.client.llen("depute") == 8, "the wake-ups")
+    redis.client.delete("depute")
+
+    await fleet.worker()
+
+    assert await results(attempts) == list(range(0, 60, 2))
+
+
+async def test_work_is_accepted_while_the_broker_is_down_and_runs_when_it_is_back(fleet, caplog):
+    broker = RedisServer()
+    module = fleet.load("faults", broker_url=broker.url.replace("unix://", "redis+socket://"))
+
+    attempt = await module.app.session("s").delegate(module.double, 4)
+    await until(lambda: "the broker takes no wake-ups" in caplog.text, "the warning")
+    broker.start()
+    try:
+        await fleet.worker()
+        assert await attempt.result(PATIENCE) == 8
+    finally:
+        broker.close()
+
+
+async def test_a_worker_goes_on_after_redis_forgets_its_scripts_and_then_its_data(fleet, redis):
+    module = fleet.load("faults")
+    await fleet.worker()
+    session = module.app.session("s")
+    attempt = await session.delegate(module.stepping, "running")
+    await fleet.until_marked("running")
+
+    redis.client.script_flush()
+    fleet.open_gate("running")
+    assert await attempt.result(PATIENCE) == 1
+
+    redis.client.flushall()
+    await until(fleet.inspector.catalogue, "the catalogue's return")
+    assert await (await session.delegate(module.double, 2)).result(PATIENCE) == 4
+
+
+@pytest.mark.heavy
+async def test_sigterm_stops_a_worker_while_redis_is_down(fleet, redis):
+    module = fleet.load("faults", shutdown_grace_seconds=0.2)
+    worker = await fleet.worker()
+    await module.app.session("s").delegate_many(module.stepping, ["held", "writing"])
+    await fleet.until_marked("writing")
+    redis.kill()
+    fleet.open_gate("writing")
+
+    worker.send_signal(signal.SIGTERM)
+
+    assert await fleet.until_exited(worker) == 0
