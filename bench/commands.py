@@ -13,6 +13,7 @@ import redis
 
 from bench.lab import Lab
 from depute import Depute
+from depute.tasks.core.unwrapping import unwrap
 
 MIB = 2**20
 LINES = 300
@@ -58,7 +59,7 @@ async def flood(client: Depute, server: redis.Redis, worker: psutil.Process) -> 
         worker_peak_growth_mib=(worker_peak - worker_before) / MIB,
         redis_keys_peak_growth_mib=(stored_peak - stored_before) / MIB,
         redis_used_memory_growth_mib=(server.info("memory")["used_memory"] - used_before) / MIB,
-        record_bound_mib=client._runtime.settings.max_output_bytes / MIB,
+        record_bound_mib=unwrap(client).settings.max_output_bytes / MIB,
     )
 
 

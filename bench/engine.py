@@ -17,6 +17,7 @@ import redis
 
 from bench.lab import Lab
 from bench.profile import logged_runs
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 
 MIB = 2**20
@@ -28,7 +29,7 @@ class Bench:
         from bench import app as module
 
         self.lab, self.module, self.redis = lab, module, redis.from_url(url)
-        self.session, self.inspector = module.app.session("bench"), Inspector(module.app._runtime)
+        self.session, self.inspector = module.app.session("bench"), Inspector(unwrap(module.app))
 
     async def worker(self, *options: object) -> subprocess.Popen[bytes]:
         process = self.lab.python("-m", "depute", "-A", "bench.app:app", "worker", *options)
@@ -116,7 +117,7 @@ async def unloaded(bench: Bench) -> dict[str, Any]:
 
 async def claims(bench: Bench) -> dict[str, Any]:
     """Redis's microseconds for a claim, by the number of attempts that are queued or held back by a limit."""
-    store, routes = bench.module.app._runtime.store, bench.module.app._runtime.routes["depute"]
+    store, routes = unwrap(bench.module.app).store, unwrap(bench.module.app).routes["depute"]
     (worker := await bench.worker()).terminate()  # it has published the limits
     worker.wait()
 
@@ -124,7 +125,7 @@ async def claims(bench: Bench) -> dict[str, Any]:
         await bench.module.app.session("probe").delegate_many("echo", range(100))
         bench.redis.config_resetstat()
         for _ in range(100):
-            assert await store.claim(queue="depute", routes=routes, host="bench", tokens=[os.urandom(8).hex()])
+            assert await store.dequeue(queue="depute", routes=routes, process="bench", tokens=[os.urandom(8).hex()])
         return float(bench.redis.info("commandstats")["cmdstat_evalsha"]["usec_per_call"])
 
     figures = {}
@@ -187,7 +188,7 @@ async def scale(bench: Bench) -> dict[str, Any]:
     (worker := await bench.worker()).terminate()
     worker.wait()
     bench.redis.config_set("slowlog-log-slower-than", 3000, "slowlog-max-len", 100_000)
-    link = bench.module.app._runtime.link
+    link = unwrap(bench.module.app).link
 
     async def timed(count: int, work: Awaitable[Any]) -> tuple[int, Any]:
         began = time.perf_counter()

@@ -13,6 +13,7 @@ import httpx
 
 from bench.engine import Bench
 from bench.lab import Lab, free_port
+from depute.tasks.core.unwrapping import unwrap
 
 SESSION, ROUNDS = 1000, 20
 
@@ -26,7 +27,7 @@ async def fill(bench: Bench, count: int) -> dict[str, str]:
     for index, start in enumerate(range(0, count * 9 // 10, SESSION)):
         session = app.session("big" if start < count // 2 else f"s{index}")
         await session.wait(await session.delegate_many(module.echo, range(min(SESSION, count * 9 // 10 - start))))
-    await app._runtime.store.pause(name="limited", paused=True)
+    await unwrap(app).store.pause(name="limited", paused=True)
     for name in ("queued", "cancelled"):
         await app.session(name).delegate_many(module.limited, range(count // 20))
     await app.session("cancelled").cancel()

@@ -32,9 +32,14 @@ def connect(url: str, key: str = "") -> Any:
     connection: Any = ConnectionPool(**options | location.options).make_connection()
     connection.connect()
     if finder:
-        watched = (connection._sock, (host, port), finder)
+        watched = (socket_of(connection), (host, port), finder)
         threading.Thread(target=_break_when_deposed, args=watched, name="depute-primary", daemon=True).start()
     return connection
+
+
+def socket_of(connection: Any) -> socket.socket:
+    wire: socket.socket = connection._sock  # noqa: SLF001 (redis-py has no public way to it)
+    return wire
 
 
 @cache

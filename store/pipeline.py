@@ -20,7 +20,7 @@ from depute.store.replicas import await_replicas, barrier, check_barrier
 from depute.store.scripts import Script
 from depute.store.wire import Command, Wire, whole_or_fail
 
-_CALLS_A_RUN = 32
+_CALLS_A_BATCH = 32
 
 
 class Interrupted(StoreUnavailable):
@@ -34,7 +34,7 @@ class Call(NamedTuple):
     rest: Command
     """What follows them in ARGV."""
     is_light: bool
-    """Whether it may share a run of its script with its neighbours."""
+    """Whether it may share a batch with neighbours that call the same script."""
     future: asyncio.Future[Any]
 
 
@@ -45,7 +45,7 @@ class Pipeline:
         """`greet` checks each new connection. `read` turns a reply into a value or an exception for each call."""
         self.has_connected = self.is_closed = False
         self.prefix, self.read, self.replicas = prefix, read, replicas
-        self.exchanges: dict[asyncio.AbstractEventLoop, _Exchange] = {}
+        self.exchanges: dict[asyncio.AbstractEventLoop, Exchange] = {}
         self.idle: deque[Wire] = deque()
         self._url, self._greet = url, greet
 
@@ -57,7 +57,7 @@ class Pipeline:
             for other in self.exchanges.copy():
                 if other.is_closed() and (left := self.exchanges.pop(other, None)) and left.wire:
                     left.wire.close()
-            self.exchanges[loop] = _Exchange(self, loop)
+            self.exchanges[loop] = Exchange(self, loop)
         self.exchanges[loop].add(call)
 
     def close(self) -> None:
@@ -80,7 +80,7 @@ class Pipeline:
         connection = connect(self._url, self.prefix)
         try:
             self._greet(connection)
-            if self.replicas:  # or claims that nobody hears of would lapse, and use up recoveries
+            if self.replicas:  # or dequeues that nobody hears of would lapse, and use up recoveries
                 await_replicas(connection, self.prefix, self.replicas)
         except BaseException:
             disconnect(connection)
@@ -96,7 +96,7 @@ class Pipeline:
         return (Interrupted if is_passing(error) else DeputeError)(describe(error, self._url))
 
 
-class _Exchange:
+class Exchange:
     """One loop's calls, from the first until all are answered. For that long it has a wire to itself."""
 
     def __init__(self, pipeline: Pipeline, loop: asyncio.AbstractEventLoop) -> None:
@@ -114,7 +114,7 @@ class _Exchange:
             self._loop.call_soon(whole_or_fail, self._send, self._fail)
         self._unsent.append(call)
         # Redis would be idle while this loop makes the rest of a crowd, and the loop while Redis serves it.
-        if len(self._unsent) == _CALLS_A_RUN // 2 and not (self._unanswered or self._pipeline.replicas):
+        if len(self._unsent) == _CALLS_A_BATCH // 2 and not (self._unanswered or self._pipeline.replicas):
             whole_or_fail(self._send, self._fail)
 
     def _send(self) -> None:
@@ -132,7 +132,7 @@ class _Exchange:
             self.wire = wire
         commands: list[Command] = []
         for _, same in groupby(self._unsent, lambda call: (call.script.sha, call.rest) if call.is_light else id(call)):
-            while share := list(islice(same, _CALLS_A_RUN)):
+            while share := list(islice(same, _CALLS_A_BATCH)):
                 script, args = share[0].script, b"[%b]" % b",".join([call.args for call in share])
                 if script.sha not in self.wire.scripts:
                     self.wire.scripts.add(script.sha)

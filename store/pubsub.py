@@ -27,33 +27,33 @@ def _wake(futures: Iterable[asyncio.Future[None] | None]) -> None:
 
 
 class Listener:
-    """Collects signals for some topics. Enter it before reading the store, so that none falls in between."""
+    """Collects notifications for some topics. Enter it before reading the store, so that none falls in between."""
 
-    def __init__(self, signals: "Signals", topics: Iterable[str]) -> None:
-        self._signals, self._topics = signals, set(topics)
+    def __init__(self, pubsub: "PubSub", topics: Iterable[str]) -> None:
+        self._pubsub, self._topics = pubsub, set(topics)
         self._heard: set[str] = set()
         self._missed = False
         self._future: asyncio.Future[None] | None = None
 
     def __enter__(self) -> Self:
-        with self._signals.lock:
-            self._signals.start()
+        with self._pubsub.lock:
+            self._pubsub.start()
             for topic in self._topics:
-                self._signals.listeners.setdefault(topic, []).append(self)
+                self._pubsub.listeners.setdefault(topic, []).append(self)
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        with self._signals.lock:
+        with self._pubsub.lock:
             for topic in self._topics:
-                listeners = self._signals.listeners[topic]
+                listeners = self._pubsub.listeners[topic]
                 listeners.remove(self)
                 if not listeners:
-                    del self._signals.listeners[topic]
+                    del self._pubsub.listeners[topic]
 
     async def next(self, seconds: float) -> set[str]:
-        """The topics signalled since the last call. None of them means that the store must be read again."""
+        """The topics notified since the last call. None of them means that the store must be read again."""
         loop = asyncio.get_running_loop()
-        with self._signals.lock:
+        with self._pubsub.lock:
             self._future = future = None if self._heard or self._missed else loop.create_future()
         if future:
             timer = loop.call_later(seconds, _resolve, future)
@@ -61,13 +61,13 @@ class Listener:
                 await future
             finally:
                 timer.cancel()
-        with self._signals.lock:
+        with self._pubsub.lock:
             heard = set() if self._missed else self._heard
             self._heard, self._missed, self._future = set(), False, None
         return heard
 
     def hear(self, topic: str | None) -> asyncio.Future[None] | None:
-        """Under the lock. Returns the future to resolve. No topic means that signals may have been missed."""
+        """Under the lock. Returns the future to resolve. No topic means that notifications may have been missed."""
         if topic is None:
             self._missed = True
         else:
@@ -76,15 +76,17 @@ class Listener:
         return future
 
 
-class Signals:
-    def __init__(self, url: str, channel: str, prefix: str, replicas: int) -> None:
-        """A signal is passed on only once that many replicas have what it tells of, since waiters believe it."""
+class PubSub:
+    def __init__(self, url: str, channel: str, prefix: str, replicas: int, on_news: Callable[[str, str], None]) -> None:
+        """`on_news` hears "stop" and "lost" for a lease's token.
+
+        A notification is passed on only once that many `replicas` have what it tells of, since waiters believe it.
+        """
         self.lock = threading.RLock()
         self.listeners: dict[str, list[Listener]] = {}
-        self.on_news: Callable[[str, str], None] = lambda news, token: None
-        """Hears "stop" and "lost" for a lease's token."""
-        self._url, self._channel, self._prefix, self._replicas = url, channel, prefix, replicas
-        self._started = self._is_for_good = False
+        self._on_news = on_news
+        self._url, self.channel, self._prefix, self._replicas = url, channel, prefix, replicas
+        self.is_started = self._is_for_good = False
         self._closed = threading.Event()
         self._connection: Any = None
 
@@ -95,9 +97,9 @@ class Signals:
         """Unless it is `for_good`, a subscription that breaks while nobody listens is left to the next listener."""
         with self.lock:
             self._is_for_good |= for_good
-            if not self._started:
-                self._started = True
-                threading.Thread(target=self._serve, name="depute-signals", daemon=True).start()
+            if not self.is_started:
+                self.is_started = True
+                threading.Thread(target=self._serve, name="depute-pubsub", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
@@ -116,7 +118,7 @@ class Signals:
                 self._closed.wait(_RECONNECT_SECONDS)
             with self.lock:
                 if not (self._is_for_good or self.listeners):
-                    self._started = False
+                    self.is_started = False
                     return
 
     def _connect(self, stack: ExitStack) -> Any:
@@ -125,7 +127,7 @@ class Signals:
         return connection
 
     def _follow(self, connection: Any, witness: Any) -> None:
-        connection.send_command("SUBSCRIBE", self._channel)
+        connection.send_command("SUBSCRIBE", self.channel)
         connection.read_response()
         with self.lock:
             everyone = {listener for listeners in self.listeners.values() for listener in listeners}
@@ -146,7 +148,7 @@ class Signals:
     def _dispatch(self, topic: str) -> None:
         news, _, token = topic.partition(":")
         if news in ("stop", "lost"):
-            self.on_news(news, token)
+            self._on_news(news, token)
             return
         with self.lock:
             futures = [listener.hear(topic) for listener in self.listeners.get(topic, ())]

@@ -19,7 +19,7 @@ _CONSTANT = re.compile(r"(?<![\w.])(?:keys|settings)\.\w+")
 _FUNCTION = re.compile(r"^(?:local )?function ((?:(\w+)\.)?\w+)\(.*\n(?: .*\n|\n)*end\n", re.MULTILINE)
 _NAME = re.compile(r"\w+(?:\.\w+)?")
 _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
-# Redis sets a script up anew for every run, which costs as much as a transition. So functions that it cannot reach
+# Redis sets a script up anew for every batch, which costs as much as a transition. So functions that it cannot reach
 # are left out, and a module is a table that holds only its own definition until a member is first asked for.
 _PRELUDE = """local prefix = KEYS[1]
 local on_demand = { __index = function(module, member) return setmetatable(module, nil)[1](module)[member] end }"""

@@ -1,11 +1,12 @@
 """One process's way to a namespace in Redis."""
 
 import asyncio
+import math
 import os
 import socket
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
@@ -20,14 +21,17 @@ from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.sessions import SessionBindings
 from depute.store.connections import check_server
 from depute.store.pipeline import Call, Interrupted, Pipeline
-from depute.store.pubsub import Signals
+from depute.store.pubsub import PubSub
+from depute.store.retries import retry
 from depute.store.scripts import Script, build
+
+T = TypeVar("T")
 
 # Long enough for a dropped connection or a quick restart, and short enough to count as a quick error.
 _PATIENCE_SECONDS = 2
 # Small calls of these come in crowds, and each does little work.
 _FREQUENT = frozenset(
-    {"accept", "checkpoint", "claim", "commit", "collect", "watch", "write_entry", "park", "resume", "consume"}
+    {"accept", "checkpoint", "dequeue", "commit", "collect", "write_entry", "park", "resume", "consume"}
 )
 _LIGHT_BYTES = 2048
 _REFUSALS = REFUSALS | {"Interrupted": Interrupted}
@@ -43,33 +47,46 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
+    """Splits the items into shares that are small enough for one script."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
 class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, FleetBindings, InspectionBindings):
-    def __init__(self, settings: Settings, url: str) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        url: str,
+        on_wakeups: Callable[[Mapping[str, int]], None],
+        on_alarm: Callable[[float], None],
+        on_lease_news: Callable[[str, str], None],
+    ) -> None:
+        """A script may owe wake-ups to queues, ask for the timers to be fired in some seconds, or stop an owner."""
         self.settings, self.url = settings, url
-        self.host = f"{socket.gethostname()[:32]}:{os.getpid()}:{os.urandom(3).hex()}"
-        """This process's `host_instance_id`."""
+        self.on_wakeups, self.on_alarm = on_wakeups, on_alarm
+        self.process_id = f"{socket.gethostname()[:32]}:{os.getpid()}:{os.urandom(3).hex()}"
+        """What records show as `host_instance_id`."""
         self.clock_shift = 0
         """Milliseconds added to Redis's clock, so that tests need not wait for it."""
-        self.on_wakeups: Callable[[Mapping[str, int]], None] = lambda wakeups: None
-        self.on_alarm: Callable[[float], None] = lambda seconds: None
         self._prefix = key_prefix(settings.namespace)
         self._breaks = 0
         """How many calls were interrupted. Each fence carries it, so the store can refuse one that arrives late."""
         self._scripts: dict[str, Script] = {}
-        self.signals = Signals(url, f"{self._prefix}signals:{self.host}", self._prefix, settings.min_replicas)
-        self._pipeline = Pipeline(url, self._prefix, self._greet, self._read, settings.min_replicas)
+        channel = f"{self._prefix}signals:{self.process_id}"
+        self.pubsub = PubSub(url, channel, self._prefix, settings.min_replicas, on_lease_news)
+        self.pipeline = Pipeline(url, self._prefix, self._greet, self._read, settings.min_replicas)
 
     @property
     def has_connected(self) -> bool:
-        return self._pipeline.has_connected
+        return self.pipeline.has_connected
 
     @property
     def is_closed(self) -> bool:
-        return self._pipeline.is_closed
+        return self.pipeline.is_closed
 
     def close(self) -> None:
-        self._pipeline.close()
-        self.signals.close()
+        self.pipeline.close()
+        self.pubsub.close()
 
     async def call(self, name: str, args: dict[str, Any]) -> Any:
         script = self._scripts.get(name) or self._scripts.setdefault(name, build(name, self.settings))
@@ -89,18 +106,28 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             and len(encoded) < _LIGHT_BYTES
             and len(args.get("ids") or args.get("tokens", ())) < 4
         )
-        give_up_at, pause = time.monotonic() + _PATIENCE_SECONDS, 0.0
-        while True:
+        rest, give_up_at = (str(self.clock_shift), *large), time.monotonic() + _PATIENCE_SECONDS
+        texts = iter([encoded])
+
+        def send() -> asyncio.Future[Any]:
             answer = asyncio.get_running_loop().create_future()
-            self._pipeline.submit(Call(script, encoded, (str(self.clock_shift), *large), is_light, answer))
-            try:
-                return await answer
-            except Interrupted as error:
-                self._breaks += 1
-                if not self.has_connected or (pause and time.monotonic() > give_up_at):
-                    raise StoreUnavailable(str(error)) from None
-            await asyncio.sleep(pause)
-            encoded, pause = self._encode(small), min(2 * pause + 0.02, 0.2)
+            self.pipeline.submit(Call(script, next(texts, None) or self._encode(small), rest, is_light, answer))
+            return answer
+
+        def goes_on(failures: int) -> bool:
+            self._breaks += 1
+            return self.has_connected and (failures == 1 or time.monotonic() < give_up_at)
+
+        try:
+            return await retry(send, Interrupted, goes_on)
+        except Interrupted as error:
+            raise StoreUnavailable(str(error)) from None
+
+    async def persist(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
+        """Repeats a call through an outage. A store that was never reached is an error at once."""
+        return await retry(
+            call, StoreUnavailable, lambda _: self.has_connected and not self.is_closed and time.monotonic() < deadline
+        )
 
     def _encode(self, args: dict[str, Any]) -> bytes:
         if self._breaks and "fence" in args:

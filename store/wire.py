@@ -9,7 +9,7 @@ from typing import Any
 import hiredis
 import redis.exceptions as errors
 
-from depute.store.connections import REPLY_SECONDS, disconnect
+from depute.store.connections import REPLY_SECONDS, disconnect, socket_of
 
 _CHUNK_BYTES = 2**16
 _TICKS = 10
@@ -34,10 +34,10 @@ class Wire:
     def __init__(self, connection: Any) -> None:
         self.scripts: set[str] = set()
         """The digests of those that it has loaded."""
-        self._connection, self._socket = connection, connection._sock
+        self._connection, self._socket = connection, socket_of(connection)
         self._socket.setblocking(False)
         self._fd = self._socket.fileno()
-        self._parser = hiredis.Reader(replyError=connection._parser.parse_error)
+        self._parser = hiredis.Reader(replyError=connection._parser.parse_error)  # noqa: SLF001 (as for the socket)
         self._unsent: deque[memoryview] = deque()
 
     def lend(

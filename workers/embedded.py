@@ -19,6 +19,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from depute.records.errors import StoreUnavailable
+from depute.records.settings import Settings
 from depute.workers.processes import Tethered
 
 FOLDER = ".depute"
@@ -108,6 +109,11 @@ def project_url() -> str:
     raise StoreUnavailable(
         "no Redis is set, and this project has none running; start one with `depute dev`, or set DEPUTE_REDIS_URL"
     )
+
+
+def store_url(settings: Settings) -> str:
+    """The Redis that is set, or else the project's embedded one."""
+    return settings.redis_url or project_url()
 
 
 @contextmanager

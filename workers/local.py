@@ -4,17 +4,18 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from depute.records.attempts import Kind
+from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.runtime import Link, Runtime
 from depute.tasks.core.threads import background_loop, spawn
+from depute.tasks.delivery.continuations import admit
 from depute.tasks.engine.heartbeat import Heartbeat, Load
-from depute.tasks.engine.runner import BODIES, Body
+from depute.tasks.engine.runner import Bodies
 from depute.tasks.engine.worker import Worker
 from depute.workers.embedded import embedded_redis
 
 
 @asynccontextmanager
-async def local_stack(runtime: Runtime, bodies: Mapping[Kind, Body] = BODIES) -> AsyncIterator[None]:
+async def local_stack(runtime: Runtime, bodies: Bodies = BODIES) -> AsyncIterator[None]:
     """Attempts run on the caller's event loop. The worker serves every queue, remote ones too."""
     loop = asyncio.get_running_loop()
 
@@ -22,7 +23,7 @@ async def local_stack(runtime: Runtime, bodies: Mapping[Kind, Body] = BODIES) ->
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(lambda: worker.is_draining or spawn(worker.serve(queue, woken)))
 
-    def ring(wakeups: Mapping[str, int]) -> None:
+    def publish(wakeups: Mapping[str, int]) -> None:
         for queue, count in wakeups.items():
             for _ in range(count):
                 serve(queue, woken=True)
@@ -34,11 +35,11 @@ async def local_stack(runtime: Runtime, bodies: Mapping[Kind, Body] = BODIES) ->
         redis = embedded_redis()
         url = await asyncio.to_thread(redis.__enter__)
         stack.push_async_callback(asyncio.to_thread, redis.__exit__, None, None, None)
-        stack.enter_context(runtime.linked_to(Link(runtime.settings, url, ring)))
+        stack.enter_context(runtime.linked_to(Link(runtime.settings, url, publish, admit)))
         worker = Worker(runtime, runtime.settings.slots, loop, bodies)
         await worker.start()
         stack.push_async_callback(worker.stop, 0)
         heartbeat = Heartbeat(runtime, "local", "local", load, serve)
         await heartbeat.beat()
-        stack.callback(asyncio.run_coroutine_threadsafe(heartbeat.run(), background_loop("house")).cancel)
+        stack.callback(asyncio.run_coroutine_threadsafe(heartbeat.run(), background_loop("maintenance")).cancel)
         yield

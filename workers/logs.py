@@ -9,10 +9,14 @@ from depute.tasks.core.telemetry import running, trace_context
 
 
 def _whose() -> dict[str, Any]:
-    claim = running.get()
-    if claim is None:
+    assignment = running.get()
+    if assignment is None:
         return {}
-    return {"attempt_id": claim["attempt_id"], "session_id": claim["session_id"], "generation": claim["generation"]}
+    return {
+        "attempt_id": assignment["attempt_id"],
+        "session_id": assignment["session_id"],
+        "generation": assignment["generation"],
+    }
 
 
 class TextFormatter(logging.Formatter):

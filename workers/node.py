@@ -6,9 +6,11 @@ import math
 import os
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
+from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import background_loop
 from depute.tasks.engine.worker import Worker
@@ -28,12 +30,12 @@ class Node:
         self._grace_ends_at = math.inf
 
     @property
-    def unheld(self) -> int:
-        return self.worker.unheld if self.worker else 0
+    def taskless(self) -> int:
+        return self.worker.taskless if self.worker else 0
 
-    def start(self, slots: int) -> Future[None]:
+    def start(self, slots: int, on_room: Callable[[], None] = lambda: None) -> Future[None]:
         loop = background_loop("work")
-        self.worker = Worker(self.runtime, slots, loop)
+        self.worker = Worker(self.runtime, slots, loop, BODIES, on_room)
         threading.Thread(target=self._watch_for_stall, args=(loop,), name="depute-stall", daemon=True).start()
         return asyncio.run_coroutine_threadsafe(self.worker.start(), loop)
 
@@ -66,7 +68,7 @@ class Node:
             _result_of(self._stopping)
 
     def _watch_for_stall(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Leases are renewed off the loop, so a loop that is stuck would hold its attempts for ever."""
+        """Leases are renewed off the loop, so a loop that is stuck would keep its attempts for ever."""
         settings = self.runtime.settings
         tick = min(settings.stall_seconds / 10, settings.sweep_seconds)
         while True:

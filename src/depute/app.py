@@ -21,17 +21,19 @@ from depute.tasks.client.blocking import SyncAttempt, SyncContext, SyncSession, 
 from depute.tasks.client.context import Context
 from depute.tasks.client.registered_command import RegisteredCommand
 from depute.tasks.client.session import Session
-from depute.tasks.client.sync_wrapper import Twin
+from depute.tasks.client.sync_wrapper import SyncWrapper
+from depute.tasks.client.turn import Turn
 from depute.tasks.client.workflow_run import WorkflowRun
-from depute.tasks.commands.cleanup import janitor
-from depute.tasks.core.definitions import Continuation, Subagent
+from depute.tasks.commands.cleanup import clean_work_dir
 from depute.tasks.core.runtime import Link, Runtime
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.delivery.continuations import admit
 from depute.tasks.delivery.parents import Observer
-from depute.tasks.delivery.turns import Turn
 from depute.tasks.engine.inspection import Inspector
-from depute.tasks.workflows.graph import Workflow
+from depute.tasks.engine.subagents import ContinuationDeclaration, Subagent
+from depute.tasks.workflows.declarations import Workflow
 from depute.workers.celery.dotted import support_dotted_target
-from depute.workers.embedded import project_url
+from depute.workers.embedded import store_url
 from depute.workers.local import local_stack
 from depute.workers.publisher import KombuPublisher
 
@@ -83,8 +85,8 @@ class Depute:
         **settings: Any,
     ) -> None:
         self._runtime = Runtime(load_settings(redis_url=redis_url, namespace=namespace, **settings), self._connect)
-        self._runtime.lifespans.append(partial(janitor, self._runtime))
-        self._celery, self._owns_celery = celery, celery is None
+        self._runtime.lifespans.append(partial(clean_work_dir, self._runtime))
+        self._celery = celery
         self._making_celery = threading.Lock()
         self.sync = SyncDepute(self)
         """The same members for blocking code."""
@@ -104,7 +106,7 @@ class Depute:
 
                 settings = self._runtime.settings
                 self._celery = own_celery(
-                    lambda: own_configuration(settings.broker_url or self._redis_url(), settings.namespace)
+                    lambda: own_configuration(settings.broker_url or store_url(settings), settings.namespace)
                 )
                 install(self._celery, self._runtime)
         return self._celery
@@ -115,8 +117,8 @@ class Depute:
 
         def declare(function: Callable[..., Any]) -> Subagent[Any, Any]:
             named = check_name(getattr(function, "__name__", "") if name is None else name)
-            subagent: Subagent[Any, Any] = Subagent(named, _policy(named, options), function)
-            self._runtime.declare(subagent)
+            subagent: Subagent[Any, Any] = Subagent(self._runtime, named, _policy(named, options), function)
+            self._runtime.declare(unwrap(subagent))
             return subagent
 
         return declare
@@ -138,8 +140,8 @@ class Depute:
         The input replaces an argument that is exactly "{input}", and goes to stdin if there is none.
         """
         spec = CommandSpec.parse(check_name(name), {"argv": argv, "pty": pty, "cwd": cwd, "env": env, "detect": detect})
-        command = RegisteredCommand(name, _policy(name, {"recoveries": 0, **options}), spec, description)
-        self._runtime.declare(command)
+        command = RegisteredCommand(self._runtime, name, _policy(name, {"recoveries": 0, **options}), spec, description)
+        self._runtime.declare(unwrap(command))
         return command
 
     def continuation(
@@ -158,7 +160,7 @@ class Depute:
         )
 
         def declare(function: Handler) -> Handler:
-            self._runtime.declare(Continuation(check_name(profile), policy, function))
+            self._runtime.declare(ContinuationDeclaration(check_name(profile), policy, function))
             return function
 
         return declare
@@ -176,7 +178,7 @@ class Depute:
         """Declares a graph of nodes over `state`. `exports` are the fields that its parent's prompt shows."""
         policy = _policy(check_name(name), {"version": version, "queue": queue, "timeout": timeout})
         workflow = Workflow(name, state, exports, policy, self._runtime.settings.max_nodes)
-        self._runtime.declare(workflow)
+        self._runtime.declare(unwrap(workflow))
         return workflow
 
     def lifespan(self, fn: Lifespan) -> Lifespan:
@@ -206,14 +208,16 @@ class Depute:
         """Points the app at a throwaway Redis, with a worker and the sweeps in this process."""
         return local_stack(self._runtime)
 
-    def _redis_url(self) -> str:
-        return self._runtime.settings.redis_url or project_url()
+    def __unwrap__(self) -> Runtime:
+        return self._runtime
 
     def _connect(self) -> Link:
-        return Link(self._runtime.settings, self._redis_url(), KombuPublisher(lambda: self.celery))
+        return Link(
+            self._runtime.settings, store_url(self._runtime.settings), KombuPublisher(lambda: self.celery), admit
+        )
 
 
-class SyncDepute(Twin):
+class SyncDepute(SyncWrapper):
     """`Depute`, blocking."""
 
     _async: Depute

@@ -35,14 +35,15 @@ from depute.tasks.client.blocking import (
 )
 from depute.tasks.client.context import Context
 from depute.tasks.client.delegator import Delegator
+from depute.tasks.client.execution import Execution
 from depute.tasks.client.session import Session
+from depute.tasks.client.toolset import Toolset
+from depute.tasks.client.turn import Turn
 from depute.tasks.client.workflow_run import WorkflowRun
-from depute.tasks.commands.command import Execution
-from depute.tasks.core.definitions import Subagent
-from depute.tasks.delivery.turns import Turn
+from depute.tasks.engine.subagents import Subagent
 from depute.tasks.tools.replies import Reply
-from depute.tasks.tools.toolset import Toolset
-from depute.tasks.workflows.graph import Goto, Workflow
+from depute.tasks.workflows.declarations import Workflow
+from depute.tasks.workflows.graph import Goto
 
 __all__ = [
     "Action",

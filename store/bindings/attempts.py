@@ -1,4 +1,4 @@
-"""An attempt's life: accept, claim, wait, commit, cancel."""
+"""An attempt's life: accept, dequeue, wait, commit, cancel."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
@@ -17,14 +17,14 @@ class Item(TypedDict):
     place: NotRequired[int]
 
 
-class Entry(TypedDict):
-    """Of a transcript."""
-
+class TranscriptEntry(TypedDict):
     text: str
     system: bool
 
 
-class Claim(TypedDict):
+class Assignment(TypedDict):
+    """What a new owner needs to run its attempt."""
+
     attempt_id: str
     token: str
     agent_id: str
@@ -59,7 +59,7 @@ class AttemptBindings(Bindings):
         delay: int | None = None,
         timeout: int | None = None,
         inherit: str | None = None,
-        staged: Sequence[Entry] | None = None,
+        staged: Sequence[TranscriptEntry] | None = None,
         detach: bool = False,
         names_repo: bool = False,
         run_id: str | None = None,
@@ -68,16 +68,16 @@ class AttemptBindings(Bindings):
     ) -> list[str]: ...
 
     @script
-    async def claim(
+    async def dequeue(
         self,
         *,
         queue: str,
         routes: Mapping[str, str],
-        host: str,
+        process: str,
         tokens: Sequence[str],
         woken: bool = False,
         spread: bool = False,
-    ) -> list[Claim]: ...
+    ) -> list[Assignment]: ...
 
     @script
     async def begin(self, fence: Fence, /) -> None: ...
@@ -109,7 +109,7 @@ class AttemptBindings(Bindings):
         traceback: str | None = None,
         oversize: bool = False,
         artifact: bytes | None = None,
-        entries: Sequence[Entry] | None = None,
+        entries: Sequence[TranscriptEntry] | None = None,
     ) -> ExecutionStatus: ...
 
     @script

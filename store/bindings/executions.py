@@ -1,4 +1,4 @@
-"""Execution history, and what commands and worktrees need of the store."""
+"""Execution records, and what commands and worktrees need of the store."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -50,12 +50,12 @@ class ExecutionBindings(Bindings):
         after: int,
         ids: Sequence[str] | None = None,
         pending: bool = False,
-        host: str | None = None,
+        process: str | None = None,
     ) -> dict[str, Any]: ...
 
     @script
     async def follow_output(
-        self, *, attempt_id: str, position: Mapping[str, Any], limit: int, host: str | None
+        self, *, attempt_id: str, position: Mapping[str, Any], limit: int, process: str | None
     ) -> dict[str, Any]: ...
 
     @script
@@ -65,4 +65,4 @@ class ExecutionBindings(Bindings):
     async def set_workspace(self, fence: Fence, /, *, workspace: Mapping[str, Any]) -> None: ...
 
     @script
-    async def tend_site(self, *, site: str, host: str, removed: str | None) -> str | None: ...
+    async def visit_work_dir(self, *, work_dir: str, process: str, removed: str | None) -> str | None: ...

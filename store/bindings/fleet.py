@@ -14,7 +14,7 @@ class FleetBindings(Bindings):
     async def heartbeat(
         self,
         *,
-        host: str,
+        process: str,
         info: str | None,
         queues: Mapping[str, Mapping[str, str]],
         profiles: Sequence[str],

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from depute.store.bindings.attempts import Entry
+from depute.store.bindings.attempts import TranscriptEntry
 from depute.store.bindings.binding import Bindings, Fence, script
 
 
@@ -19,14 +19,11 @@ class JournalBindings(Bindings):
 
     @script
     async def consume(
-        self, fence: Fence, /, *, ids: Sequence[str], identity: str | None = None, entry: str | None = None
+        self, fence: Fence, /, *, ids: Sequence[str], identity: str | None = None, entry: bytes | None = None
     ) -> list[str]: ...
 
     @script
-    async def release(self, fence: Fence, /, *, ids: Sequence[str]) -> None: ...
-
-    @script
-    async def append(self, fence: Fence, /, *, identity: str, entries: Sequence[Entry]) -> str: ...
+    async def append(self, fence: Fence, /, *, identity: str, entries: Sequence[TranscriptEntry]) -> str: ...
 
     @script
     async def read_messages(self, fence: Fence, /, *, identity: str) -> str: ...
@@ -41,5 +38,5 @@ class JournalBindings(Bindings):
 
     @script
     async def await_answer(
-        self, fence: Fence, /, *, question_id: str, host: str, expire: bool = False
+        self, fence: Fence, /, *, question_id: str, process: str, expire: bool = False
     ) -> dict[str, str]: ...

@@ -3,35 +3,40 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from depute.records.attempts import Ending
-from depute.store.bindings.attempts import Claim
-from depute.store.bindings.binding import script
+from depute.store.bindings.attempts import Assignment
+from depute.store.bindings.binding import Fence, script
 from depute.store.bindings.executions import ExecutionBindings
 
 
 class SessionBindings(ExecutionBindings):
     @script
-    async def watch(
+    async def collect(
         self,
         *,
         ids: Sequence[str],
-        host: str | None = None,
+        process: str | None = None,
+        results: bool = False,
         session_id: str | None = None,
         claim_id: str | None = None,
         hold: int | None = None,
-        release: bool = False,
-        give_back: bool = False,
-    ) -> dict[str, Ending]: ...
-
-    @script
-    async def collect(
-        self, *, ids: Sequence[str], session_id: str | None = None, claim_id: str | None = None, host: str | None = None
     ) -> list[dict[str, Any]]: ...
 
     @script
+    async def release(
+        self, fence: Fence | None, /, *, ids: Sequence[str], session_id: str | None = None, claim_id: str | None = None
+    ) -> None: ...
+
+    @script
     async def open_turn(
-        self, *, session_id: str, turn_id: str, host: str, token: str, spec: Mapping[str, Any], interrupt: bool = False
-    ) -> Claim | None: ...
+        self,
+        *,
+        session_id: str,
+        turn_id: str,
+        process: str,
+        token: str,
+        spec: Mapping[str, Any],
+        interrupt: bool = False,
+    ) -> Assignment | None: ...
 
     @script
     async def leave_turn(self, *, session_id: str, turn_id: str) -> None: ...
@@ -58,7 +63,7 @@ class SessionBindings(ExecutionBindings):
     ) -> list[str]: ...
 
     @script
-    async def read_events(self, *, session_id: str, host: str, sid: str | None, after: int) -> dict[str, Any]: ...
+    async def read_events(self, *, session_id: str, process: str, sid: str | None, after: int) -> dict[str, Any]: ...
 
     @script
     async def read_questions(

@@ -13,9 +13,9 @@ local ready = require("ready")
 local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
-local sites = require("sites")
 local timers = require("timers")
 local transcripts = require("transcripts")
+local work_dirs = require("work_dirs")
 
 local function earlier(item, session, parent)
   local entry = parent and journal.get(parent, item.identity)
@@ -85,10 +85,10 @@ end
 
 local function find_worktree(args, attempt, parent, previous)
   if previous and previous.workspace and not previous.workspace.is_parents then
-    sites.take_over(attempt, previous)
+    work_dirs.take_over(attempt, previous)
     attempts.save(previous)
   elseif attempt.parent_attempt_id and parent.workspace and parent.queue == attempt.queue and not args.names_repo then
-    sites.share(attempt, parent)
+    work_dirs.share(attempt, parent)
   end
 end
 
@@ -144,7 +144,7 @@ return call.run(function(args)
     if args.run_id and not args.plan then
       check_resume(args, session)
     end
-    if parent and attempts.doom(parent) then
+    if parent and attempts.cancel_mark(parent) then
       call.refuse("Stopping", "attempt %s is cancelled", parent.attempt_id)
     elseif agent and not agent.terminal_at then
       call.refuse("Conflict", "agent %s is still at work in attempt %s; wait for it, steer it or cancel it",

@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
--- The asker reads its question. An open one signals `host` when it closes, or times out now with `expire`.
--- Args: fence, question_id, host, expire. Returns {state, answer}.
+-- The asker reads its question. An open one notifies `process` when it closes, or times out now with `expire`.
+-- Args: fence, question_id, process, expire. Returns {state, answer}.
 local call = require("call")
 local leases = require("leases")
+local pubsub = require("pubsub")
 local questions = require("questions")
-local signals = require("signals")
 
 return call.run(function(args)
   leases.fence(args.fence)
@@ -12,7 +12,7 @@ return call.run(function(args)
   if question.state == "open" and args.expire then
     questions.close(question, "expired")
   elseif question.state == "open" then
-    signals.listen(question.id, args.host)
+    pubsub.listen(question.id, args.process)
   end
   return { state = question.state, answer = question.answer }
 end)

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Confirms that a claimed attempt's function is about to run.
+-- Confirms that a dequeued attempt's function is about to run.
 -- Args: fence.
 local call = require("call")
 local leases = require("leases")

@@ -2,10 +2,10 @@
 -- Cancels a run's live occurrence, or a run that never had one.
 -- Args: run_id, reason; from inside an attempt, fence and identity. Returns the journal entry.
 local call = require("call")
-local chores = require("chores")
 local endings = require("endings")
 local journal = require("journal")
 local runs = require("runs")
+local timer_handlers = require("timer_handlers")
 
 return call.run(function(args)
   local entry = journal.once(args, function()
@@ -16,6 +16,6 @@ return call.run(function(args)
       runs.close(run, "cancellation")
     end
   end)
-  chores.run()
+  timer_handlers.run_due()
   return entry
 end)

@@ -2,9 +2,9 @@
 -- Cancels all that a session has accepted so far, and keeps those results from waking it.
 -- Args: session_id, cancel_id, reason.
 local call = require("call")
-local chores = require("chores")
 local delivery = require("delivery")
 local sessions = require("sessions")
+local timer_handlers = require("timer_handlers")
 local timers = require("timers")
 
 return call.run(function(args)
@@ -13,6 +13,6 @@ return call.run(function(args)
     delivery.suppress(session, args.cancel_id)
     session.cancel = { id = args.cancel_id, sequence = session.suppressed.sequence, reason = args.reason }
     timers.set("cancel_session", session.sid, call.now)
-    chores.run()
+    timer_handlers.run_due()
   end
 end)

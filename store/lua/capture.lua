@@ -3,8 +3,8 @@
 -- Args: session_id, execution_id, creates, capture, its texts (fragment, snapshot, screen, detection).
 -- Returns the record, or nothing if there is none.
 local call = require("call")
+local captures = require("captures")
 local executions = require("executions")
-local history = require("history")
 local sessions = require("sessions")
 
 local function check(record, capture)
@@ -33,13 +33,13 @@ return call.run(function(args)
   elseif not capture.execution_token then
     call.refuse("InvalidInput", "a new record needs an execution_token, which each later capture must repeat")
   else
-    record = history.create(session or sessions.create(args.session_id), {
+    record = captures.create(session or sessions.create(args.session_id), {
       execution_id = args.execution_id, kind = "outside", execution_token = capture.execution_token,
       command_generation = capture.command_generation or 1,
     })
   end
   capture.fragment, capture.snapshot = args.fragment, args.snapshot
   capture.screen, capture.detection = args.screen, args.detection
-  history.apply(record, capture)
+  captures.apply(record, capture)
   return record
 end)

@@ -1,33 +1,44 @@
 #!lua flags=allow-oom
--- The results of those attempts that have ended.
--- Args: ids; from a session that waits, session_id and claim_id, which consume its undelivered ones;
---   host, to do for the others what `watch` does.
+-- Says which attempts have ended, and can read their results.
+-- Args: ids, and any of:
+--   process: it is notified when each of the others ends;
+--   results: to read whole results, and not only statuses;
+--   session_id and claim_id, from a session that waits: reading a result consumes it, and one that is not read is
+--     kept from continuations for `hold` ms, or else for a lease.
+-- Returns a result, or {attempt_id, status}, for each that has ended. With neither process nor results, one that is
+--   being cancelled counts as cancelled, and one that is gone is passed over.
 local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
+local pubsub = require("pubsub")
 local sessions = require("sessions")
 local settings = require("settings")
-local signals = require("signals")
 local views = require("views")
 
+local function collect(attempt, session, args)
+  local id, has_ended = attempt.attempt_id, attempt.terminal_at
+  if delivery.awaits(attempt, session) and has_ended and args.results then
+    delivery.deliver(attempt, args.claim_id)
+  elseif delivery.awaits(attempt, session) then
+    delivery.hold(attempt, args.claim_id, call.now + (args.hold or settings.lease))
+  end
+  if has_ended then
+    return args.results and views.result(attempt) or { attempt_id = id, status = attempt.execution_status }
+  elseif args.process then
+    pubsub.listen(id, args.process)
+  elseif not args.results and attempts.cancel_mark(attempt) then
+    return { attempt_id = id, status = "cancelled" }
+  end
+end
+
 return call.run(function(args)
-  local found, results = {}, {}
-  for i, id in ipairs(args.ids) do
-    found[i] = attempts.find(id)
+  local found, ended = {}, {}
+  for _, id in ipairs(args.ids) do
+    found[#found + 1] = (args.process or args.results) and attempts.find(id) or attempts.visible(id)
   end
   local session = args.session_id and sessions.named(args.session_id)
   for _, attempt in ipairs(found) do
-    if attempt.terminal_at then
-      if delivery.awaits(attempt, session) then
-        delivery.deliver(attempt, args.claim_id)
-      end
-      results[#results + 1] = views.result(attempt)
-    elseif args.host then
-      signals.listen(attempt.attempt_id, args.host)
-      if delivery.awaits(attempt, session) then
-        delivery.hold(attempt, args.claim_id, call.now + settings.lease)
-      end
-    end
+    ended[#ended + 1] = collect(attempt, session, args)
   end
-  return results
+  return ended
 end)

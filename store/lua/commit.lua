@@ -33,7 +33,7 @@ local function commit(attempt, args)
   local completed = args.outcome.execution_status == "completed"
   local joins = completed and attempt.has_children and redis.call("EXISTS", keys.open .. attempt.attempt_id) == 1
   -- Only a success that is whole right now wins against a cancel mark.
-  if (not completed or joins or attempt.kind == "turn") and endings.if_doomed(attempt) then
+  if (not completed or joins or attempt.kind == "turn") and endings.end_if_cancelled(attempt) then
     return
   end
   content.put(attempt, "content", args.content)

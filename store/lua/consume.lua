@@ -29,7 +29,7 @@ local function consume(result, reader)
   if result.parent_run_id ~= reader.attempt_id and not reader.explicit then
     pin(result, reader)
   end
-  return (result.delivery_claim and result.delivery_claim.claim_id or result.delivered_claim_id) == reader.attempt_id
+  return delivery.consumer(result) == reader.attempt_id
 end
 
 return call.run(function(args)

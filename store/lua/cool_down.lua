@@ -2,12 +2,12 @@
 -- Starts no attempt of the owner's definition for a while, anywhere.
 -- Args: fence, duration.
 local call = require("call")
-local gates = require("gates")
 local leases = require("leases")
+local limiters = require("limiters")
 
 return call.run(function(args)
   local name = leases.fence(args.fence).subagent_name
-  local gate = gates.load(name)
-  gate.cool_until = math.max(gate.cool_until or 0, call.now + args.duration)
-  gates.save(name, gate)
+  local limiter = limiters.load(name)
+  limiter.cool_until = math.max(limiter.cool_until or 0, call.now + args.duration)
+  limiters.save(name, limiter)
 end)

@@ -1,14 +1,14 @@
 #!lua flags=allow-oom
 -- Gives a worker the best ready attempts that it serves, each under a new lease.
--- Args: queue, routes, host, tokens (one for each attempt that it could take), woken (this claim answers a wake-up
---   from the broker), spread (more slots are to be woken if work is left).
--- Returns the claims, each with its input attached. A repeat of a token returns the same attempt.
+-- Args: queue, routes, process, tokens (one for each attempt that it could take), woken (this call answers a
+--   wake-up from the broker), spread (more slots are to be woken if work is left).
+-- Returns the assignments, each with its input attached. A repeat of a token returns the same attempt.
 local attempts = require("attempts")
 local call = require("call")
 local endings = require("endings")
-local gates = require("gates")
 local keys = require("keys")
 local leases = require("leases")
+local limiters = require("limiters")
 local ready = require("ready")
 local views = require("views")
 
@@ -16,20 +16,20 @@ local LOOKS, INPUT_BYTES = 16, 2 ^ 20
 
 local function next_attempt(args)
   for _ = 1, LOOKS do
-    local attempt = attempts.load(ready.best(args.queue, args.routes, args.host))
-    if not attempt or not attempts.doom(attempt) then
+    local attempt = attempts.load(ready.best(args.queue, args.routes, args.process))
+    if not attempt or not attempts.cancel_mark(attempt) then
       return attempt
     end
-    endings.if_doomed(attempt)
+    endings.end_if_cancelled(attempt)
   end
-  call.ring(args.queue)
+  call.wake_workers(args.queue)
 end
 
-local function start(attempt, host, token)
+local function start(attempt, process, token)
   ready.take(attempt)
-  gates.acquire(attempt)
-  gates.count_start(attempt.subagent_name)
-  leases.grant(attempt, host, token)
+  limiters.acquire(attempt)
+  limiters.count_start(attempt.subagent_name)
+  leases.grant(attempt, process, token)
   -- Where one more loss would fail it, the owner confirms the start first, so that a loss before then is free.
   if (attempt.losses or 0) < attempt.recoveries then
     leases.begin(attempt)
@@ -39,38 +39,39 @@ local function start(attempt, host, token)
   end
 end
 
--- How many wake-ups are on their way, once the one that this claim answers is counted off.
+-- How many wake-ups are on their way, once the one that this call answers is counted off.
 local function count_wakeups(queue, woken)
-  local rung = tonumber(redis.call("HGET", keys.rung, queue) or 0)
-  if woken and rung > 1 then
-    return redis.call("HINCRBY", keys.rung, queue, -1)
+  local on_their_way = tonumber(redis.call("HGET", keys.wakeups, queue) or 0)
+  if woken and on_their_way > 1 then
+    return redis.call("HINCRBY", keys.wakeups, queue, -1)
   elseif woken then
-    redis.call("HDEL", keys.rung, queue)
+    redis.call("HDEL", keys.wakeups, queue)
     return 0
   end
-  return rung
+  return on_their_way
 end
 
 return call.run(function(args)
-  local owned, claims, room = redis.call("HMGET", keys.owners, unpack(args.tokens)), {}, INPUT_BYTES
-  local rung, has_more = count_wakeups(args.queue, args.woken and not owned[1]), true
+  local owned, assignments, room = redis.call("HMGET", keys.owners, unpack(args.tokens)), {}, INPUT_BYTES
+  local on_their_way, has_more = count_wakeups(args.queue, args.woken and not owned[1]), true
   for i, token in ipairs(args.tokens) do
     local attempt = attempts.load(owned[i])
     if not attempt and has_more and room > 0 and (i == 1 or not ready.has_searched_enough()) then
       attempt = next_attempt(args)
       has_more = attempt ~= nil
       if attempt then
-        start(attempt, args.host, token)
+        start(attempt, args.process, token)
       end
     end
     if attempt then
       local input = redis.call("HGET", keys.content .. attempt.attempt_id, "input")
-      claims[#claims + 1], room = call.attach(views.claim(attempt), input), room - #(input or "")
+      assignments[#assignments + 1] = call.attach(views.assignment(attempt), input)
+      room = room - #(input or "")
     end
   end
   -- While work is ready, some wake-up must be on its way. Two for one fills idle slots quickly.
-  if has_more and (args.spread or rung == 0) and ready.best(args.queue, args.routes, args.host) then
-    call.ring(args.queue, args.spread and 2 or 1)
+  if has_more and (args.spread or on_their_way == 0) and ready.best(args.queue, args.routes, args.process) then
+    call.wake_workers(args.queue, args.spread and 2 or 1)
   end
-  return claims
+  return assignments
 end)

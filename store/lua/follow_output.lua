@@ -1,14 +1,14 @@
 #!lua flags=allow-oom
 -- The next page of an attempt's output: its log, and between the lines of that its commands.
--- Args: attempt_id, limit, host (to signal when there is more), position. An attempt's records are numbered from 1,
---   and a position is {opened, generation, open}: how many the reader has begun, the generation of the last, and
---   {number, offset} for each that it has not finished.
+-- Args: attempt_id, limit, process (to notify when there is more), position. An attempt's records are numbered
+--   from 1, and a position is {opened, generation, open}: how many the reader has begun, the generation of the last,
+--   and {number, offset} for each that it has not finished.
 -- Returns {position, record, page, restarted}, or with no page {position, has_ended}.
 local attempts = require("attempts")
 local call = require("call")
 local executions = require("executions")
 local keys = require("keys")
-local signals = require("signals")
+local pubsub = require("pubsub")
 local texts = require("texts")
 
 local LOOKS = 64
@@ -74,9 +74,9 @@ return call.run(function(args)
   local reply = advance(attempt, args.position, args.limit)
   if not reply then
     reply = { has_ended = attempt.terminal_at ~= nil }
-    if args.host and not reply.has_ended then
-      signals.listen("output:" .. attempt.attempt_id, args.host)
-      signals.listen(attempt.attempt_id, args.host)
+    if args.process and not reply.has_ended then
+      pubsub.listen("output:" .. attempt.attempt_id, args.process)
+      pubsub.listen(attempt.attempt_id, args.process)
     end
   end
   reply.position = args.position

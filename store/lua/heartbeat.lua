@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- A worker says that it is alive and what it serves, and learns what it should do unasked.
--- Args: host, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
+-- Args: process, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
 --   fed (queues whose wake-ups have reached it since its last heartbeat).
 -- Returns {ready, sweep, unregistered}: queues whose work no wake-up has brought it, whether to stand in
 --   for beat, and whether the store lacks its definitions.
@@ -17,9 +17,9 @@ end
 return call.run(function(args)
   local lapses_at, reply = call.now + math.max(settings.lease / 2, 3 * settings.sweep), { ready = {} }
   if args.info then
-    redis.call("HSET", keys.workers, args.host, cjson.encode({ info = args.info, seen_at = call.now }))
+    redis.call("HSET", keys.workers, args.process, cjson.encode({ info = args.info, seen_at = call.now }))
   end
-  redis.call("ZADD", keys.alive, args.info and lapses_at or 0, args.host)
+  redis.call("ZADD", keys.alive, args.info and lapses_at or 0, args.process)
   for _, profile in ipairs(args.profiles) do
     redis.call("ZADD", keys.profiles, "GT", lapses_at, profile)
   end
@@ -28,8 +28,8 @@ return call.run(function(args)
       reply.unregistered = redis.call("ZADD", keys.served, "GT", lapses_at, route) == 1 or reply.unregistered
     end
     -- Room here beside ready work means that the wake-ups counted as on their way may be lost.
-    if args.has_room and not (args.fed and args.fed[queue]) and ready.best(queue, routes, args.host) then
-      redis.call("HDEL", keys.rung, queue)
+    if args.has_room and not (args.fed and args.fed[queue]) and ready.best(queue, routes, args.process) then
+      redis.call("HDEL", keys.wakeups, queue)
       reply.ready[#reply.ready + 1] = queue
     end
   end

@@ -12,7 +12,7 @@ return call.run(function(args)
   local session = sessions.named(args.session_id)
   if session and session.turn == args.turn_id then
     local turn = attempts.load(args.turn_id)
-    if not endings.if_doomed(turn) then
+    if not endings.end_if_cancelled(turn) then
       endings.impose(turn, "host_process_lost")
     end
   elseif session then

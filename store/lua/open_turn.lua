@@ -1,15 +1,15 @@
 #!lua
--- Gives the caller the session's turn, or a place in line for it and a signal when that may have changed.
--- Args: session_id, turn_id, host, token, spec, interrupt.
--- Returns the claim with `pending`, the oldest undelivered results, or nothing while it must wait.
+-- Gives the caller the session's turn, or a place in line for it and a notification when that may have changed.
+-- Args: session_id, turn_id, process, token, spec, interrupt.
+-- Returns its assignment with `pending`, the oldest undelivered results, or nothing while it must wait.
 local attempts = require("attempts")
 local call = require("call")
 local endings = require("endings")
 local keys = require("keys")
 local leases = require("leases")
+local pubsub = require("pubsub")
 local sessions = require("sessions")
 local settings = require("settings")
-local signals = require("signals")
 local turns = require("turns")
 local views = require("views")
 
@@ -28,15 +28,15 @@ end
 local function open(session, args)
   local place, active = stand_in_line(session, args.turn_id), attempts.load(session.turn)
   if not args.interrupt and (place > 1 or active and active.generation > 0) then
-    return signals.listen("session:" .. session.id, args.host)
+    return pubsub.listen("session:" .. session.id, args.process)
   elseif active then
-    active.releases = not attempts.doom(active) and "retryable" or nil
+    active.releases = not attempts.cancel_mark(active) and "retryable" or nil
     active.cancel = active.cancel or { reason = "displaced by turn " .. args.turn_id }
     endings.impose(active, "cancelled")
   end
   local turn = attempts.create(session, args.turn_id, args.spec)
   session.turn, session.line, session.continuations = args.turn_id, turns.line(session, args.turn_id), 0
-  leases.grant(turn, args.host, args.token)
+  leases.grant(turn, args.process, args.token)
   leases.begin(turn)
   return turn
 end
@@ -54,8 +54,8 @@ return call.run(function(args)
     turn = open(session or sessions.create(args.session_id), args)
   end
   if turn then
-    local claim = views.claim(turn)
-    claim.pending = views.results(turns.pending(attempts.session(turn)))
-    return claim
+    local assignment = views.assignment(turn)
+    assignment.pending = views.results(turns.pending(attempts.session(turn)))
+    return assignment
   end
 end)

@@ -1,14 +1,14 @@
 #!lua flags=allow-oom
--- Stops or resumes the claiming of a definition's attempts. Those that run go on.
+-- Stops or resumes the dequeuing of a definition's attempts. Those that run go on.
 -- Args: name, paused.
 local call = require("call")
-local gates = require("gates")
+local limiters = require("limiters")
 
 return call.run(function(args)
-  local gate = gates.load(args.name)
-  gate.paused = args.paused or nil
-  gates.save(args.name, gate)
+  local limiter = limiters.load(args.name)
+  limiter.paused = args.paused or nil
+  limiters.save(args.name, limiter)
   if not args.paused then
-    gates.ring(args.name)
+    limiters.wake_workers(args.name)
   end
 end)

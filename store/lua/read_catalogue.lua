@@ -1,15 +1,15 @@
 #!lua flags=no-writes
 -- Returns every published definition as {entry, sequence, served, paused}.
 local call = require("call")
-local gates = require("gates")
 local keys = require("keys")
+local limiters = require("limiters")
 
 return call.run(function()
   local rows, definitions = redis.call("HGETALL", keys.catalogue), {}
   for i = 1, #rows, 2 do
     local definition = cjson.decode(rows[i + 1])
     definition.served = tonumber(redis.call("ZSCORE", keys.served, rows[i]) or 0) >= call.now
-    definition.paused = gates.load(definition.name).paused
+    definition.paused = limiters.load(definition.name).paused
     definitions[#definitions + 1] = definition
   end
   return definitions

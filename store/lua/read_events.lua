@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
--- A page of a session's events. If it has none, `host` is signalled at the next.
--- Args: session_id, host; sid and after, from a cursor. Returns {sid, events}, each with its `number`.
+-- A page of a session's events. If it has none, `process` is notified at the next.
+-- Args: session_id, process; sid and after, from a cursor. Returns {sid, events}, each with its `number`.
 local call = require("call")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local sessions = require("sessions")
-local signals = require("signals")
 
 return call.run(function(args)
   local session, events = sessions.named(args.session_id), {}
@@ -16,7 +16,7 @@ return call.run(function(args)
     end
   end
   if #events == 0 then
-    signals.listen("session:" .. args.session_id, args.host)
+    pubsub.listen("session:" .. args.session_id, args.process)
   end
   return { sid = session and session.sid, events = events }
 end)

@@ -1,12 +1,12 @@
 #!lua flags=allow-oom
 -- A page of the execution records that have changed, by ascending sequence.
--- Args: session_id; sid and after, from a cursor; ids or pending, to narrow it; host, to signal at the next change.
+-- Args: session_id; sid and after, from a cursor; ids or pending, to narrow it; process, to notify of a change.
 -- Returns {sid, sequence, removals, records, missing_ids, has_more}.
 local call = require("call")
 local executions = require("executions")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local sessions = require("sessions")
-local signals = require("signals")
 
 local PAGE = 100
 
@@ -31,8 +31,8 @@ return call.run(function(args)
     end
     reply.has_more = #reply.records == PAGE
   end
-  if args.host then
-    signals.listen("executions:" .. args.session_id, args.host)
+  if args.process then
+    pubsub.listen("executions:" .. args.session_id, args.process)
   end
   return reply
 end)

@@ -9,14 +9,14 @@ return call.run(function()
     now = call.now, beat_at = tonumber(meta[1]), swept_at = tonumber(meta[2]), artifact_bytes = tonumber(meta[3]),
     workers = {}, counts = {}, unserved = {},
   }
-  for i, host in ipairs(redis.call("ZRANGE", keys.alive, call.now, "+inf", "BYSCORE")) do
-    fleet.workers[i] = cjson.decode(redis.call("HGET", keys.workers, host))
+  for i, process in ipairs(redis.call("ZRANGE", keys.alive, call.now, "+inf", "BYSCORE")) do
+    fleet.workers[i] = cjson.decode(redis.call("HGET", keys.workers, process))
   end
   for _, status in ipairs({ "open", "completed", "failed", "cancelled" }) do
     fleet.counts[status] = redis.call("ZCARD", keys.by_status .. status)
   end
-  for _, lane in ipairs(redis.call("SMEMBERS", keys.lanes)) do
-    local route = lane:match("[^!]+")
+  for _, route_queue in ipairs(redis.call("SMEMBERS", keys.route_queues)) do
+    local route = route_queue:match("[^!]+")
     if tonumber(redis.call("ZSCORE", keys.served, route) or 0) < call.now then
       fleet.unserved[#fleet.unserved + 1] = route
     end

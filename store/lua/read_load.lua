@@ -2,17 +2,17 @@
 -- Returns {backlogs, totals, questions, leases, overdue}: the ready work of each route, the counts of tally.lua,
 -- and how late the most overdue timer is.
 local call = require("call")
-local gates = require("gates")
 local keys = require("keys")
+local limiters = require("limiters")
 
 local function backlogs()
-  -- A route whose sessions are all at their limit has no lane, but is served.
+  -- A route whose sessions are all at their limit has no route queue, but is served.
   local routes, found = {}, {}
   for _, route in ipairs(redis.call("ZRANGE", keys.served, 0, -1)) do
     routes[route] = true
   end
-  for _, lane in ipairs(redis.call("SMEMBERS", keys.lanes)) do
-    routes[lane:match("[^!]+")] = true
+  for _, route_queue in ipairs(redis.call("SMEMBERS", keys.route_queues)) do
+    routes[route_queue:match("[^!]+")] = true
   end
   for route in pairs(routes) do
     local oldest = redis.call("ZRANGE", keys.queued .. route, 0, 0, "WITHSCORES")
@@ -22,7 +22,7 @@ local function backlogs()
       found[#found + 1] = {
         queue = queue, name = name, version = version, depth = redis.call("ZCARD", keys.queued .. route),
         oldest_wait_seconds = oldest[1] and math.max(call.now - oldest[2], 0) / 1000,
-        held_by = not served and "unserved" or gates.closed(name),
+        held_by = not served and "unserved" or limiters.closed(name),
       }
     end
   end

@@ -1,18 +1,28 @@
 #!lua flags=allow-oom
--- A turn gives back results that it claimed for a wait which never returned them.
--- Args: fence, ids. Those that it has not claimed are skipped.
+-- Gives back results that a wait held, consumed or claimed, and then never returned.
+-- Args: ids, and a turn's fence, or else the session_id and claim_id of a session's wait. Others' results are skipped.
 local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
 local leases = require("leases")
+local sessions = require("sessions")
+
+local function release(result, session, claim_id)
+  if delivery.awaits(result, session) then
+    delivery.hold(result, claim_id, nil)
+  elseif delivery.consumer(result) == claim_id then
+    delivery.withdraw(result)
+    delivery.give_back(result)
+  end
+end
 
 return call.run(function(args)
-  local turn = leases.fence(args.fence)
+  local claim_id = args.fence and leases.fence(args.fence).attempt_id or args.claim_id
+  local session = args.session_id and sessions.named(args.session_id)
   for _, id in ipairs(args.ids) do
     local result = attempts.visible(id)
-    if result and result.delivery_claim and result.delivery_claim.claim_id == turn.attempt_id then
-      delivery.withdraw(result)
-      delivery.give_back(result)
+    if result then
+      release(result, session, claim_id)
     end
   end
 end)

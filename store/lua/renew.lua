@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Extends leases. One that has lapsed and was not yet reclaimed is extended too.
 -- Args: leases (token -> attempt id).
--- Returns token -> "lost" or "stop" for those with news, in case their signal went missing.
+-- Returns token -> "lost" or "stop" for those with news, in case their notification went missing.
 local call = require("call")
 local keys = require("keys")
 local settings = require("settings")

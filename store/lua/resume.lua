@@ -1,18 +1,18 @@
 #!lua flags=allow-oom
 -- Lets a waiting owner go on, if it can retake its concurrency limits.
--- Args: fence. Returns false if it must wait in line; the signal "go" then follows.
+-- Args: fence. Returns false if it must wait in line; the notification "go" then follows.
 local attempts = require("attempts")
 local call = require("call")
-local gates = require("gates")
 local leases = require("leases")
+local limiters = require("limiters")
 local suspects = require("suspects")
 
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
-  if not gates.acquire(attempt) then
+  if not limiters.acquire(attempt) then
     return false
   elseif attempt.execution_status == "waiting" then
-    gates.leave_line(attempt)
+    limiters.leave_line(attempt)
     attempt.execution_status, attempt.waiting_for = "running", nil
     suspects.enter(attempt)
     attempts.note(attempt, "running")

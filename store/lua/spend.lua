@@ -4,9 +4,9 @@
 -- Returns the journal entry, whose value is the meter that is past a limit, if any.
 local attempts = require("attempts")
 local call = require("call")
-local chores = require("chores")
 local endings = require("endings")
 local journal = require("journal")
+local timer_handlers = require("timer_handlers")
 
 local METERS = { "turns", "tokens", "cost", "milestone_failures" }
 -- Costs are decimal fractions, whose sum in binary can pass a limit that it only meets.
@@ -39,7 +39,7 @@ local function spend(spender, usage)
     over = over or past
   end
   -- A detached spender is cancelled by no ancestor, yet shares their budget.
-  if over and not spender.terminal_at and not attempts.doom(spender) then
+  if over and not spender.terminal_at and not attempts.cancel_mark(spender) then
     endings.impose(spender, over)
   end
   return over
@@ -49,7 +49,7 @@ return call.run(function(args)
   return journal.once(args, function(spender)
     local over = spend(spender, args.usage)
     if over then
-      chores.run()
+      timer_handlers.run_due()
     end
     return over
   end)

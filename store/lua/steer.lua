@@ -5,8 +5,8 @@ local attempts = require("attempts")
 local call = require("call")
 local journal = require("journal")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local settings = require("settings")
-local signals = require("signals")
 
 local function steer(args)
   local attempt, id = attempts.find(args.attempt_id), args.attempt_id
@@ -27,7 +27,7 @@ local function steer(args)
   attempt.was_steered = true
   attempts.save(attempt)
   if attempt.kind == "command" and attempt.owner then
-    signals.tell_owner(attempt, "steer")
+    pubsub.tell_owner(attempt, "steer")
   end
 end
 

@@ -10,7 +10,8 @@ local settings = require("settings")
 local PAGE = 50
 
 -- A gap between sweeps may mean that the store was down, and then no owner could renew.
-local function in_amnesty()
+-- They get a lease length to do so, whose end is stored as `amnesty`.
+local function is_in_grace_period()
   local meta = redis.call("HMGET", keys.meta, "swept_at", "amnesty")
   redis.call("HSET", keys.meta, "swept_at", call.now)
   if meta[1] and call.now - meta[1] > math.max(settings.lease / 2, 4 * settings.sweep) then
@@ -24,7 +25,7 @@ return call.run(function(args)
   if args.by_beat then
     redis.call("HSET", keys.meta, "beat_at", call.now)
   end
-  if in_amnesty() then
+  if is_in_grace_period() then
     return false
   end
   local tokens = redis.call("ZRANGE", keys.leases, "-inf", call.now, "BYSCORE", "LIMIT", 0, PAGE)

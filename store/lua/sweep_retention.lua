@@ -2,8 +2,8 @@
 -- Expires a share of what is due, and forgets workers and definitions that are long gone.
 -- Returns whether more may be left.
 local call = require("call")
-local gates = require("gates")
 local keys = require("keys")
+local limiters = require("limiters")
 local retention = require("retention")
 local settings = require("settings")
 local tally = require("tally")
@@ -16,24 +16,24 @@ end
 
 local function forget_route(route)
   local name = route:match("/(.*)@")
-  local gate = gates.load(name)
-  gate.routes[route] = nil
-  gates.save(name, gate)
+  local limiter = limiters.load(name)
+  limiter.routes[route] = nil
+  limiters.save(name, limiter)
   redis.call("HDEL", keys.catalogue, route)
   redis.call("ZREM", keys.served, route)
 end
 
 return call.run(function()
-  for _, host in ipairs(due(keys.alive, call.now)) do
-    redis.call("HDEL", keys.workers, host)
-    redis.call("ZREM", keys.alive, host)
+  for _, process in ipairs(due(keys.alive, call.now)) do
+    redis.call("HDEL", keys.workers, process)
+    redis.call("ZREM", keys.alive, process)
   end
   for _, route in ipairs(due(keys.served, call.now - settings.record_retention - settings.lease)) do
     forget_route(route)
   end
   redis.call("ZREMRANGEBYSCORE", keys.profiles, "-inf", call.now)
   if redis.call("EXISTS", keys.alive, keys.by_status .. "open") == 0 then
-    redis.call("DEL", keys.rung)
+    redis.call("DEL", keys.wakeups)
   end
   tally.fold()
   local ids = due(keys.retention, call.now)

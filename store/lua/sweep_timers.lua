@@ -1,15 +1,15 @@
 #!lua flags=allow-oom
--- Does a share of the chores that are due, and lists sessions that are due a continuation.
+-- Fires a share of the timers that are due, and lists sessions that are due a continuation.
 -- Returns {wait, due}: the ms until the next timer, and {sid, profile} for the caller to admit.
 local call = require("call")
-local chores = require("chores")
 local keys = require("keys")
 local settings = require("settings")
+local timer_handlers = require("timer_handlers")
 
 local PAGE = 50
 
 return call.run(function()
-  local reply = { wait = chores.run(), due = {} }
+  local reply = { wait = timer_handlers.run_due(), due = {} }
   for _, profile in ipairs(redis.call("ZRANGE", keys.profiles, call.now, "+inf", "BYSCORE")) do
     local sids = redis.call("ZRANGE", keys.due .. profile, "-inf", call.now, "BYSCORE", "LIMIT", 0, PAGE)
     for _, sid in ipairs(sids) do

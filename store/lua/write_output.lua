@@ -4,18 +4,18 @@
 --   the calls of `log` that the fragment covers. Returns the offset of the output's retained head.
 local attempts = require("attempts")
 local call = require("call")
+local captures = require("captures")
 local executions = require("executions")
-local history = require("history")
 local journal = require("journal")
 local keys = require("keys")
 local leases = require("leases")
 
 local function create(attempt, args)
-  if args.kind == "command" and attempts.doom(attempt) then
+  if args.kind == "command" and attempts.cancel_mark(attempt) then
     call.refuse("Stopping", "attempt %s is cancelled", attempt.attempt_id)
   end
   local log = executions.load(attempt.owner.log)
-  local record = history.create(attempts.session(attempt), {
+  local record = captures.create(attempts.session(attempt), {
     execution_id = args.execution_id, kind = args.kind, attempt_id = attempt.attempt_id,
     execution_token = args.capture.capture_id, command_generation = attempt.generation,
     log_offset = log and log.texts.output.stop,
@@ -35,7 +35,7 @@ return call.run(function(args)
     return 0
   end
   capture.fragment, capture.screen, capture.detection = args.fragment, args.screen, args.detection
-  history.apply(record, capture)
+  captures.apply(record, capture)
   if record.process_status ~= "running" then
     attempt.running[record.key] = nil
     attempts.save(attempt)

@@ -1,4 +1,4 @@
-"""The blocking twins. Each member runs its async namesake on an event loop, and holds no logic of its own."""
+"""The sync wrappers. Each member runs its async namesake on an event loop, and has no logic of its own."""
 
 import asyncio
 import inspect
@@ -17,17 +17,18 @@ from depute.records.workflows import Position, Selector
 from depute.tasks.client.attempt import Attempt
 from depute.tasks.client.context import Context, ContextFacts
 from depute.tasks.client.delegator import Delegator
+from depute.tasks.client.execution import Execution, ExecutionFacts
 from depute.tasks.client.session import Session
-from depute.tasks.client.sync_wrapper import Twin, twin
+from depute.tasks.client.sync_wrapper import SyncWrapper, blocking
+from depute.tasks.client.toolset import Toolset
+from depute.tasks.client.turn import Turn, TurnFacts
 from depute.tasks.client.workflow_run import WorkflowRun
-from depute.tasks.commands.command import Execution, ExecutionFacts
 from depute.tasks.commands.executions import Executions
-from depute.tasks.core.definitions import Subagent
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.inbox import Until
-from depute.tasks.delivery.turns import Turn, TurnFacts
+from depute.tasks.engine.subagents import Subagent
 from depute.tasks.tools.offer import Subagents
-from depute.tasks.tools.toolset import Toolset
-from depute.tasks.workflows.graph import Workflow
+from depute.tasks.workflows.declarations import Workflow
 
 T = TypeVar("T")
 In = TypeVar("In")
@@ -35,7 +36,7 @@ Out_co = TypeVar("Out_co", covariant=True)
 Args = TypeVarTuple("Args")
 
 
-class SyncAttempt(Twin, Generic[Out_co]):
+class SyncAttempt(SyncWrapper, Generic[Out_co]):
     """`Attempt`, blocking."""
 
     _async: Attempt[Out_co]
@@ -48,7 +49,7 @@ class SyncAttempt(Twin, Generic[Out_co]):
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        return self._async._holder.loop
+        return unwrap(self._async).loop
 
     @property
     def receipt(self) -> str:
@@ -60,12 +61,12 @@ class SyncAttempt(Twin, Generic[Out_co]):
     def output(self, cursor: str | None = None, *, follow: bool = True) -> Generator[OutputPage, None, None]:
         return self._iterate(self._async.output(cursor, follow=follow))
 
-    record = twin(Attempt.record)
-    cancel = twin(Attempt.cancel)
-    steer = twin(Attempt.steer)
+    record = blocking(Attempt.record)
+    cancel = blocking(Attempt.cancel)
+    steer = blocking(Attempt.steer)
 
 
-class SyncWorkflowRun(Twin, Generic[Out_co]):
+class SyncWorkflowRun(SyncWrapper, Generic[Out_co]):
     """`WorkflowRun`, blocking."""
 
     _async: WorkflowRun[Out_co]
@@ -78,7 +79,7 @@ class SyncWorkflowRun(Twin, Generic[Out_co]):
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        return self._async._holder.loop
+        return unwrap(self._async).caller.loop
 
     def result(self, timeout: float | None = None) -> Out_co:
         return self._block(self._async.result(timeout))
@@ -86,14 +87,14 @@ class SyncWorkflowRun(Twin, Generic[Out_co]):
     def resume(self, *, recover_uncertain: bool = False) -> SyncAttempt[Out_co]:
         return SyncAttempt(self._block(self._async.resume(recover_uncertain=recover_uncertain)))
 
-    status = twin(WorkflowRun.status)
-    cancel = twin(WorkflowRun.cancel)
-    checkpoint = twin(WorkflowRun.checkpoint)
-    history = twin(WorkflowRun.history)
-    delete = twin(WorkflowRun.delete)
+    status = blocking(WorkflowRun.status)
+    cancel = blocking(WorkflowRun.cancel)
+    checkpoint = blocking(WorkflowRun.checkpoint)
+    history = blocking(WorkflowRun.history)
+    delete = blocking(WorkflowRun.delete)
 
 
-class SyncToolset(Twin):
+class SyncToolset(SyncWrapper):
     """`Toolset`, blocking."""
 
     _async: Toolset
@@ -103,20 +104,16 @@ class SyncToolset(Twin):
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        return self._async._parent.loop
+        return unwrap(self._async).parent.loop
 
-    call = twin(Toolset.call)
-    results = twin(Toolset.results)
+    call = blocking(Toolset.call)
+    results = blocking(Toolset.results)
 
 
-class SyncDelegator(Twin):
+class SyncDelegator(SyncWrapper):
     """`Delegator`, blocking."""
 
     _async: Delegator
-
-    @property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        return self._async._parent.loop
 
     @overload
     def delegate(self, subagent: Subagent[In, T], input: In, **options: Unpack[DelegateOptions]) -> SyncAttempt[T]: ...
@@ -185,13 +182,13 @@ class SyncDelegator(Twin):
     ) -> list[Result]:
         handles = _here(attempts)
         if isinstance(handles, list):
-            handles = [one._async if isinstance(one, Twin) else one for one in handles]
+            handles = [unwrap(one) if isinstance(one, SyncWrapper) else one for one in handles]
         return self._block(self._async.wait(handles, until=until, timeout=timeout))
 
     def tools(self, subagents: Subagents = None) -> SyncToolset:
         return SyncToolset(self._async.tools(subagents))
 
-    transcript = twin(Delegator.transcript)
+    transcript = blocking(Delegator.transcript)
 
 
 def _here(items: Any) -> Any:
@@ -199,21 +196,21 @@ def _here(items: Any) -> Any:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str | bytes | dict) else items
 
 
-class SyncExecution(ExecutionFacts, Twin):
+class SyncExecution(ExecutionFacts, SyncWrapper):
     """`Execution`, blocking."""
 
     _async: Execution
 
     def __init__(self, execution: Execution) -> None:
-        self._async, self._source = execution, execution._source
+        self._async, self._command = execution, unwrap(execution)
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        return self._async._run.lease.loop
+        return self._command.owner.lease.loop
 
-    send = twin(Execution.send)
-    wait = twin(Execution.wait)
-    kill = twin(Execution.kill)
+    send = blocking(Execution.send)
+    wait = blocking(Execution.wait)
+    kill = blocking(Execution.kill)
 
 
 class SyncContext(ContextFacts, SyncDelegator):
@@ -222,7 +219,11 @@ class SyncContext(ContextFacts, SyncDelegator):
     _async: Context
 
     def __init__(self, context: Context) -> None:
-        self._async, self._run = context, context._run
+        self._async, self._parts, self._owner = context, unwrap(context), unwrap(context).owner
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return self._owner.lease.loop
 
     @overload
     def step(
@@ -278,37 +279,33 @@ class SyncContext(ContextFacts, SyncDelegator):
     def exec(self, argv: Sequence[Word], **options: Unpack[ExecOptions]) -> SyncExecution:
         return SyncExecution(self._block(self._async.exec(argv, **options)))
 
-    sleep = twin(Context.sleep)
-    messages = twin(Context.messages)
-    append = twin(Context.append)
-    log = twin(Context.log)
-    spend = twin(Context.spend)
-    milestone = twin(Context.milestone)
+    sleep = blocking(Context.sleep)
+    messages = blocking(Context.messages)
+    append = blocking(Context.append)
+    log = blocking(Context.log)
+    spend = blocking(Context.spend)
+    milestone = blocking(Context.milestone)
 
 
 class SyncTurn(TurnFacts, SyncContext):
     """`Turn`, blocking."""
 
-    def __init__(self, turn: Turn) -> None:
-        super().__init__(turn)
-        self._inbox = turn._inbox
 
-
-class SyncExecutions(Twin):
+class SyncExecutions(SyncWrapper):
     """`Executions`, blocking."""
 
     def __init__(self, executions: Executions) -> None:
         self._async = executions
 
-    list = twin(Executions.list)
-    get = twin(Executions.get)
-    pending = twin(Executions.pending)
-    changes = twin(Executions.changes)
-    read = twin(Executions.read)
-    observe = twin(Executions.observe)
-    record = twin(Executions.record)
-    update = twin(Executions.update)
-    mark_unknown = twin(Executions.mark_unknown)
+    list = blocking(Executions.list)
+    get = blocking(Executions.get)
+    pending = blocking(Executions.pending)
+    changes = blocking(Executions.changes)
+    read = blocking(Executions.read)
+    observe = blocking(Executions.observe)
+    record = blocking(Executions.record)
+    update = blocking(Executions.update)
+    mark_unknown = blocking(Executions.mark_unknown)
 
 
 class SyncSession(SyncDelegator):
@@ -339,16 +336,16 @@ class SyncSession(SyncDelegator):
     def events(self, cursor: str | None = None) -> Generator[Event, None, None]:
         return self._iterate(self._async.events(cursor))
 
-    processes = twin(Session.processes)
-    rail = twin(Session.rail)
-    questions = twin(Session.questions)
-    answer = twin(Session.answer)
-    cancel = twin(Session.cancel)
-    delete = twin(Session.delete)
+    processes = blocking(Session.processes)
+    rail = blocking(Session.rail)
+    questions = blocking(Session.questions)
+    answer = blocking(Session.answer)
+    cancel = blocking(Session.cancel)
+    delete = blocking(Session.delete)
 
 
-def with_context(function: Callable[..., Any], context: Context, *args: Any) -> Callable[[], Any]:
-    """The call of a user's function, which gets the blocking twin if it is a plain `def`."""
+def with_context(context: Context, function: Callable[..., Any], *args: Any) -> Callable[[], Any]:
+    """The call of a user's function, which gets a sync wrapper if it is a plain `def`."""
     # A decorator may hide an async function behind a plain wrapper.
     if any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function), type(function).__call__))):
         return partial(function, context, *args)

@@ -13,14 +13,18 @@ from depute.records.results import Result
 from depute.records.states import State
 from depute.records.workflows import Position, Selector
 from depute.tasks.client.attempt import Attempt
+from depute.tasks.client.toolset import Toolset
 from depute.tasks.client.workflow_run import WorkflowRun
-from depute.tasks.core.definitions import Definition, Subagent
-from depute.tasks.delivery.inbox import Until, result_of
+from depute.tasks.core.declarations import Definition
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.delivery.inbox import Until
 from depute.tasks.delivery.parents import Parent
-from depute.tasks.engine.requests import Request
+from depute.tasks.delivery.results import result_of
+from depute.tasks.engine.subagents import Subagent
+from depute.tasks.tools.access import Access
 from depute.tasks.tools.offer import Subagents
-from depute.tasks.tools.toolset import Toolset
-from depute.tasks.workflows.graph import Workflow
+from depute.tasks.tools.toolset import Tools
+from depute.tasks.workflows.declarations import Workflow
 from depute.tasks.workflows.restore import restore
 from depute.tasks.workflows.starting import Start, run_id_of
 
@@ -75,9 +79,9 @@ class Delegator:
     ) -> WorkflowRun[Any]: ...
     async def start(self, workflow: Workflow[Any] | str, state: object = None, **options: Any) -> WorkflowRun[Any]:
         """Starts a run of the workflow. It takes the options of `delegate`, and is delivered like any attempt."""
-        definition = await self._parent.resolve(workflow)
-        (attempt_id,) = await self._parent.accept(Start(self._parent, definition, state, options))
-        return WorkflowRun(self._parent, run_id_of(attempt_id), definition, attempt_id)
+        declaration = await self._parent.resolve(workflow)
+        (attempt_id,) = await self._parent.accept(Start(self._parent, declaration, state, options))
+        return WorkflowRun(self._parent, run_id_of(attempt_id), declaration, attempt_id)
 
     async def restore(
         self,
@@ -95,12 +99,12 @@ class Delegator:
         `fallback` is the state to plan from if the source or the checkpoint is absent.
         """
         parent, runtime = self._parent, self._parent.runtime
-        definition, source_id = (
+        declaration, source_id = (
             await parent.resolve(workflow),
             runtime.check_id("a run id", getattr(source, "id", source)),
         )
-        run_id = await restore(parent, definition, source_id, checkpoint, position, overrides, fallback, key)
-        return WorkflowRun(parent, run_id, definition)
+        run_id = await restore(parent, declaration, source_id, checkpoint, position, overrides, fallback, key)
+        return WorkflowRun(parent, run_id, declaration)
 
     async def wait(
         self,
@@ -118,7 +122,7 @@ class Delegator:
         check_seconds("timeout", timeout)
         runtime = self._parent.runtime
         if attempts is None:
-            ended = await self._parent.unread_results(until, timeout)
+            ended = await self._parent.inbox.wait(None, until, timeout)
         elif isinstance(attempts, str) or not isinstance(attempts, Iterable):
             raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
         else:
@@ -126,15 +130,16 @@ class Delegator:
             if len(given := list(islice(attempts, most + 1))) > most:  # and perhaps endless
                 raise LimitExceeded(f"one wait may name {most:,} attempts (max_open_attempts); wait for them in parts")
             named = [
-                await one._attempt_id() if isinstance(one, WorkflowRun) else getattr(one, "id", one) for one in given
+                await unwrap(one).attempt_id() if isinstance(one, WorkflowRun) else getattr(one, "id", one)
+                for one in given
             ]
             ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
-            ended = await self._parent.results(list(ids), until, timeout)
+            ended = await self._parent.inbox.wait(list(ids), until, timeout)
         try:
             return [await result_of(runtime, stored) for stored in ended]
         except BaseException:
             if attempts is None:  # whoever named the attempts can ask for them again
-                self._parent.give_back(ended)
+                self._parent.inbox.give_back(ended)
             raise
 
     async def transcript(self) -> list[JsonValue]:
@@ -143,19 +148,16 @@ class Delegator:
 
     def tools(self, subagents: Subagents = None) -> Toolset:
         """Tools with which a model starts and follows these subagents and workflows, by default all of them."""
-        return Toolset(self, subagents)
+        return Toolset(Tools(self._access(), subagents))
+
+    def _access(self) -> Access:
+        return Access(self._parent)
 
     async def _delegate(
         self, target: Definition | str, inputs: Iterable[object], options: Mapping[str, Any], many: bool
     ) -> list[Attempt[Any]]:
         parent = self._parent
-        definition = await parent.resolve(target)
-        if definition.kind == "workflow":
-            raise InvalidInput(f"{definition.name} is a workflow; use start for it")
-        request = Request(
-            parent.runtime, definition, inputs, options, parent=parent.traits, profile=parent.profile, many=many
-        )
+        request = await parent.request(target, inputs, options, many)
         return [
-            Attempt(parent, attempt_id, definition, request.options.notify)
-            for attempt_id in await parent.accept(request)
+            Attempt(parent, one, request.declaration, request.options.notify) for one in await parent.accept(request)
         ]

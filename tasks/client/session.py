@@ -3,15 +3,15 @@
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
 
-from depute.records.names import check_name, check_seconds, mint
+from depute.records.names import check_name, check_seconds, new_id
 from depute.records.watching import AgentProcess, Event, Question, RailRow
-from depute.tasks.client.attempt import check_reason
 from depute.tasks.client.delegator import Delegator
+from depute.tasks.client.turn import Turn, TurnBlock
 from depute.tasks.commands.executions import Executions
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.delivery.events import follow_events
 from depute.tasks.delivery.parents import SessionParent
-from depute.tasks.delivery.turns import ExplicitTurn, Turn
+from depute.tasks.delivery.turns import ExplicitTurn
 from depute.tasks.engine import questions
 from depute.tasks.engine.inspection import Inspector
 
@@ -29,6 +29,9 @@ class Session(Delegator):
     def __repr__(self) -> str:
         return f"<Session {self.id!r}>"
 
+    def __unwrap__(self) -> SessionParent:
+        return self._parent
+
     @property
     def executions(self) -> Executions:
         """The records and output of its commands and logs."""
@@ -37,14 +40,12 @@ class Session(Delegator):
     def turn(
         self, *, key: str | None = None, timeout: float | None = None, interrupt: bool = False
     ) -> AbstractAsyncContextManager[Turn, None]:
-        """Holds the session's one turn, with the results that are pending.
+        """Takes the session's one turn, with the results that are pending.
 
         It waits for an active turn up to `timeout`, or ends it with `interrupt`. A `key` commits only once.
         """
         check_seconds("timeout", timeout)
-        return ExplicitTurn(
-            self._parent, None if key is None else self._runtime.check_id("key", key), timeout, interrupt
-        )
+        return TurnBlock(ExplicitTurn(self._parent, key, timeout, interrupt))
 
     def events(self, cursor: str | None = None) -> AsyncGenerator[Event, None]:
         """Follows what happens, from the oldest event that is kept or after a cursor. It consumes nothing."""
@@ -68,8 +69,8 @@ class Session(Delegator):
 
     async def cancel(self, reason: str | None = None) -> None:
         """Cancels all that was accepted so far. None of it will start a continuation."""
-        check_reason(self._runtime, reason)
-        await self._runtime.store.cancel_session(session_id=self.id, cancel_id=mint("cancel"), reason=reason)
+        await self._parent.check_reason(reason)
+        await self._runtime.store.cancel_session(session_id=self.id, cancel_id=new_id("cancel"), reason=reason)
 
     async def delete(self) -> None:
         """Stops its work and removes all that it stored. A session of the same id then starts empty."""

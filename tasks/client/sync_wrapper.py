@@ -1,4 +1,4 @@
-"""How a blocking twin runs the members of its async namesake. `blocking.py` has the twins."""
+"""How a sync wrapper runs the members of the async object that it wraps. `blocking.py` has the wrappers."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
@@ -12,8 +12,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Twin:
+class SyncWrapper:
     _async: Any
+
+    def __unwrap__(self) -> Any:
+        return self._async
 
     @property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -48,12 +51,12 @@ class Twin:
         self._block(manager.__aexit__(None, None, None))
 
 
-def twin(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Twin, P], T]:
-    """The blocking twin of a method that neither takes nor returns a handle."""
+def blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[SyncWrapper, P], T]:
+    """Makes the blocking form of a method that neither takes nor returns a handle."""
 
     @wraps(method)
-    def blocking(self: Twin, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def wrapper(self: SyncWrapper, /, *args: P.args, **kwargs: P.kwargs) -> T:
         value: T = self._block(getattr(self._async, method.__name__)(*args, **kwargs))
         return value
 
-    return blocking
+    return wrapper

@@ -1,1 +1,1 @@
-"""Commands, logs and worktrees: what an attempt runs on its worker, and the history that this leaves."""
+"""Commands, logs and worktrees: what an attempt runs on its worker, and the records that this leaves."""

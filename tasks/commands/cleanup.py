@@ -1,4 +1,4 @@
-"""Tells the store that this worker can reach its `work_dir`, and removes from there what has expired."""
+"""Tells the store that this worker can use its `work_dir`, and removes from there what has expired."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from depute.records.errors import DeputeError, StoreUnavailable
 from depute.store.store import Store
 from depute.tasks.commands import git
-from depute.tasks.commands.work_directory import Site
+from depute.tasks.commands.work_directory import WorkDirectory
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import background_loop, call
 
@@ -20,24 +20,27 @@ log = logging.getLogger("depute")
 
 
 @asynccontextmanager
-async def janitor(runtime: Runtime) -> AsyncIterator[None]:
-    """A lifespan of every worker. It leaves the store alone until the folder has been used."""
-    tending = asyncio.run_coroutine_threadsafe(_tend(runtime.store), background_loop("house"))
+async def clean_work_dir(runtime: Runtime) -> AsyncIterator[None]:
+    """Cleans up in the background, as a lifespan of every worker.
+
+    It leaves the store alone until the folder has been used.
+    """
+    cleaning = asyncio.run_coroutine_threadsafe(_clean(runtime.store), background_loop("maintenance"))
     try:
         yield
     finally:
-        tending.cancel()
+        cleaning.cancel()
 
 
-async def _tend(store: Store) -> None:
+async def _clean(store: Store) -> None:
     settings, removed = store.settings, None
     while True:
         try:
-            while (site := Site.find(settings)) and (
-                litter := await store.tend_site(site=site.id, host=store.host, removed=removed)
+            while (directory := WorkDirectory.find(settings)) and (
+                leftover := await store.visit_work_dir(work_dir=directory.id, process=store.process_id, removed=removed)
             ):
-                removed = litter
-                await call(partial(_remove, site, from_json(litter)))
+                removed = leftover
+                await call(partial(_remove, directory, from_json(leftover)))
             removed = None
         except StoreUnavailable:  # the heartbeat reports that
             pass
@@ -46,12 +49,12 @@ async def _tend(store: Store) -> None:
         await asyncio.sleep(min(2 * settings.sweep_seconds, settings.worktree_wait_seconds / 3))
 
 
-def _remove(site: Site, litter: dict[str, str]) -> None:
-    """Only the name is taken from the store, so nothing outside the site's own folders can go."""
-    name = Path(litter["path"]).stem
+def _remove(directory: WorkDirectory, leftover: dict[str, str]) -> None:
+    """Only the name is taken from the store, so nothing outside the work directory's own folders can go."""
+    name = Path(leftover["path"]).stem
     if not name.isidentifier():
         return
-    if "repo" in litter:
-        git.remove_worktree(litter["repo"], str(site.place("worktrees", name)), litter["branch"])
+    if "repo" in leftover:
+        git.remove_worktree(leftover["repo"], str(directory.place("worktrees", name)), leftover["branch"])
     else:
-        site.place("output", f"{name}.log").unlink(missing_ok=True)
+        directory.place("output", f"{name}.log").unlink(missing_ok=True)

@@ -2,7 +2,6 @@
 
 import builtins
 import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -23,14 +22,13 @@ from depute.records.executions import (
     OutputPage,
     Source,
 )
-from depute.records.names import check_seconds, check_text, mint
+from depute.records.names import check_seconds, check_text, new_id
 from depute.records.outcomes import describe
 from depute.records.redaction import Redactor
 from depute.store.store import present
 from depute.store.views import to_execution, to_page
-from depute.tasks.core.leases import persist
 from depute.tasks.core.runtime import Runtime
-from depute.tasks.delivery.inbox import deadline_in, slow_timer
+from depute.tasks.core.waiting import deadline_in, wait_until
 
 Watched = str | tuple[str, Source] | tuple[str, Source, str | None]
 
@@ -72,13 +70,14 @@ class Executions:
         if timeout == 0:
             return await self._changes(since, ids=watched)
         store, deadline = self._runtime.store, deadline_in(timeout)
-        with store.signals.listen([f"executions:{self._session_id}"]) as listener:
-            while True:
-                found = await persist(store, partial(self._changes, since, ids=watched, host=store.host), deadline)
-                left = deadline - time.monotonic()
-                if found.records or found.missing_ids or found.resync_required or left <= 0:
-                    return found
-                await listener.next(min(left, slow_timer(store)))
+        read, found = partial(self._changes, since, ids=watched, process=store.process_id), list[ExecutionChanges]()
+
+        async def has_changed(heard: set[str]) -> bool | None:
+            found[:] = [latest := await store.persist(read, deadline)]
+            return bool(latest.records or latest.missing_ids or latest.resync_required) or None
+
+        await wait_until(store, [f"executions:{self._session_id}"], has_changed, deadline)
+        return found[0]
 
     async def read(
         self, execution_id: str, cursor: str | None = None, *, source: Source = "output", limit: int | None = None
@@ -188,7 +187,7 @@ class Executions:
             session_id=self._session_id,
             execution_id=self._check(execution_id),
             creates=creates,
-            capture=capture | {"capture_id": mint("cap")},
+            capture=capture | {"capture_id": new_id("cap")},
             **texts,
         )
         if not view:

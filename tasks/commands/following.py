@@ -7,9 +7,8 @@ from typing import Any
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.executions import OutputPage
 from depute.store.views import to_page
-from depute.tasks.core.leases import persist
 from depute.tasks.core.runtime import Runtime
-from depute.tasks.delivery.inbox import slow_timer
+from depute.tasks.core.waiting import wait_until
 
 _TWO_AND_PAIRS = range(2, 2**31, 2)
 
@@ -28,15 +27,17 @@ async def _follow(
     runtime: Runtime, attempt_id: str, scope: tuple[str, ...], position: dict[str, Any], follow: bool
 ) -> AsyncGenerator[OutputPage, None]:
     store, limit = runtime.store, runtime.settings.output_page_bytes
-    read = partial(store.follow_output, attempt_id=attempt_id, limit=limit, host=store.host if follow else None)
-    with store.signals.listen([f"output:{attempt_id}", attempt_id]) as listener:
-        while True:
-            reply = await (persist(store, partial(read, position=position)) if follow else read(position=position))
-            position = reply["position"]
-            if "page" in reply:
-                places = (number for place in position["open"] for number in place)
-                yield to_page(reply, "output", write_cursor(scope, position["opened"], position["generation"], *places))
-            elif "has_ended" in reply:
-                if reply["has_ended"] or not follow:
-                    return
-                await listener.next(slow_timer(store))
+    process = store.process_id if follow else None
+
+    async def next_reply(heard: set[str]) -> dict[str, Any] | None:
+        nonlocal position
+        read = partial(store.follow_output, attempt_id=attempt_id, limit=limit, process=process, position=position)
+        reply = await (store.persist(read) if follow else read())
+        position = reply["position"]
+        return None if follow and reply.get("has_ended") is False else reply
+
+    topics = [f"output:{attempt_id}", attempt_id]
+    while (reply := await wait_until(store, topics, next_reply)) and "has_ended" not in reply:
+        if "page" in reply:
+            places = (number for place in position["open"] for number in place)
+            yield to_page(reply, "output", write_cursor(scope, position["opened"], position["generation"], *places))

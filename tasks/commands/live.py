@@ -3,10 +3,9 @@
 import asyncio
 import os
 import shlex
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
+from pathlib import Path
 from typing import Any
-
-from pydantic_core import to_json
 
 from depute.records.commands import CommandEnding, CommandSpec
 from depute.records.errors import LimitExceeded, NotFound
@@ -17,27 +16,30 @@ from depute.tasks.commands.recorder import Recorder
 from depute.tasks.commands.steering import steering
 from depute.tasks.commands.writers import Log
 from depute.tasks.core.threads import spawn
-from depute.tasks.engine.owner import Run
+from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.entries import FailedCommand, Value
 
 _LABEL_BYTES = 256
 
 
 class LiveCommand:
-    """Its task is a step in flight: the run is not unloaded, and what abandons its steps kills the process group."""
+    """Runs on a task that counts as a step in flight. So the attempt is not unloaded, and losing it kills the group."""
 
-    def __init__(self, run: Run, log: Log, identity: str, spec: CommandSpec, is_steered: bool) -> None:
-        self._run, self._log, self._identity, self._spec, self._is_steered = run, log, identity, spec, is_steered
+    def __init__(
+        self, owner: Owner, log: Log, workspace: Path, identity: str, spec: CommandSpec, is_steered: bool
+    ) -> None:
+        self._owner, self._log, self._identity, self._spec, self._is_steered = owner, log, identity, spec, is_steered
         self._takes_input = spec.pty or spec.background or is_steered
-        self._cwd = run.workspace / (spec.cwd or "")
+        self._cwd = workspace / (spec.cwd or "")
         merged = os.environ | (TERMINAL if spec.pty else {}) | (spec.env or {})
         self._env = {name: value for name, value in merged.items() if value is not None}
         redactor = Redactor(os.environ, self._env)
         self._label = clip(redactor.redact(spec.label or shlex.join(spec.argv)), _LABEL_BYTES)
         self.process = Process(lambda data: self.recorder.feed(data), spec.pty)
-        self.recorder: Recorder = Recorder(run, spec, redactor, self.process.answer, self._takes_input)
+        self.recorder: Recorder = Recorder(owner, spec, redactor, self.process.answer, self._takes_input)
         self.ending: CommandEnding | None = None
-        self._started = run.lease.loop.create_future()
-        self._stopped: asyncio.Future[bool] = run.lease.loop.create_future()
+        self._started = owner.lease.loop.create_future()
+        self._stopped: asyncio.Future[bool] = owner.lease.loop.create_future()
         self.task = spawn(self._live())
 
     async def has_started(self) -> bool:
@@ -62,19 +64,21 @@ class LiveCommand:
         return True
 
     async def _live(self) -> None:
-        run = self._run
-        async with run.enter(self._identity):
-            try:
-                with closing(self.recorder), closing(self.process):
-                    await self._start()
-                    ending, is_journaled = await self._see_out()
-            except (LimitExceeded, NotFound) as refusal:
-                await run.journal.refuse(self._identity, refusal)
-                return
-            if is_journaled:
-                failed = ending.exit_code or ending.timed_out or ending.was_killed
-                await run.journal.write(self._identity, to_json({"error" if failed else "value": ending}).decode())
-                self.ending = ending
+        ending = None
+
+        async def work() -> Value | FailedCommand | None:
+            nonlocal ending
+            with closing(self.recorder), closing(self.process):
+                await self._start()
+                ending = await self._see_out()
+            if ending and (ending.exit_code or ending.timed_out or ending.was_killed):
+                return FailedCommand(ending)
+            return Value.of(ending) if ending else None
+
+        async with self._owner.enter(self._identity):
+            with suppress(LimitExceeded, NotFound):  # whoever started it finds the refusal in the journal
+                await self._owner.journal.record(self._identity, work)
+            self.ending = ending
 
     async def _start(self) -> None:
         spec, recorder = self._spec, self.recorder
@@ -94,15 +98,16 @@ class LiveCommand:
             self.process.close_input()
         self._started.set_result(None)
 
-    async def _see_out(self) -> tuple[CommandEnding, bool]:
+    async def _see_out(self) -> CommandEnding | None:
+        """Waits for its end. One that was stopped without having finished has no ending."""
         process, recorder = self.process, self.recorder
         ends: list[asyncio.Future[Any]] = [process.exited, self._stopped]
-        async with steering(self._run, self.send, self._spec.pty) if self._is_steered else nullcontext():
+        async with steering(self._owner, self.send, self._spec.pty) if self._is_steered else nullcontext():
             await asyncio.wait(ends, timeout=self._spec.timeout, return_when=asyncio.FIRST_COMPLETED)
         is_stopped = self._stopped.done() and not process.exited.done()
         timed_out = not is_stopped and not process.exited.done()
         # Half of it, so that a cancelled attempt still has the time to record the exit.
-        exit_code = await process.end(self._run.runtime.settings.cancel_grace_seconds / 2)
+        exit_code = await process.end(self._owner.runtime.settings.cancel_grace_seconds / 2)
         process.close()
         recorder.feed(b"", final=True)
         recorder.note(process_status="exited", exit_code=exit_code)
@@ -116,4 +121,4 @@ class LiveCommand:
             timed_out=timed_out,
             was_killed=is_stopped,
         )
-        return ending, not is_stopped or self._stopped.result()
+        return ending if not is_stopped or self._stopped.result() else None

@@ -5,7 +5,7 @@ from contextlib import suppress
 from io import FileIO
 
 from depute.records.settings import Settings
-from depute.tasks.commands.work_directory import Site
+from depute.tasks.commands.work_directory import WorkDirectory
 
 log = logging.getLogger("depute")
 
@@ -20,13 +20,13 @@ class Overflow:
     def open(self) -> dict[str, str]:
         """Returns the fields by which the record names it."""
         try:
-            site = Site.open(self._settings)
-            path = site.place("output", f"{self._execution_id}.log")
+            directory = WorkDirectory.open(self._settings)
+            path = directory.place("output", f"{self._execution_id}.log")
             self._file = FileIO(path, "w")
         except OSError as error:
             self._give_up(error)
             return {}
-        return {"dropped_output_file": str(path), "site": site.id}
+        return {"dropped_output_file": str(path), "site": directory.id}
 
     def write(self, data: bytes | bytearray) -> None:
         try:

@@ -9,11 +9,11 @@ from typing import Any
 from depute.records.commands import CommandSpec
 from depute.records.plain import plain
 from depute.records.redaction import Redactor
-from depute.records.turn_states import QUIET_SECONDS, Verdict, View, judge
+from depute.records.turn_states import QUIET_SECONDS, Detection, View, detect
 from depute.tasks.commands.overflow import Overflow
 from depute.tasks.commands.writers import Writer, keep_end
 from depute.tasks.core.threads import call
-from depute.tasks.engine.owner import Run
+from depute.tasks.engine.owner import Owner
 
 # Rendering is slow, so of a flood the screen gets only the end, and at most this share of the time.
 _RENDERED_BYTES = 2**16
@@ -27,13 +27,13 @@ class Recorder(Writer):
     kind = "command"
 
     def __init__(
-        self, run: Run, spec: CommandSpec, redactor: Redactor, answer: Callable[[bytes], None], takes_input: bool
+        self, owner: Owner, spec: CommandSpec, redactor: Redactor, answer: Callable[[bytes], None], takes_input: bool
     ) -> None:
-        super().__init__(run)
+        super().__init__(owner)
         self._patterns, self._redactor, self._answer = spec.detect or {}, redactor, answer
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._kept, self._size = bytearray(), 0
-        self._overflow = Overflow(run.runtime.settings, self.execution_id)
+        self._overflow = Overflow(owner.runtime.settings, self.execution_id)
         self._screen = None
         if spec.pty:
             from depute.tasks.commands.screen import Screen  # pyte is slow to load
@@ -41,7 +41,7 @@ class Recorder(Writer):
             self._screen = Screen()
         self._unrendered, self._view = bytearray(), View("", "")
         self._can_wait = takes_input or bool(spec.detect)
-        self._verdict: Verdict | None = None
+        self._detection: Detection | None = None
         self._inputs = 0
         self._is_answered = self._is_quiet = False
         self._quiet_timer: asyncio.TimerHandle | None = None
@@ -57,7 +57,7 @@ class Recorder(Writer):
     async def open(self, facts: dict[str, Any]) -> None:
         """Makes the record, or raises `LimitExceeded`."""
         self._capture |= facts
-        async with self._turnstile:
+        async with self._lock:
             await self._send(await self._batch())
 
     def feed(self, data: bytes, *, final: bool = False) -> None:
@@ -82,7 +82,7 @@ class Recorder(Writer):
     def note_input(self, size: int) -> None:
         self._inputs += 1
         self._is_answered, self._is_quiet = True, False
-        written_at = self._run.lease.store_time(time.monotonic())
+        written_at = self._owner.lease.store_time(time.monotonic())
         receipt = {"number": self._inputs, "size_bytes": size, "output_offset": self._size, "written_at": written_at}
         self.note(prompt_receipt=receipt)
 
@@ -105,25 +105,25 @@ class Recorder(Writer):
             # Drawing can put together a secret that the stream held in pieces.
             self._view = View(*map(self._redactor.redact, self._view))
             batch["screen"] = self._view.text.encode()
-        if "process_status" not in batch["capture"] and (verdict := self._judge()) != self._verdict:
-            self._verdict = verdict
-            batch["capture"] |= {"turn_state": verdict.turn_state, "explanation": verdict.explanation}
-            batch["detection"] = verdict.detection.encode()
+        if "process_status" not in batch["capture"] and (detection := self._detect()) != self._detection:
+            self._detection = detection
+            batch["capture"] |= {"turn_state": detection.turn_state, "explanation": detection.explanation}
+            batch["detection"] = detection.shown.encode()
         if self._quiet_timer:
             self._quiet_timer.cancel()
         if self._can_wait and not self._is_quiet:
-            self._quiet_timer = self._run.lease.loop.call_later(QUIET_SECONDS, self._go_quiet)
+            self._quiet_timer = self._owner.lease.loop.call_later(QUIET_SECONDS, self._go_quiet)
         return batch
 
-    def _judge(self) -> Verdict:
+    def _detect(self) -> Detection:
         if not self._can_wait:
-            return Verdict("busy", "it is running, and takes no input")
+            return Detection("busy", "it is running, and takes no input")
         if self._is_answered:
-            return Verdict("busy", "it was sent input, and has printed nothing since")
+            return Detection("busy", "it was sent input, and has printed nothing since")
         if not self._screen:
             text = plain(self._kept[-_VIEWED_BYTES:].decode(errors="ignore"))
             self._view = View(text, text.rpartition("\n")[2])
-        return judge(self._view, self._patterns, self._is_quiet)
+        return detect(self._view, self._patterns, self._is_quiet)
 
     def _go_quiet(self) -> None:
         if not self._is_due:

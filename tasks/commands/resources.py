@@ -1,54 +1,69 @@
-"""All that one run has going on its worker beside its function. A run that needs none of it has no workbench."""
+"""All that one owner has going on its worker beside its function: commands, a log and a worktree."""
 
 import asyncio
-from functools import cached_property
+from pathlib import Path
+from typing import Self
 
 from depute.records.commands import CommandSpec
 from depute.tasks.commands.live import LiveCommand
 from depute.tasks.commands.worktrees import Checkout
 from depute.tasks.commands.writers import Log
-from depute.tasks.engine.owner import Run
+from depute.tasks.engine.owner import Owner
 
 
-class Workbench:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+class Resources:
+    """Each is made when the function first needs it."""
+
+    __slots__ = ("_checkout", "_commands", "_log", "owner", "worktree")
+
+    def __init__(self, owner: Owner, worktree: Path | None = None) -> None:
+        self.owner, self.worktree = owner, worktree
         self._commands: dict[str, LiveCommand] = {}
         self._checkout: Checkout | None = None
+        self._log: Log | None = None
 
-    @classmethod
-    def of(cls, run: Run) -> "Workbench":
-        run.workbench = run.workbench or cls(run)
-        return run.workbench
+    @property
+    def workspace(self) -> Path:
+        return self.worktree or Path.cwd()
 
-    @cached_property
+    @property
     def log(self) -> Log:
-        return Log(self._run)
+        self._log = self._log or Log(self.owner)
+        return self._log
 
     def command(self, identity: str, spec: CommandSpec, is_steered: bool) -> LiveCommand:
-        """A step that is tried again finds the background command of its last try, and does not start a second."""
+        """Starts a command. A step that is tried again finds the background command of its last try instead."""
         if identity not in self._commands:
-            self._commands[identity] = LiveCommand(self._run, self.log, identity, spec, is_steered)
+            self._commands[identity] = LiveCommand(self.owner, self.log, self.workspace, identity, spec, is_steered)
             self._commands[identity].task.add_done_callback(lambda _: self._commands.pop(identity))
         return self._commands[identity]
 
-    async def enter_worktree(self) -> None:
-        checkout = Checkout(self._run)
-        await checkout.enter()
-        self._checkout = checkout
+    async def __aenter__(self) -> Self:
+        """Gives the attempt its worktree, if it is to have one and has none yet."""
+        owner = self.owner
+        needs_one = "workspace" in owner.assignment or owner.traits.worktree or owner.traits.isolation == "worktree"
+        if needs_one and not self.worktree:
+            checkout = Checkout(owner)
+            self.worktree, self._checkout = await checkout.enter(), checkout
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
 
     async def leave_scope(self) -> None:
-        """A replay skips a finished step or activation. So its lines are stored now, and a node's commands end."""
-        if not self._run.is_in_step:
-            await self._stop_commands(self._run.scope.path)
-        await self.log.flush()
+        """Stores what a step or an activation has logged, which a replay will skip, and ends a node's commands."""
+        if not self.owner.is_in_step:
+            await self._stop_commands(self.owner.scope.path)
+        if self._log:
+            await self._log.flush()
 
     async def close(self) -> None:
-        """Before the run's last write. With the lease lost nothing can be stored, and the commands are killed."""
-        if self._run.lease.is_lost:
+        """Ends them all, before the owner's last write. A lost lease can store nothing, and kills the commands."""
+        if self.owner.lease.is_lost:
             return
         await self._stop_commands()
-        await self.log.close()
+        if self._log:
+            await self._log.close()
         if self._checkout:
             await self._checkout.note_commit()
 

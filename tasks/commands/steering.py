@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 from depute.tasks.core.threads import spawn
-from depute.tasks.delivery.inbox import slow_timer
-from depute.tasks.engine.owner import Run
+from depute.tasks.core.waiting import wait_until
+from depute.tasks.engine.owner import Owner
 
 
 def as_line(text: str, pty: bool) -> str:
@@ -15,21 +16,19 @@ def as_line(text: str, pty: bool) -> str:
 
 
 @asynccontextmanager
-async def steering(run: Run, send: Callable[[bytes], Awaitable[bool]], pty: bool) -> AsyncIterator[None]:
+async def steering(owner: Owner, send: Callable[[bytes], Awaitable[bool]], pty: bool) -> AsyncIterator[None]:
     """A message leaves the queue only once it is written, so one that the command never got is reported unread."""
-    lease, written = run.lease, 0
+    lease, written = owner.lease, 0
+
+    async def next_message(heard: set[str]) -> dict[str, Any] | None:
+        return await lease.write(owner.store.relay_message, written=written)
 
     async def relay() -> None:
         nonlocal written
-        with run.store.signals.listen([f"steer:{lease.token}"]) as listener:
-            while True:
-                waiting = await lease.write(run.store.relay_message, written=written)
-                if not waiting:
-                    await listener.next(slow_timer(run.store))
-                elif await send(as_line(waiting["message"], pty).encode()):
-                    written = waiting["number"]
-                else:
-                    return
+        while waiting := await wait_until(owner.store, [f"steer:{lease.token}"], next_message):
+            if not await send(as_line(waiting["message"], pty).encode()):
+                return
+            written = waiting["number"]
 
     relaying = spawn(relay())
     try:
@@ -38,4 +37,4 @@ async def steering(run: Run, send: Callable[[bytes], Awaitable[bool]], pty: bool
         relaying.cancel()
     await asyncio.wait([relaying])
     if written:
-        await lease.write(run.store.relay_message, written=written)
+        await lease.write(owner.store.relay_message, written=written)

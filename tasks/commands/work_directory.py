@@ -11,8 +11,11 @@ from typing import NamedTuple, Self
 from depute.records.settings import Settings
 
 
-class Site(NamedTuple):
-    """Its id is kept in the folder, so workers that share the folder share the id, whatever their hosts are named."""
+class WorkDirectory(NamedTuple):
+    """A folder and its id.
+
+    The id is kept in the folder, so workers that share the folder share the id, whatever their hosts are named.
+    """
 
     id: str
     folder: Path

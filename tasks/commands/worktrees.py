@@ -9,18 +9,19 @@ from typing import Any
 from depute.records.errors import Conflict, DeputeError, NotFound
 from depute.records.options import Worktree
 from depute.tasks.commands import git
-from depute.tasks.commands.work_directory import Site
+from depute.tasks.commands.work_directory import WorkDirectory
 from depute.tasks.core.threads import call
-from depute.tasks.engine.owner import Run
+from depute.tasks.engine.owner import Owner
 
 
 class Checkout:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._workspace: dict[str, Any] = run.claim.get("workspace", {})
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._workspace: dict[str, Any] = owner.assignment.get("workspace", {})
 
-    async def enter(self) -> None:
-        traits, known = self._run.traits, self._workspace
+    async def enter(self) -> Path:
+        """Finds or makes the worktree, and returns its folder."""
+        traits, known = self._owner.traits, self._workspace
         if not known:
             await self._make(traits.worktree or Worktree(Path.cwd()))
         elif known.get("is_removed"):
@@ -36,7 +37,7 @@ class Checkout:
             await self._make(Worktree(known["path"]))
         elif traits.worktree and await call(partial(git.find_repo, _folder(traits.worktree))) != known["repo"]:
             raise Conflict(f"this agent has a worktree of {known['repo']}; use another agent_id for another repository")
-        self._run.worktree = Path(self._workspace["path"])
+        return Path(self._workspace["path"])
 
     async def note_commit(self) -> None:
         with suppress(DeputeError):  # the function may have removed it
@@ -45,20 +46,23 @@ class Checkout:
                 await self._store(commit=commit)
 
     async def _make(self, source: Worktree, branch: str | None = None, name: str | None = None) -> None:
-        """It is recorded before it is made, so that expiry removes it however this run ends."""
-        run, folder = self._run, _folder(source)
+        """It is recorded before it is made, so that expiry removes it however this owner ends."""
+        owner, folder = self._owner, _folder(source)
         repo = await call(partial(git.find_repo, folder))
         commit = await call(partial(git.find_commit, folder, source.ref))
-        site = Site.open(run.runtime.settings)
-        path, branch = str(site.place("worktrees", name or run.attempt_id)), branch or f"depute/{run.attempt_id}"
-        self._workspace = {"host": site.id, "repo": repo, "path": path}
+        directory = WorkDirectory.open(owner.runtime.settings)
+        path, branch = (
+            str(directory.place("worktrees", name or owner.attempt_id)),
+            branch or f"depute/{owner.attempt_id}",
+        )
+        self._workspace = {"host": directory.id, "repo": repo, "path": path}
         await self._store(branch=branch, commit=commit)
         await call(partial(git.add_worktree, repo, path, branch, commit))
         await self._store(is_ready=True)
 
     async def _store(self, **changes: Any) -> None:
         self._workspace = self._workspace | changes
-        await self._run.lease.write(self._run.store.set_workspace, workspace=self._workspace)
+        await self._owner.lease.write(self._owner.store.set_workspace, workspace=self._workspace)
 
 
 def _folder(source: Worktree) -> str:

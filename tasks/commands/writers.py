@@ -6,19 +6,19 @@ from collections import Counter
 from typing import Any, Literal
 
 from depute.records.errors import InvalidInput, LimitExceeded
-from depute.records.names import mint
+from depute.records.names import new_id
 from depute.records.redaction import Redactor
 from depute.records.values import fingerprint
 from depute.store.store import present
 from depute.tasks.core.threads import spawn
-from depute.tasks.engine.owner import Run
+from depute.tasks.engine.owner import Owner
 
 _BATCH_SECONDS = 0.02
 # A flood is written no faster than this, since the record would keep only its end in any case.
 _BYTES_A_SECOND = 8 * 2**20
 _MAX_IDENTITIES = 500
 # How long a logged end that could be the beginning of a secret waits for the rest.
-_HOLD_SECONDS = 1
+_PENDING_SECONDS = 1
 
 
 def keep_end(data: bytearray, limit: int) -> int:
@@ -35,15 +35,15 @@ class Writer:
 
     kind: Literal["command", "log"]
 
-    def __init__(self, run: Run) -> None:
-        self.execution_id = mint("exe")
+    def __init__(self, owner: Owner) -> None:
+        self.execution_id = new_id("exe")
         self.retained_start = 0
-        self._run, self._limit = run, run.runtime.settings.max_output_bytes
+        self._owner, self._limit = owner, owner.runtime.settings.max_output_bytes
         self._unsent, self._skipped = bytearray(), 0
         self._capture: dict[str, Any] = {}
         self._exists = self._is_due = self._is_writing = False
         self._pause = _BATCH_SECONDS
-        self._turnstile = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def add(self, data: bytes) -> None:
         self._unsent += data
@@ -55,12 +55,12 @@ class Writer:
         self._is_due = True
         if not self._is_writing:
             self._is_writing = True
-            self._run.activity.pins += 1
+            self._owner.activity.pins += 1
             spawn(self._write_while_due())
 
     async def flush(self) -> None:
         """Returns once all that came before is stored. A cancelled caller loses none of it."""
-        if self._is_due or self._turnstile.locked():
+        if self._is_due or self._lock.locked():
             await asyncio.shield(spawn(self._write()))
 
     async def _write_while_due(self) -> None:
@@ -70,16 +70,16 @@ class Writer:
                 await asyncio.sleep(self._pause)
         finally:
             self._is_writing = False
-            self._run.activity.pins -= 1
+            self._owner.activity.pins -= 1
 
     async def _write(self) -> None:
-        async with self._turnstile:
+        async with self._lock:
             if self._is_due:
                 await self._send(await self._batch())
 
     async def _batch(self) -> dict[str, Any]:
         """Takes what is unsent, as arguments of the script."""
-        capture = self._capture | {"capture_id": mint("cap")}
+        capture = self._capture | {"capture_id": new_id("cap")}
         if self._skipped:
             capture |= {"skipped": self._skipped, "runtime_output_truncated": True}
         batch = present(capture=capture, fragment=bytes(self._unsent) if self._unsent or not self._exists else None)
@@ -88,68 +88,68 @@ class Writer:
         return batch
 
     async def _send(self, batch: dict[str, Any]) -> None:
-        run, kind = self._run, None if self._exists else self.kind
-        self.retained_start = await run.lease.write(
-            run.store.write_output, execution_id=self.execution_id, kind=kind, **batch
+        owner, kind = self._owner, None if self._exists else self.kind
+        self.retained_start = await owner.lease.write(
+            owner.store.write_output, execution_id=self.execution_id, kind=kind, **batch
         )
         self._exists = True
 
 
 class Log(Writer):
-    """What one run of an attempt logs."""
+    """What one owner of an attempt logs."""
 
     kind = "log"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def __init__(self, owner: Owner) -> None:
+        super().__init__(owner)
         self._redactor = Redactor(os.environ)
         self._counts: Counter[str] = Counter()
         self._journaled = 0
         self._identities: list[str] = []
-        self._hold: asyncio.Task[None] | None = None
+        self._releasing: asyncio.Task[None] | None = None
 
     async def write(self, text: str) -> None:
-        run = self._run
+        owner = self._owner
         if not isinstance(text, str):
             raise InvalidInput(f"log takes text, not {type(text).__name__}")
-        if run.lease.is_lost:
-            await run.lease.stop("lost")
+        if owner.lease.is_lost:
+            await owner.lease.stop("lost")
         # A step runs again as a whole or not at all, so what it logs needs no journal.
-        if not run.is_in_step and self._journaled < run.runtime.settings.max_journal_entries:
-            stem = f"{run.scope.path}/#log:{fingerprint(text.encode(errors='replace').decode())}"
+        if not owner.is_in_step and self._journaled < owner.runtime.settings.max_journal_entries:
+            stem = f"{owner.scope.path}/#log:{fingerprint(text.encode(errors='replace').decode())}"
             identity = f"{stem}:{self._counts[stem]}"
             self._counts[stem] += 1
             self._journaled += 1
-            if run.journal.get(identity):
+            if identity in owner.journal.entries:
                 return
             self._identities.append(identity)
         self.add(self._redactor.feed(text).encode(errors="replace"))
-        if self._hold:
-            self._hold.cancel()
-        self._hold = spawn(self._release_later()) if self._redactor.is_holding else None
+        if self._releasing:
+            self._releasing.cancel()
+        self._releasing = spawn(self._release_later()) if self._redactor.has_pending else None
         if len(self._identities) >= _MAX_IDENTITIES or len(self._unsent) > self._limit // 2:
             await super().flush()
         else:
             await asyncio.sleep(0)  # a function that only computes and logs must let the write begin
 
     async def flush(self) -> None:
-        if self._hold:
-            self._hold.cancel()
+        if self._releasing:
+            self._releasing.cancel()
         self._release()
         await super().flush()
 
     async def close(self) -> None:
-        if self._exists or self._is_due or self._turnstile.locked():
+        if self._exists or self._is_due or self._lock.locked():
             self.note(process_status="exited")
             await self.flush()
 
     async def _release_later(self) -> None:
-        with self._run.activity.pinned():
-            await asyncio.sleep(_HOLD_SECONDS)
+        with self._owner.activity.pinned():
+            await asyncio.sleep(_PENDING_SECONDS)
             self._release()
 
     def _release(self) -> None:
-        if self._redactor.is_holding and not self._run.lease.is_lost:
+        if self._redactor.has_pending and not self._owner.lease.is_lost:
             self.add(self._redactor.release().encode(errors="replace"))
 
     async def _batch(self) -> dict[str, Any]:

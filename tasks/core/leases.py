@@ -1,64 +1,65 @@
-"""An owner's side of a lease, and the keeper that renews all of a process's leases."""
+"""An owner's side of a lease, and the renewal of all of a process's leases."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Concatenate, NoReturn, ParamSpec, TypeVar
 
 from depute.records.errors import Fenced, Stopping, StoreUnavailable
-from depute.records.names import mint
-from depute.store.bindings.attempts import Claim
+from depute.records.names import new_id
+from depute.store.bindings.attempts import Assignment
 from depute.store.bindings.binding import Fence
-from depute.store.store import Store
+from depute.store.retries import retry
+from depute.store.store import Store, pages
 from depute.tasks.core.threads import background_loop
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-RETRY_SECONDS = 0.1
 log = logging.getLogger("depute")
 
 
-def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
-    """Shares small enough for one script."""
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-async def persist(store: Store, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
-    """Repeats a call through an outage of the store. A store that was never reached is an error at once."""
-    while True:
-        try:
-            return await call()
-        except StoreUnavailable:
-            if not store.has_connected or store.is_closed or time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(RETRY_SECONDS)
-
-
 class Lease:
-    """Made before the claim is sent, so that news which overtakes the reply finds it."""
+    """The right to write to one attempt.
+
+    It is made before the dequeue is sent, so that news which overtakes the reply finds it.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self.loop = asyncio.get_running_loop()
-        self.token = mint("own")
+        self.token = new_id("own")
         self.fence = Fence(attempt_id="", generation=0, token=self.token)
         self.is_lost = self.is_stopping = False
-        self.on_news: Callable[[], None] | None = None
+        self._on_news: Callable[[], None] | None = None
         self.writes_in_flight = 0
         self._clock_offset = 0.0
 
-    def bind(self, claim: Claim) -> None:
-        self.fence = Fence(attempt_id=claim["attempt_id"], generation=claim["generation"], token=self.token)
-        self._clock_offset = claim["now"] / 1000 - time.monotonic()
+    def bind(self, assignment: Assignment) -> None:
+        self.fence = Fence(attempt_id=assignment["attempt_id"], generation=assignment["generation"], token=self.token)
+        self._clock_offset = assignment["now"] / 1000 - time.monotonic()
 
     def store_time(self, monotonic: float) -> int:
         return math.ceil((monotonic + self._clock_offset) * 1000)
 
     def monotonic(self, store_time: int) -> float:
         return store_time / 1000 - self._clock_offset
+
+    @contextmanager
+    def watching(self, on_news: Callable[[], None]) -> Iterator[None]:
+        """Calls `on_news` if the attempt is told to stop, or the lease is lost, during the block."""
+        self._on_news = on_news
+        try:
+            yield
+        finally:
+            self._on_news = None
+
+    def end(self) -> None:
+        """Refuses all further writes, and tells nobody."""
+        self.is_lost, self._on_news = True, None
 
     def hear(self, news: str) -> None:
         """Takes "stop" or "lost", each once."""
@@ -68,83 +69,85 @@ class Lease:
             self.is_stopping = True
         else:
             self.is_lost = True
-        if self.on_news:
-            self.on_news()
+        if self._on_news:
+            self._on_news()
 
     async def write(
         self, script: Callable[Concatenate[Fence, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Runs a fenced script. It outlasts an outage, and raises `CancelledError` once the lease is lost."""
-        while not self.is_lost:
-            self.writes_in_flight += 1
-            try:
-                return await script(self.fence, *args, **kwargs)
-            except StoreUnavailable:
-                await asyncio.sleep(RETRY_SECONDS)
-            except (Fenced, Stopping) as refusal:
-                await self.stop("lost" if isinstance(refusal, Fenced) else "stop")
-            finally:
-                self.writes_in_flight -= 1
-        await self.stop("lost")
+
+        def send() -> Awaitable[T]:
+            if self.is_lost:
+                raise Fenced
+            return script(self.fence, *args, **kwargs)
+
+        self.writes_in_flight += 1
+        try:
+            return await retry(send, StoreUnavailable)
+        except (Fenced, Stopping) as refusal:
+            await self.stop("lost" if isinstance(refusal, Fenced) else "stop")
+        finally:
+            self.writes_in_flight -= 1
 
     async def stop(self, news: str) -> NoReturn:
-        """Ends the caller's work, ahead of the signal that would."""
+        """Ends the caller's work, ahead of the notification that would."""
         self.hear(news)
         # The news may just have cancelled this very task, which must not be cancelled twice.
         await asyncio.sleep(0)
         raise asyncio.CancelledError
 
 
-class Keeper:
-    """Renews in batches on the house loop, so user code that blocks its own loop is not taken for dead."""
+class LeaseRenewer:
+    """Renews a process's leases in batches.
+
+    It runs on the maintenance loop, so user code that blocks its own loop is not taken for dead.
+    """
 
     def __init__(self, store: Store) -> None:
+        self.by_token: dict[str, Lease] = {}
         self._store = store
-        self._leases: dict[str, Lease] = {}
         self._is_renewing = False
-        store.signals.on_news = self._tell
 
     def open(self) -> Lease:
         lease = Lease(self._store)
-        self._leases[lease.token] = lease
+        self.by_token[lease.token] = lease
         if not self._is_renewing:
             self._is_renewing = True
-            self._store.signals.start(for_good=True)
-            self._renewing = asyncio.run_coroutine_threadsafe(self._renew_forever(), background_loop("house"))
+            self._store.pubsub.start(for_good=True)
+            self._renewing = asyncio.run_coroutine_threadsafe(self._renew_forever(), background_loop("maintenance"))
         return lease
 
     def close(self, lease: Lease) -> None:
-        lease.is_lost, lease.on_news = True, None
-        self._leases.pop(lease.token, None)
+        lease.end()
+        self.by_token.pop(lease.token, None)
 
     def stop(self) -> None:
         if self._is_renewing:
             self._renewing.cancel()
 
-    def _tell(self, news: str, token: str) -> None:
-        if lease := self._leases.get(token):
+    def tell(self, news: str, token: str) -> None:
+        """Passes "stop" or "lost" to a lease. From any thread."""
+        if lease := self.by_token.get(token):
             try:
                 lease.loop.call_soon_threadsafe(lease.hear, news)
             except RuntimeError:
                 self.close(lease)
 
     async def _renew_forever(self) -> None:
-        interval = self._store.settings.lease_seconds / 3
-        due_at = time.monotonic() + interval
+        interval, began = self._store.settings.lease_seconds / 3, time.monotonic()
         while True:
-            await asyncio.sleep(due_at - time.monotonic())
-            due_at = time.monotonic() + interval
+            await asyncio.sleep(began + interval - time.monotonic())
+            began = time.monotonic()
             try:
-                await self._renew()
-            except Exception as error:
-                due_at = time.monotonic() + min(RETRY_SECONDS, interval)
-                if not isinstance(error, StoreUnavailable):
-                    log.exception("leases could not be renewed")
+                await retry(self._renew, StoreUnavailable)
+            except Exception:
+                log.exception("leases could not be renewed")
 
     async def _renew(self) -> None:
-        held = [lease for lease in list(self._leases.values()) if lease.fence["generation"]]
-        for page in pages(held, 500):
+        granted = [lease for lease in list(self.by_token.values()) if lease.fence["generation"]]
+        for page in pages(granted, 500):
             # A lease whose loop has closed has no owner any more, and must be left to lapse.
             tokens = {lease.token: lease.fence["attempt_id"] for lease in page if not lease.loop.is_closed()}
             for token, news in (await self._store.renew(leases=tokens)).items():
-                self._tell(news, token)
+                self.tell(news, token)

@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 from depute.records.errors import InvalidInput, NotFound, suggest
@@ -13,30 +14,40 @@ from depute.records.options import DEFAULT_QUEUE
 from depute.records.settings import Settings
 from depute.store.store import Store
 from depute.tasks.core.catalogue import Catalogue
-from depute.tasks.core.definitions import Definition, Published
-from depute.tasks.core.leases import Keeper
+from depute.tasks.core.declarations import Declaration, Definition, Published, Target
+from depute.tasks.core.leases import LeaseRenewer
 from depute.tasks.core.sweeps import Sweeper
+from depute.tasks.core.unwrapping import unwrap
 
 
 class Publisher(Protocol):
-    """Rings queues. It is called from any thread and must not block. A wake-up may be dropped."""
+    """Sends wake-ups to queues. It is called from any thread and must not block. A wake-up may be dropped."""
 
     def __call__(self, wakeups: Mapping[str, int], /) -> None: ...
+
+
+Admit = Callable[[Store, Catalogue, str, str], Awaitable[None]]
 
 
 class Link:
     """One process's connections and background duties."""
 
-    def __init__(self, settings: Settings, url: str, publisher: Publisher) -> None:
+    def __init__(self, settings: Settings, url: str, publisher: Publisher, admit: Admit) -> None:
+        """`admit` starts a session's continuation, when a sweep finds that one is due."""
         self.pid = os.getpid()
-        self.store = Store(settings, url)
-        self.store.on_wakeups = publisher
-        self.keeper = Keeper(self.store)
+        self.store: Store = Store(
+            settings,
+            url,
+            on_wakeups=publisher,
+            on_alarm=lambda seconds: self.sweeper.set_alarm(seconds),
+            on_lease_news=lambda news, token: self.leases.tell(news, token),
+        )
+        self.leases: LeaseRenewer = LeaseRenewer(self.store)
         self.catalogue = Catalogue(self.store)
-        self.sweeper = Sweeper(self.store, self.catalogue)
+        self.sweeper: Sweeper = Sweeper(self.store, partial(admit, self.store, self.catalogue))
 
     def close(self) -> None:
-        self.keeper.stop()
+        self.leases.stop()
         self.store.close()
 
 
@@ -47,13 +58,14 @@ os.register_at_fork(before=_linking.acquire, after_in_parent=_linking.release, a
 class Runtime:
     def __init__(self, settings: Settings, connect: Callable[[], Link]) -> None:
         self.settings = settings
-        self.definitions: dict[str, Definition] = {}
+        self.declarations: dict[str, Declaration] = {}
         """By route. One name may stand in several versions, and the last to be declared gets new work."""
         self.routes: dict[str, dict[str, str]] = {}
         """The name of each route, by queue."""
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[Any]]] = []
-        self._named: dict[str, Definition] = {}
-        self._connect = connect
+        self.named: dict[str, Declaration] = {}
+        """The last that was declared under each name."""
+        self.connect = connect
         self._link: Link | None = None
 
     @property
@@ -62,7 +74,7 @@ class Runtime:
         if self._link is None or self._link.pid != os.getpid():
             with _linking:
                 if self._link is None or self._link.pid != os.getpid():
-                    self._link = self._connect()
+                    self._link = self.connect()
         return self._link
 
     @property
@@ -79,42 +91,44 @@ class Runtime:
             self._link = before
             link.close()
 
+    @property
+    def is_linked(self) -> bool:
+        return self._link is not None
+
     def check_id(self, what: str, text: object) -> str:
         return check_id(what, text, self.settings.max_id_bytes)
 
-    def declare(self, definition: Definition) -> None:
-        if self.declared(definition.name, definition._policy.version):
+    def declare(self, declaration: Declaration) -> None:
+        if self.declared(declaration.name, declaration.policy.version):
             raise InvalidInput(
-                f"{definition.name!r} version {definition._policy.version} is declared twice; give one another name="
+                f"{declaration.name!r} version {declaration.policy.version} is declared twice; give one another name="
             )
-        queue, definition._runtime = definition._policy.queue, self
-        self.routes[queue] = self.routes.get(queue, {}) | {definition._route: definition.name}
-        self.definitions[definition._route] = self._named[definition.name] = definition
+        queue = declaration.policy.queue
+        self.routes[queue] = self.routes.get(queue, {}) | {declaration.route: declaration.name}
+        self.declarations[declaration.route] = self.named[declaration.name] = declaration
 
     def default_queues(self) -> list[str]:
         """What a worker serves unless it is told: every queue but those of remote subagents."""
-        queues = [d._policy.queue for d in list(self.definitions.values()) if d._policy.isolation != "remote"]
+        queues = [d.policy.queue for d in list(self.declarations.values()) if d.policy.isolation != "remote"]
         return list(dict.fromkeys([DEFAULT_QUEUE, *queues]))
 
-    def declared(self, name: str, version: str) -> Definition | None:
-        latest = self._named.get(name)
-        if latest is None or latest._policy.version == version:
+    def declared(self, name: str, version: str) -> Declaration | None:
+        latest = self.named.get(name)
+        if latest is None or latest.policy.version == version:
             return latest
-        return next((d for d in self.definitions.values() if (d.name, d._policy.version) == (name, version)), None)
+        return next((d for d in self.declarations.values() if (d.name, d.policy.version) == (name, version)), None)
 
-    async def resolve(self, target: Definition | str) -> Definition:
-        """A name is looked up in the app, then among what workers have published."""
-        if isinstance(target, Definition):
-            return target
+    async def resolve(self, target: Target) -> Declaration:
+        """Finds the declaration. A name is looked up in the app, then among what workers have published."""
+        if isinstance(target, Definition | Declaration):
+            return unwrap(target)
         if not isinstance(target, str):
             raise InvalidInput(f"{target!r:.80} is no definition; decorate it with @app.subagent(), or pass a name")
         if not target.startswith(CONTINUATION):
-            if target in self._named:
-                return self._named[target]
+            if target in self.named:
+                return self.named[target]
             if entry := await self.link.catalogue.find(target):
                 return Published(entry)
-        known = [
-            name for name in {*self._named, *await self.link.catalogue.read()} if not name.startswith(CONTINUATION)
-        ]
+        known = [name for name in {*self.named, *await self.link.catalogue.read()} if not name.startswith(CONTINUATION)]
         hint = suggest(target, known) if known else "no worker has published any yet, so start one"
         raise NotFound(f"nothing is named {target!r:.200}; {hint}")

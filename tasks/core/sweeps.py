@@ -5,13 +5,11 @@ import contextvars
 import logging
 import math
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from depute.records.errors import StoreUnavailable
 from depute.store.store import Store
-from depute.tasks.core.catalogue import Catalogue
 from depute.tasks.core.threads import background_loop, spawn
-from depute.tasks.delivery.continuations import admit
 
 # Alarms this close together share one call.
 _ALARM_TICK = 0.005
@@ -19,18 +17,18 @@ log = logging.getLogger("depute")
 
 
 class Sweeper:
-    """Runs on the house loop, so it needs no slot. Each sweep is safe beside a copy of itself."""
+    """Runs the sweeps on the maintenance loop, so they need no slot. Each is safe beside a copy of itself."""
 
-    def __init__(self, store: Store, catalogue: Catalogue) -> None:
-        self._store, self._catalogue = store, catalogue
+    def __init__(self, store: Store, admit: Callable[[str, str], Awaitable[None]]) -> None:
+        """`admit` is given the sid and the profile of each session that is due a continuation."""
+        self._store, self._admit = store, admit
         self._alarms: set[int] = set()
         self._running: set[str] = set()
         self._next_sweep_at = 0.0
-        store.on_alarm = self._set_alarm
 
     def sweep_soon(self, *, by_beat: bool = False) -> None:
         """From any thread. A sweep that is still running from last time is left to it."""
-        background_loop("house").call_soon_threadsafe(self._start_all, by_beat, context=contextvars.Context())
+        background_loop("maintenance").call_soon_threadsafe(self._start_all, by_beat, context=contextvars.Context())
 
     async def leases(self, *, by_beat: bool = False) -> None:
         while await self._store.sweep_leases(by_beat=by_beat):
@@ -40,8 +38,8 @@ class Sweeper:
         reply = await self._store.sweep_timers()
         # Whoever sweeps also follows the timers that fall due before the next sweep.
         if "wait" in reply and time.monotonic() + reply["wait"] / 1000 < self._next_sweep_at:
-            self._set_alarm(reply["wait"] / 1000)
-        await asyncio.gather(*(admit(self._store, self._catalogue, **due) for due in reply["due"]))
+            self.set_alarm(reply["wait"] / 1000)
+        await asyncio.gather(*(self._admit(due["sid"], due["profile"]) for due in reply["due"]))
 
     async def retention(self) -> None:
         while await self._store.sweep_retention():
@@ -70,13 +68,14 @@ class Sweeper:
         finally:
             self._running.discard(name)
 
-    def _set_alarm(self, seconds: float) -> None:
+    def set_alarm(self, seconds: float) -> None:
+        """Fires the timers after that long. From any thread."""
         tick = math.ceil((time.monotonic() + seconds) / _ALARM_TICK)
         if tick not in self._alarms:
             self._alarms.add(tick)
-            loop = background_loop("house")
-            loop.call_soon_threadsafe(loop.call_at, tick * _ALARM_TICK, self._ring, tick)
+            loop = background_loop("maintenance")
+            loop.call_soon_threadsafe(loop.call_at, tick * _ALARM_TICK, self._fire_alarm, tick)
 
-    def _ring(self, tick: int) -> None:
+    def _fire_alarm(self, tick: int) -> None:
         self._alarms.discard(tick)
         spawn(self._guard("alarms", self.timers()))

@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from depute.store.bindings.attempts import Claim
+from depute.store.bindings.attempts import Assignment
 
-running: ContextVar[Claim | None] = ContextVar("depute_running", default=None)
+running: ContextVar[Assignment | None] = ContextVar("depute_running", default=None)
 """The attempt whose code this is, for log records."""
 
 _NO_SPAN = nullcontext()
@@ -21,7 +21,7 @@ def _is_loaded() -> bool:
 
 def _in_use() -> bool:
     # Being loaded says little: redis-py and FastAPI load the API wherever it is installed.
-    return _is_loaded() and _tracing().has_provider()
+    return _is_loaded() and tracing().has_provider()
 
 
 class _Tracing:
@@ -45,15 +45,15 @@ class _Tracing:
             self.context.detach(token)
 
     @contextmanager
-    def attempt(self, claim: Claim, name: str, carrier: Mapping[str, str]) -> Iterator[None]:
+    def attempt(self, assignment: Assignment, name: str, carrier: Mapping[str, str]) -> Iterator[None]:
         attributes: dict[str, str | int] = {
-            "depute.attempt_id": claim["attempt_id"],
-            "depute.session_id": claim["session_id"],
-            "depute.agent_id": claim["agent_id"],
-            "depute.generation": claim["generation"],
-            "depute.route": claim["route"],
+            "depute.attempt_id": assignment["attempt_id"],
+            "depute.session_id": assignment["session_id"],
+            "depute.agent_id": assignment["agent_id"],
+            "depute.generation": assignment["generation"],
+            "depute.route": assignment["route"],
         }
-        title = name if claim["kind"] == "turn" else f"{claim['kind']} {name}"
+        title = name if assignment["kind"] == "turn" else f"{assignment['kind']} {name}"
         with (
             self.under(carrier),
             self.tracer.start_as_current_span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes),
@@ -61,35 +61,35 @@ class _Tracing:
             yield
 
 
-_tracing = cache(_Tracing)
+tracing = cache(_Tracing)
 
 
 def trace_context() -> dict[str, str]:
     """The caller's span as W3C headers, or nothing."""
     carrier: dict[str, str] = {}
     if _is_loaded():
-        _tracing().w3c.inject(carrier)
+        tracing().w3c.inject(carrier)
     return carrier
 
 
 def continuing(headers: Mapping[str, str]) -> AbstractContextManager[Any]:
     """Passes a remote caller's trace on, in a process that records no span of its own."""
-    return _tracing().under(headers) if _is_loaded() and not trace_context() else _NO_SPAN
+    return tracing().under(headers) if _is_loaded() and not trace_context() else _NO_SPAN
 
 
-def attempt_span(claim: Claim, name: str, carrier: Mapping[str, str]) -> AbstractContextManager[Any]:
-    """One owner's run, as a child of the span that delegated. It also marks the rest of this task's log records."""
-    running.set(claim)
-    return _tracing().attempt(claim, name, carrier) if _in_use() else _NO_SPAN
+def attempt_span(assignment: Assignment, name: str, carrier: Mapping[str, str]) -> AbstractContextManager[Any]:
+    """Opens an owner's span, under the span that delegated. It also marks the rest of this task's log records."""
+    running.set(assignment)
+    return tracing().attempt(assignment, name, carrier) if _in_use() else _NO_SPAN
 
 
 def span(title: str) -> AbstractContextManager[Any]:
-    return _tracing().tracer.start_as_current_span(title) if _in_use() else _NO_SPAN
+    return tracing().tracer.start_as_current_span(title) if _in_use() else _NO_SPAN
 
 
 def link(carriers: Iterable[Mapping[str, str]]) -> None:
     """Ties the current span to others: a continuation has one parent, and may have many causes."""
     if _in_use():
-        trace, w3c = _tracing().trace, _tracing().w3c
+        trace, w3c = tracing().trace, tracing().w3c
         for carrier in filter(None, carriers):
             trace.get_current_span().add_link(trace.get_current_span(w3c.extract(carrier)).get_span_context())

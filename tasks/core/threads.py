@@ -23,7 +23,7 @@ os.register_at_fork(after_in_child=_loops.clear)
 def background_loop(name: str) -> asyncio.AbstractEventLoop:
     """The process's event loop of that name, on a thread of its own.
 
-    "work" runs attempts, "calls" runs the blocking API, and "house" runs no user code, so nothing stalls it.
+    "work" runs attempts, "calls" runs the blocking API, and "maintenance" runs no user code, so nothing stalls it.
     """
     if name not in _loops:
         loop = asyncio.new_event_loop()
@@ -41,8 +41,15 @@ def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """A task that nobody need hold on to."""
+    """Starts a task that nobody need keep a reference to."""
     task = asyncio.create_task(coroutine)
     _spawned.add(task)
     task.add_done_callback(_spawned.discard)
@@ -77,9 +84,9 @@ _caller: contextvars.ContextVar[tuple[asyncio.Task[Any], Mailbox] | None] = cont
 
 def block_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs the coroutine on `loop`. Meanwhile this thread runs any blocking function that it calls directly."""
-    if asyncio._get_running_loop() is loop:
+    if running_loop() is loop:
         coroutine.close()
-        raise DeputeError("a blocking call from async code would wait for itself; await its async twin instead")
+        raise DeputeError("a blocking call from async code would wait for itself; await its async form instead")
     mailbox: Mailbox = SimpleQueue()
     context, blocking = contextvars.copy_context(), _blocking.get()
     tasks: list[asyncio.Task[T]] = []

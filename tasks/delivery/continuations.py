@@ -4,13 +4,13 @@ from pydantic import TypeAdapter
 
 from depute.records.errors import Conflict
 from depute.records.fleet import CONTINUATION
-from depute.records.names import milliseconds, mint
+from depute.records.names import milliseconds, new_id
 from depute.records.prompt import build_prompt, nameable
 from depute.records.results import ContinuationCause, StoredResult, causes_of
 from depute.records.traits import Traits
 from depute.store.store import Store, present
 from depute.tasks.core.catalogue import Catalogue
-from depute.tasks.core.definitions import Published
+from depute.tasks.core.declarations import Published
 
 CAUSES = TypeAdapter(list[ContinuationCause])
 _TRIES = 3
@@ -30,8 +30,8 @@ async def admit(store: Store, catalogue: Catalogue, sid: str, profile: str) -> N
             return await store.admit(
                 sid=sid,
                 profile=profile,
-                turn_id=mint("turn"),
-                spec=Published(entry)._spec() | spec,
+                turn_id=new_id("turn"),
+                spec=Published(entry).spec() | spec,
                 input=CAUSES.dump_json(causes).decode(),
                 causes=[
                     result.model_dump(include={"attempt_id", "digest", "size_bytes", "expired"}) for result in results

@@ -1,143 +1,183 @@
-"""Waiting for attempts to end, and reading their results."""
+"""The inbox: where every parent waits for results.
+
+`Inbox` has the wait itself, and takes nothing, as suits an observer. Each kind of parent says only which results it
+has yet to read, and what it means to take one: `SessionInbox` here, and `AttemptInbox` and `TurnInbox` beside it.
+"""
 
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from pydantic_core import to_json
-
 from depute.records.attempts import Ending
-from depute.records.errors import InvalidInput, ResultExpired
-from depute.records.names import milliseconds
-from depute.records.outcomes import TEXT, result_digest
-from depute.records.results import Result, StoredResult
-from depute.records.values import ANY, Codec
-from depute.store.store import Store
-from depute.tasks.core.leases import pages, persist
+from depute.records.errors import DeputeError
+from depute.records.names import milliseconds, new_id
+from depute.records.prompt import nameable
+from depute.records.results import StoredResult
+from depute.store.store import Store, pages
 from depute.tasks.core.runtime import Runtime
+from depute.tasks.core.threads import background_loop, spawn
+from depute.tasks.core.waiting import deadline_in, wait_until
+from depute.tasks.engine.inspection import Inspector
 
 Until = Literal["all", "any"]
 _HOLD_SECONDS_EACH = 0.001
 
 
-def deadline_in(seconds: float | None) -> float:
-    return math.inf if seconds is None else time.monotonic() + seconds
+@dataclass
+class Wait:
+    """One call that waits for results."""
+
+    id: str
+    """What it takes them under: a claim id, or its identity in the journal."""
+    ids: Sequence[str] | None
+    """None stands for all whose results the parent has not had."""
+    until: Until
+    deadline: float
+    for_prompt: bool
+    """Whether it takes only as many results as one prompt can name."""
+    watched: set[str] = field(default_factory=set)
+    results: dict[str, StoredResult] = field(default_factory=dict)
+    """Those that it has read so far."""
+    timed_out: bool = False
 
 
-def slow_timer(store: Store) -> float:
-    """How long a waiter trusts its signals before it reads the store again."""
-    return min(3 * store.settings.lease_seconds, 30)
+async def collect(store: Store, ids: Sequence[str], deadline: float = math.inf, **args: Any) -> list[dict[str, Any]]:
+    """Calls the script of that name a page at a time, and through an outage until the deadline."""
+    return [
+        one for page in pages(ids) for one in await store.persist(partial(store.collect, ids=page, **args), deadline)
+    ]
 
 
-def _hold_seconds(store: Store, count: int) -> float:
-    """A lease, or longer for so many attempts that renewing their holds would take much of Redis's time."""
-    return max(store.settings.lease_seconds, count * _HOLD_SECONDS_EACH)
+async def read_results(store: Store, ids: Sequence[str], deadline: float = math.inf, **args: Any) -> list[StoredResult]:
+    """The results of those that have ended."""
+    return list(map(StoredResult.model_validate, await collect(store, ids, deadline, results=True, **args)))
 
 
-def _interval(store: Store, holder: Mapping[str, str] | None, count: int = 1) -> float:
-    """Between two reads, each of which renews the holds."""
-    return min(_hold_seconds(store, count) / 3, slow_timer(store)) if holder else slow_timer(store)
+async def read_statuses(store: Store, ids: Sequence[str]) -> list[Ending]:
+    return [one["status"] for one in await collect(store, ids)]
 
 
-async def watch(store: Store, ids: Sequence[str], deadline: float = math.inf, **args: Any) -> dict[str, Ending]:
-    ended: dict[str, Ending] = {}
-    for page in pages(ids):
-        ended |= await persist(store, partial(store.watch, ids=page, **args), deadline)
-    return ended
+async def owed_to_session(runtime: Runtime, session_id: str) -> list[str]:
+    """The session's own attempts whose results nobody has taken, ended or not."""
+    own = (record for record, _ in await Inspector(runtime).outstanding(session_id) if not record.parent_attempt_id)
+    return [record.attempt_id for record in own if record.delivery_status == "undelivered"]
 
 
-async def until_ended(
-    store: Store,
-    ids: Sequence[str],
-    until: Until,
-    deadline: float,
-    holder: Mapping[str, str] | None = None,
-    on_block: Callable[[Collection[str]], None] | None = None,
-    patient: bool = False,
-) -> list[str]:
-    """Returns those that have ended. A `holder` keeps continuations off the results for as long as it waits.
+class Inbox:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
-    A store that is down at the deadline is an error, unless the waiter is `patient`.
-    """
-    args: dict[str, Any] = {"host": store.host, "hold": milliseconds(_hold_seconds(store, len(ids))), **(holder or {})}
-    give_up_at = math.inf if patient else deadline
-    pending, heard, read_at = dict.fromkeys(ids), set[str](), 0.0
-    with store.signals.listen(ids) as listener:
+    async def unread(self) -> list[str]:
+        """The attempts whose results the parent has not had."""
+        return []
+
+    async def wait(
+        self, ids: Sequence[str] | None, until: Until, timeout: float | None, *, for_prompt: bool = False
+    ) -> list[StoredResult]:
+        """Waits for all or any of the attempts, or else of the unread ones. Returns those that have ended."""
+        wait, taken = Wait(new_id("wait"), ids, until, deadline_in(timeout), for_prompt), list[str]()
+        try:
+            taken = await self._receive(wait, self.unread)
+        finally:
+            self._release(wait.id, wait.watched.difference(taken))
+        return [wait.results[one] for one in taken]
+
+    def give_back(self, results: list[StoredResult]) -> None:
+        """Makes results unread again, when what a wait returned never reached its caller."""
+        if results and (claim_id := results[0].delivered_claim_id):
+            self._release(claim_id, [result.attempt_id for result in results])
+
+    async def _receive(self, wait: Wait, unread: Callable[[], Awaitable[list[str]]]) -> list[str]:
+        """Returns the ids that it took. Another wait may be quicker, and an unread result goes to only one."""
+        passed_over: set[str] = set()
         while True:
-            if not heard or time.monotonic() >= read_at:
-                read_at = time.monotonic() + _interval(store, holder, len(ids))
-                heard |= set(await watch(store, ids if holder else list(pending), give_up_at, **args))
+            wanted = [one for one in await unread() if one not in passed_over] if wait.ids is None else wait.ids
+            wait.watched.update(wanted)
+            ended = await self._until_ended(wait, wanted)
+            wait.timed_out = len(ended) < (len(wanted) if wait.until == "all" else min(len(wanted), 1))
+            if wait.for_prompt:
+                results = await read_results(self._runtime.store, ended, self._gives_up_at(wait))
+                ended = [result.attempt_id for result in nameable(results)]
+            if (taken := await self._take(wait, ended)) or not ended:
+                return taken
+            passed_over.update(ended)
+
+    async def _until_ended(
+        self, wait: Wait, ids: Sequence[str], on_block: Callable[[Collection[str]], None] | None = None
+    ) -> list[str]:
+        """Returns those that have ended. `on_block` is told whose end could end the wait, each time that it blocks."""
+        store, consumer, pending = self._runtime.store, self._consumer(wait), dict.fromkeys(ids)
+        # A lease, or longer for so many attempts that renewing their holds would take much of Redis's time.
+        hold = max(store.settings.lease_seconds, len(ids) * _HOLD_SECONDS_EACH)
+        # A lone result is read by the script that finds it, which saves a round trip.
+        reads = len(ids) == 1 and not (wait.for_prompt or on_block)
+        args = {"process": store.process_id, "hold": milliseconds(hold), "results": reads, **consumer}
+
+        async def is_over(heard: set[str]) -> bool | None:
+            if reads or not heard:  # which also renews the holds
+                found = await collect(store, ids if consumer else list(pending), self._gives_up_at(wait), **args)
+                heard = {one["attempt_id"] for one in found}
+                wait.results |= {one["attempt_id"]: StoredResult.model_validate(one) for one in found if reads}
             for attempt_id in heard:
                 pending.pop(attempt_id, None)
-            if not pending or (until == "any" and len(pending) < len(ids)) or time.monotonic() >= deadline:
-                return [attempt_id for attempt_id in ids if attempt_id not in pending]
-            if on_block:
+            if not pending or (wait.until == "any" and len(pending) < len(ids)):
+                return True
+            if on_block and time.monotonic() < wait.deadline:
                 # A wait for all cannot end before any one of them does, and the newest is likely the last.
-                on_block(pending if until == "any" else [next(reversed(pending))])
-            heard = await listener.next(min(read_at, deadline) - time.monotonic())
+                on_block(pending if wait.until == "any" else [next(reversed(pending))])
+            return None
+
+        await wait_until(store, ids, is_over, wait.deadline, hold / 3 if consumer else math.inf)
+        return [attempt_id for attempt_id in ids if attempt_id not in pending]
+
+    async def _take(self, wait: Wait, ended: list[str]) -> list[str]:
+        """Takes results that have ended, and returns the ids of those that this wait is to return."""
+        missing = [one for one in ended if one not in wait.results]
+        found = await read_results(self._runtime.store, missing, wait.deadline, **self._consumer(wait))
+        wait.results |= {result.attempt_id: result for result in found}
+        return [one for one in ended if wait.ids is not None or wait.results[one].delivered_claim_id == wait.id]
+
+    def _consumer(self, wait: Wait) -> dict[str, str]:
+        """The arguments with which `collect` holds and consumes results for this parent."""
+        return {}
+
+    def _gives_up_at(self, wait: Wait) -> float:
+        """When a store that is down becomes an error."""
+        return wait.deadline
+
+    def _release(self, claim_id: str, ids: Collection[str]) -> None:
+        """Undoes what a wait did to the results that it does not return."""
 
 
-async def collect(store: Store, ids: Sequence[str], deadline: float = math.inf, **holder: str) -> list[StoredResult]:
-    results: list[StoredResult] = []
-    for page in pages(ids):
-        found = await persist(store, partial(store.collect, ids=page, **holder), deadline)
-        results += map(StoredResult.model_validate, found)
-    return results
+class SessionInbox(Inbox):
+    """A session consumes its own results. While it waits for them it holds them, so no continuation takes one."""
 
+    def __init__(self, runtime: Runtime, session_id: str) -> None:
+        super().__init__(runtime)
+        self._session_id = session_id
 
-async def collect_when_ended(
-    store: Store, attempt_id: str, deadline: float, holder: Mapping[str, str]
-) -> list[StoredResult]:
-    """A wait for a single attempt, which needs no script but the one that reads it."""
-    with store.signals.listen([attempt_id]) as listener:
-        while not (results := await collect(store, [attempt_id], deadline, host=store.host, **holder)):
-            if (left := deadline - time.monotonic()) <= 0:
-                break
-            await listener.next(min(left, _interval(store, holder)))
-    return results
+    async def unread(self) -> list[str]:
+        return await owed_to_session(self._runtime, self._session_id)
 
+    def _consumer(self, wait: Wait) -> dict[str, str]:
+        return {"session_id": self._session_id, "claim_id": wait.id}
 
-async def text_of(store: Store, stored: StoredResult) -> str | None:
-    """The whole content of a completed attempt."""
-    if stored.has_artifact:
-        read = partial(store.read_content, attempt_id=stored.attempt_id, field="artifact")
-        text = (await persist(store, read)).get("attachment")
-        if text is not None and await asyncio.to_thread(result_digest, text) != stored.digest:
-            raise ResultExpired(f"the artifact of attempt {stored.attempt_id} is damaged: it does not match its digest")
-    else:
-        text = stored.content
-    if stored.expired or (stored.has_artifact and text is None):
-        raise ResultExpired(
-            f"the result of attempt {stored.attempt_id} has expired ({stored.size_bytes:,} bytes, {stored.digest}); "
-            "read results sooner, or raise retention_seconds"
-        )
-    return text
+    def _release(self, claim_id: str, ids: Collection[str]) -> None:
+        store = self._runtime.store
 
+        async def release() -> None:
+            with suppress(DeputeError):  # the holds then lapse by themselves
+                for page in pages(list(ids)):
+                    await store.release(None, ids=page, session_id=self._session_id, claim_id=claim_id)
 
-def _decode(codec: Codec[Any], stored: StoredResult, text: str | None) -> Any:
-    if text is not None and stored.content_type == TEXT:
-        text = to_json(text).decode()
-    return codec.decode(f"the result of attempt {stored.attempt_id}", "null" if text is None else text)
+        def see_out(task: asyncio.Task[None]) -> None:
+            if task.cancelled():  # by the end of its loop
+                asyncio.run_coroutine_threadsafe(release(), background_loop("maintenance"))
 
-
-async def output_of(runtime: Runtime, stored: StoredResult, codec: Codec[Any] | None = None) -> Any:
-    """Typed if this app declares the version that ran, and otherwise plain JSON."""
-    if codec is None:
-        definition = runtime.declared(stored.name, stored.version)
-        codec = definition._output if definition else ANY
-    return _decode(codec, stored, await text_of(runtime.store, stored))
-
-
-async def result_of(runtime: Runtime, stored: StoredResult) -> Result:
-    """One result that cannot be read as its type must not keep a parent from the others."""
-    if stored.status != "completed" or stored.expired:
-        return Result._of(stored, None)
-    try:
-        return Result._of(stored, await output_of(runtime, stored))
-    except InvalidInput:
-        return Result._of(stored, await output_of(runtime, stored, ANY))
-    except ResultExpired:
-        return Result._of(stored.model_copy(update={"expired": True}), None)
+        if ids:
+            spawn(release()).add_done_callback(see_out)  # on this loop, so that it follows the wait's own calls

@@ -1,18 +1,18 @@
-"""An explicit turn whose client is in another process. The client holds the lease, so any server can serve it."""
+"""An explicit turn whose client is in another process. The client has the lease, so any server can serve it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from depute.records.errors import Conflict, Fenced, Stopping
 from depute.records.outcomes import Outcome, commit_fingerprint
+from depute.records.prompt import build_prompt
 from depute.records.results import Result
-from depute.records.values import ANY
-from depute.store.bindings.attempts import Entry
+from depute.store.bindings.attempts import TranscriptEntry
 from depute.store.bindings.binding import Fence
-from depute.tasks.client.context import transcript_entry
-from depute.tasks.client.session import Session
-from depute.tasks.core.leases import pages
+from depute.store.store import pages
 from depute.tasks.core.runtime import Runtime
+from depute.tasks.delivery.parents import SessionParent
+from depute.tasks.delivery.transcripts import transcript_entry
 from depute.tasks.delivery.turns import ExplicitTurn
 from depute.tasks.engine.inspection import Inspector
 
@@ -24,17 +24,11 @@ class Opened(NamedTuple):
     prompt: str
 
 
-class _HandedOut(ExplicitTurn):
-    async def open(self) -> Opened:
-        turn = await self.__aenter__()
-        self._link.keeper.close(self._lease)
-        return Opened(turn.attempt_id, self._lease.token, turn.results, turn.prompt)
-
-
-async def open_turn(session: Session, key: str | None, timeout: float, interrupt: bool) -> Opened:
-    """From here on nothing renews the lease but the client."""
-    key = None if key is None else session._runtime.check_id("key", key)
-    return await _HandedOut(session._parent, key, timeout, interrupt).open()
+async def open_turn(parent: SessionParent, key: str | None, timeout: float, interrupt: bool) -> Opened:
+    """Takes the session's turn. From here on nothing renews its lease but the client."""
+    inbox = await ExplicitTurn(parent, key, timeout, interrupt).open()
+    parent.runtime.link.leases.close(inbox.owner.lease)
+    return Opened(inbox.owner.attempt_id, inbox.owner.lease.token, inbox.results, build_prompt(inbox.shown))
 
 
 class RemoteTurn:
@@ -56,7 +50,7 @@ class RemoteTurn:
     async def commit(self, entries: Sequence[object], exclude: Sequence[str]) -> None:
         """Stores the entries and delivers the turn's results, with those in `exclude`. It is safe to repeat."""
         runtime = self._runtime
-        staged = [transcript_entry(ANY.encode("a transcript entry", entry, runtime.settings)) for entry in entries]
+        staged = [transcript_entry(entry, runtime.settings) for entry in entries]
         try:
             for page in pages([runtime.check_id("an attempt id", one) for one in exclude]):
                 await runtime.store.consume(self._fence, ids=page)
@@ -69,7 +63,7 @@ class RemoteTurn:
         """Stores nothing, and releases the turn's results at once."""
         await self._end(Outcome("failed", "error", "execution_error", error="Aborted: its client gave the turn up"), [])
 
-    async def _end(self, outcome: Outcome, entries: list[Entry]) -> str:
+    async def _end(self, outcome: Outcome, entries: list[TranscriptEntry]) -> str:
         header = outcome.header()
         try:
             return await self._runtime.store.commit(

@@ -9,7 +9,8 @@ from typing import Any, Protocol, Self
 from depute.records.attempts import WaitingReason
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.threads import spawn
-from depute.tasks.journal.journal import Scope
+from depute.tasks.core.waiting import wait_until
+from depute.tasks.journal.scopes import Scope
 
 # Branches that start together get this long to begin their steps before the attempt counts as waiting.
 _SETTLE_SECONDS = 0.002
@@ -42,7 +43,7 @@ class Wait:
     async def __aexit__(self, *exc_info: object) -> None:
         if self in self._activity.under_way:
             self._activity.end(self, self._scope)
-            await self._activity.run_on()
+            await self._activity.resume_if_parked()
 
 
 class Activity:
@@ -56,7 +57,7 @@ class Activity:
         self._working = {root}
         self._timer: asyncio.TimerHandle | None = None
         # Keeps park, unload and resume in order, even when a write has to be repeated.
-        self._turnstile = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def wait(self, scope: Scope, reason: WaitingReason, deadline: float = math.inf) -> Wait:
         return Wait(self, scope, reason, deadline)
@@ -94,8 +95,8 @@ class Activity:
             self._working.add(within)
         self._review()
 
-    async def run_on(self) -> None:
-        """Returns once the attempt holds its concurrency limits again."""
+    async def resume_if_parked(self) -> None:
+        """Returns once the attempt has its concurrency limits again."""
         lease = self._lease
         if not self.is_parked or lease.is_lost or lease.is_stopping:
             return
@@ -104,17 +105,21 @@ class Activity:
             await self._resume()
         except asyncio.CancelledError:
             # The store grants the limits whether or not the caller stays, and only `_park` gives them up again.
-            spawn(self.run_on())
+            spawn(self.resume_if_parked())
             raise
 
     async def _resume(self) -> None:
         lease = self._lease
-        async with self._turnstile:
+
+        async def has_limits(heard: set[str]) -> bool | None:
+            return not self._slot or await lease.write(lease.store.resume) or None
+
+        async with self._lock:
             if not self.is_parked:
                 return
-            with lease.store.signals.listen([f"go:{lease.token}"]) as listener:
-                while self._slot and not await lease.write(lease.store.resume):
-                    await listener.next(lease.store.settings.lease_seconds)
+            await wait_until(
+                lease.store, [f"go:{lease.token}"], has_limits, interval=lease.store.settings.lease_seconds
+            )
             if self._slot:
                 self._stop_timer()
                 self.is_parked = False
@@ -162,7 +167,7 @@ class Activity:
         return "question" if "question" in reasons else "children" if "children" in reasons else "sleep"
 
     async def _store_parked(self, reason: WaitingReason) -> None:
-        async with self._turnstile:
+        async with self._lock:
             if self.is_parked:
                 await self._lease.write(self._lease.store.park, reason=reason)
 
@@ -173,7 +178,7 @@ class Activity:
     async def unload(self) -> None:
         """Drops a function that only waits, unless it is pinned or its wait is over."""
         lease = self._lease
-        async with self._turnstile:
+        async with self._lock:
             waits = self._waits()
             if not self.is_parked or self._working or not waits:
                 return

@@ -13,7 +13,7 @@ from depute.records.errors import DeputeError
 from depute.records.fleet import CONTINUATION, WorkerInfo
 from depute.records.options import rate_interval
 from depute.store.store import present
-from depute.tasks.core.definitions import Definition
+from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.runtime import Runtime
 
 log = logging.getLogger("depute")
@@ -26,13 +26,13 @@ class Load(NamedTuple):
     is_draining: bool
 
 
-def _publication(definition: Definition) -> dict[str, Any]:
-    policy = definition._policy
+def _publication(declaration: Declaration) -> dict[str, Any]:
+    policy = declaration.policy
     return present(
-        route=definition._route,
+        route=declaration.route,
         queue=policy.queue,
-        name=definition.name,
-        entry=definition._entry().model_dump_json(),
+        name=declaration.name,
+        entry=declaration.entry().model_dump_json(),
         concurrency=policy.concurrency,
         session_concurrency=policy.session_concurrency,
         interval=policy.rate and rate_interval(policy.rate) * 1000,
@@ -72,13 +72,13 @@ class Heartbeat:
 
     async def beat(self) -> None:
         store, load = self._link.store, self._load()
-        served = [d for d in list(self._runtime.definitions.values()) if d._policy.queue in load.queues]
+        served = [d for d in list(self._runtime.declarations.values()) if d.policy.queue in load.queues]
         served = [] if load.is_draining else served
-        if new := [definition for definition in served if definition._route not in self._published]:
-            await store.register(definitions=[_publication(definition) for definition in new])
-            self._published.update(definition._route for definition in new)
+        if new := [declaration for declaration in served if declaration.route not in self._published]:
+            await store.register(definitions=[_publication(declaration) for declaration in new])
+            self._published.update(declaration.route for declaration in new)
         info = WorkerInfo(
-            host_instance_id=store.host,
+            host_instance_id=store.process_id,
             node=self._node,
             hostname=socket.gethostname(),
             pid=os.getpid(),
@@ -86,7 +86,7 @@ class Heartbeat:
             slots=load.slots,
             busy=load.busy,
             queues=sorted(load.queues),
-            routes=[definition._route for definition in served],
+            routes=[declaration.route for declaration in served],
             draining=load.is_draining,
         )
         # Wake-ups count as lost only if none came during a whole beat with room. In the instant between two slots
@@ -94,9 +94,9 @@ class Heartbeat:
         had_room, self._had_room = self._had_room, load.busy < load.slots
         fed, self._fed = self._fed, {}
         reply = await store.heartbeat(
-            host=store.host,
+            process=store.process_id,
             info=info.model_dump_json(),
-            queues={queue: self._runtime.routes[queue] for queue in {d._policy.queue for d in served}},
+            queues={queue: self._runtime.routes[queue] for queue in {d.policy.queue for d in served}},
             profiles=[d.name.removeprefix(CONTINUATION) for d in served if d.kind == "turn"],
             has_room=had_room and self._had_room,
             fed=dict(fed),
@@ -111,4 +111,4 @@ class Heartbeat:
     async def leave(self) -> None:
         store = self._link.store
         with suppress(DeputeError):  # its entry then lapses
-            await store.heartbeat(host=store.host, info=None, queues={}, profiles=[], has_room=False)
+            await store.heartbeat(process=store.process_id, info=None, queues={}, profiles=[], has_room=False)

@@ -4,24 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, get_args
-from urllib.parse import unquote
-
-from pydantic_core import from_json
 
 from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind
-from depute.records.changes import ChangeSet
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry, Fleet
 from depute.records.overview import IdleRun, JournalEntry, Load, Overview, Period
 from depute.records.values import ANY
-from depute.records.watching import AgentProcess, Question, RailRow
+from depute.records.watching import AgentProcess, Question, RailRow, process_of, rail_row_of
 from depute.store.views import to_fleet, to_question, to_record
 from depute.tasks.core.runtime import Runtime
-from depute.tasks.workflows.history import checkpoints
+from depute.tasks.journal.entries import preview
+from depute.tasks.journal.scopes import is_step, path_of
 
 STATUSES = (*get_args(ExecutionStatus), "open", "undelivered")
-_CHANGES_PAGE = 30
 
 
 class Page(NamedTuple):
@@ -37,21 +33,13 @@ class JournalPage(NamedTuple):
 
 
 def _journal_entry(identity: str, head: str, size_bytes: int) -> JournalEntry:
-    """`tasks/journal/journal.py` describes identities and entries."""
-    names = identity.split("/")[1:] or [identity]
-    failed = head.startswith(('{"error"', '{"refused"'))
-    preview = head
-    if failed:
-        entry = from_json(head, allow_partial="trailing-strings")
-        preview = entry.get("error", entry).get("message", head)
-    elif head.startswith('{"value":'):
-        preview = head.removeprefix('{"value":')[: -1 if len(head.encode()) == size_bytes else None]
+    text, failed = preview(head, is_whole=len(head.encode()) == size_bytes)
     return JournalEntry(
         identity=identity,
-        path=[unquote(name[1:].partition(":")[0] if name.startswith("#") else name) for name in names],
-        is_step=not names[-1].startswith("#"),
+        path=path_of(identity),
+        is_step=is_step(identity),
         failed=failed,
-        preview=preview,
+        preview=text,
         size_bytes=size_bytes,
     )
 
@@ -126,7 +114,7 @@ class Inspector:
         return sorted(found.values(), key=lambda pair: pair[0].accepted_at, reverse=True)[::-1]
 
     async def rail(self, session_id: str) -> list[RailRow]:
-        rows = [RailRow._of(record, now) for record, now in await self.outstanding(session_id)]
+        rows = [rail_row_of(record, now) for record, now in await self.outstanding(session_id)]
         return sorted(rows, key=lambda row: (row.started_at, row.attempt_id))
 
     async def processes(self, session_id: str) -> list[AgentProcess]:
@@ -134,7 +122,7 @@ class Inspector:
         async for page in self.pages(session_id=session_id, full=True):
             for record in page.records:
                 if record.kind != "turn" and record.agent_id not in latest:
-                    latest[record.agent_id] = AgentProcess._of(record)
+                    latest[record.agent_id] = process_of(record)
         return list(reversed(latest.values()))
 
     async def questions(self, session_id: str | None = None) -> list[Question]:
@@ -221,18 +209,6 @@ class Inspector:
         entries = sorted((_journal_entry(**row) for row in found["entries"]), key=lambda entry: entry.path)
         more = None if found["cursor"] == "0" else write_cursor(scope, int(found["cursor"]))
         return JournalPage(entries, found["total"], more)
-
-    async def changes(self, run_id: str, cursor: str | None = None) -> tuple[list[ChangeSet], str | None]:
-        """What a run's checkpoints changed, newest first, and the cursor of older ones."""
-        store = self._runtime.store
-        scope = ("changes", store.settings.namespace, self._runtime.check_id("a run id", run_id))
-        run = await store.read_run(run_id=run_id)
-        last = run["head"] if cursor is None else min(read_cursor(scope, cursor)[0], run["head"])
-        first = max(last - _CHANGES_PAGE + 1, 0)
-        found = await checkpoints(store, run, max(first - 1, 0), last)
-        befores = [{}, *(checkpoint.state for checkpoint in found)]
-        page = [ChangeSet.of(one, before) for one, before in zip(found, befores, strict=False) if one.sequence >= first]
-        return page[::-1], write_cursor(scope, first - 1) if first else None
 
     async def catalogue(self) -> list[CatalogueEntry]:
         return sorted((await self._runtime.link.catalogue.read()).values(), key=lambda entry: entry.name)

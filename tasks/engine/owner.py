@@ -1,4 +1,4 @@
-"""One owner's run of an attempt's function: all that its context calls work on."""
+"""An attempt in the process that has its lease: all that its function's context calls work on."""
 
 import asyncio
 import math
@@ -6,8 +6,6 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from depute.records.attempts import ExecutionStatus
 from depute.records.errors import Conflict
@@ -15,36 +13,32 @@ from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
 from depute.records.traits import Traits
-from depute.store.bindings.attempts import Claim, Entry
+from depute.store.bindings.attempts import Assignment, TranscriptEntry
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.engine.activity import Activity, Slot
-from depute.tasks.journal.journal import Journal, Scope, value_entry
+from depute.tasks.journal.entries import Staged, Value
+from depute.tasks.journal.journal import Journal
+from depute.tasks.journal.scopes import Scope
 
-if TYPE_CHECKING:
-    from depute.tasks.commands.resources import Workbench
-
-_current: ContextVar[tuple["Run", Scope] | None] = ContextVar("depute_scope", default=None)
+_current: ContextVar[tuple["Owner", Scope] | None] = ContextVar("depute_scope", default=None)
 
 
-class Run:
-    workbench: "Workbench | None" = None
-    worktree: Path | None = None
+class Owner:
+    """One process's work on an attempt, from the grant of its lease. A replay or a retry has a new owner."""
 
-    def __init__(self, runtime: Runtime, lease: Lease, claim: Claim, slot: Slot | None) -> None:
-        lease.bind(claim)
-        self.runtime, self.store, self.lease, self.claim = runtime, lease.store, lease, claim
-        self.attempt_id = claim["attempt_id"]
-        self.traits = Traits.load(claim.get("traits"))
-        self.origin_id = claim.get("run_id", self.attempt_id)
+    def __init__(self, runtime: Runtime, lease: Lease, assignment: Assignment, slot: Slot | None) -> None:
+        lease.bind(assignment)
+        self.runtime, self.store, self.lease, self.assignment = runtime, lease.store, lease, assignment
+        self.attempt_id = assignment["attempt_id"]
+        self.traits = Traits.load(assignment.get("traits"))
+        self.origin_id = assignment.get("run_id", self.attempt_id)
         """What stays the same when it runs again: the attempt, or a workflow's run."""
         self.journal = Journal(lease, self.origin_id)
         self.root = Scope("", runtime.settings.max_journal_entries)
-        self.activity = Activity(lease, self.root, slot, can_unload=claim["recoveries"] > 0)
-        self.appends: dict[str, list[Entry]] = {}
+        self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
+        self.appends: dict[str, list[TranscriptEntry]] = {}
         """What a turn has appended, by the identity of the call, so that a step's retry adds nothing twice."""
-        self.excluded: set[str] = set()
-        """The results that a turn is not to show."""
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 
@@ -53,26 +47,27 @@ class Run:
         for identity in [identity for identity in self.appends if identity.startswith(f"{path}/")]:
             del self.appends[identity]
 
+    def staged_under(self, path: str) -> dict[str, list[TranscriptEntry]]:
+        """What the journal says that a turn appended inside that step."""
+        in_order = sorted(self.journal.of_kind(Staged).items(), key=lambda pair: pair[1].place)
+        return {identity: entry.staged for identity, entry in in_order if identity.startswith(f"{path}/")}
+
     @property
-    def staged(self) -> list[Entry]:
+    def staged(self) -> list[TranscriptEntry]:
         return [entry for entries in self.appends.values() for entry in entries]
 
     @property
-    def workspace(self) -> Path:
-        return self.worktree or Path.cwd()
-
-    @property
     def is_turn(self) -> bool:
-        return self.claim["kind"] == "turn"
+        return self.assignment["kind"] == "turn"
 
     @property
     def is_explicit_turn(self) -> bool:
-        """Its caller's block holds it, so it never runs again. Only such a claim lists the pending results."""
-        return "pending" in self.claim
+        """Whether it is a caller's block, which never runs again. Only such an assignment lists pending results."""
+        return "pending" in self.assignment
 
     @property
     def scope(self) -> Scope:
-        """The innermost step or activation of this run that the caller is in."""
+        """The innermost step or activation that the caller is in."""
         if self.has_ended:
             raise Conflict(f"turn {self.attempt_id} has ended; use its session, or open another turn")
         current = _current.get()
@@ -81,14 +76,14 @@ class Run:
     @property
     def is_in_step(self) -> bool:
         """A workflow's outermost scopes are activations, and every other is a step."""
-        return self.scope.path.count("/") > (self.claim["kind"] == "workflow")
+        return self.scope.path.count("/") > (self.assignment["kind"] == "workflow")
 
     @asynccontextmanager
     async def enter(self, path: str) -> AsyncIterator[Scope]:
         """Opens a step or an activation. While its own code runs, the attempt is working."""
         scope = Scope(path, self.runtime.settings.max_journal_entries)
         with self.activity.step(self.scope, scope):
-            await self.activity.run_on()
+            await self.activity.resume_if_parked()
             token = _current.set((self, scope))
             try:
                 yield scope
@@ -99,12 +94,11 @@ class Run:
         return self.scope.call(call, arguments, None if key is None else self.runtime.check_id("key", key))
 
     async def deadline(self, identity: str, seconds: float | None) -> float:
-        """When `seconds` are over on the monotonic clock, counted from the first run and not from a replay."""
+        """When `seconds` are over on the monotonic clock, counted from the first time and not from a replay."""
         if seconds is None:
             return math.inf
         at = self.lease.store_time(time.monotonic() + seconds)
-        entry = await self.journal.once(identity, lambda: self.journal.write(identity, value_entry(str(at))))
-        return self.lease.monotonic(entry["value"])
+        return self.lease.monotonic(await self.journal.value(identity, Value.of(at)))
 
     async def sleep_until(self, deadline: float) -> None:
         async with self.activity.wait(self.scope, "sleep", deadline) as wait:
@@ -113,7 +107,7 @@ class Run:
                 await asyncio.sleep(deadline - time.monotonic())
 
     async def commit(self, outcome: Outcome) -> ExecutionStatus:
-        """One try. It is safe to repeat, even when the lease is gone because it succeeded."""
+        """Tries once to store the outcome. It is safe to repeat, even when the lease is gone because it succeeded."""
         settings, header, content = self.runtime.settings, outcome.header(), outcome.content
         artifact = None
         oversize = content is not None and header["size_bytes"] > settings.inline_result_bytes

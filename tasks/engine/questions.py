@@ -5,27 +5,26 @@ import time
 from functools import partial
 from typing import Any
 
-from pydantic_core import to_json
-
 from depute.records.errors import InvalidInput
-from depute.records.names import check_seconds, check_text, mint
+from depute.records.names import check_seconds, check_text, new_id
 from depute.records.values import ANY, check_schema, codec_for, fingerprint
 from depute.records.watching import Question
 from depute.tasks.core.runtime import Runtime
-from depute.tasks.delivery.inbox import slow_timer
-from depute.tasks.engine.owner import Run
-from depute.tasks.journal.journal import value_entry
+from depute.tasks.core.waiting import wait_until
+from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.entries import Refusal, Value
+from depute.tasks.journal.journal import Effect
 
 
-async def ask(run: Run, text: str, answer_type: Any, data: object, timeout: float | None, key: str | None) -> Any:
-    settings, codec = run.runtime.settings, codec_for(answer_type)
+async def ask(owner: Owner, text: str, answer_type: Any, data: object, timeout: float | None, key: str | None) -> Any:
+    settings, codec = owner.runtime.settings, codec_for(answer_type)
     check_text("the question", text, settings.max_message_bytes, "max_message_bytes")
     check_seconds("timeout", timeout)
     asked = {"text": text, "data": data, "schema": codec.schema()}
     body = ANY.encode("the question's data", asked, settings)
-    identity = run.identify("ask", [text, data], key)
+    identity = owner.identify("ask", [text, data], key)
     while True:
-        answer = await _until_answered(run, identity, body, timeout)
+        answer = await _until_answered(owner, identity, body, timeout)
         try:
             return codec.decode("the last answer", answer)
         except InvalidInput as error:  # the answerer has only the schema, which cannot hold every rule of a type
@@ -33,40 +32,38 @@ async def ask(run: Run, text: str, answer_type: Any, data: object, timeout: floa
             identity += "/#again"
 
 
-async def _until_answered(run: Run, identity: str, body: str, timeout: float | None) -> str:
-    store, lease = run.store, run.lease
+async def _until_answered(owner: Owner, identity: str, body: str, timeout: float | None) -> str:
+    journal = owner.journal
     while True:
-        expires_at = None if timeout is None else lease.store_time(time.monotonic() + timeout)
-        opening = partial(store.ask, identity=identity, question_id=mint("ask"), body=body, expires_at=expires_at)
-        asked = (await run.journal.once(identity, partial(lease.write, opening)))["value"]
+        expires_at = None if timeout is None else owner.lease.store_time(time.monotonic() + timeout)
+        opening = Effect(partial(owner.store.ask, question_id=new_id("ask"), body=body, expires_at=expires_at))
+        asked = await journal.value(identity, opening)
         if "answer" in asked:
             return str(asked["answer"])
-        question = await _await_answer(run, asked["id"], asked.get("expires_at"))
+        question = await _await_answer(owner, asked["id"], asked.get("expires_at"))
         if question["state"] == "answered":
             # A run's journal outlasts the occurrence that asked, and its questions.
-            await run.journal.write(identity, value_entry(to_json(asked | {"answer": question["answer"]}).decode()))
-            return question["answer"]
-        if question["state"] == "expired":
+            await journal.record(identity, Value.of(asked | {"answer": question["answer"]}), replace=True)
+        elif question["state"] == "expired":
             error = TimeoutError(f"question {asked['id']} got no answer within {timeout} s")
-            await run.journal.refuse(identity, error)
-            raise error
-        await run.journal.forget([identity])  # it was withdrawn with an earlier occurrence of this run
+            await journal.record(identity, Refusal.of(error), replace=True)
+        else:  # it was withdrawn with an earlier occurrence of this run
+            await journal.forget([identity])
 
 
-async def _await_answer(run: Run, question_id: str, expires_at: int | None) -> dict[str, str]:
-    store, lease = run.store, run.lease
+async def _await_answer(owner: Owner, question_id: str, expires_at: int | None) -> dict[str, str]:
+    store, lease = owner.store, owner.lease
     deadline = math.inf if expires_at is None else lease.monotonic(expires_at)
-    async with run.activity.wait(run.scope, "question", deadline) as wait:
-        with store.signals.listen([question_id]) as listener:
-            while True:
-                left = deadline - time.monotonic()
-                question = await lease.write(
-                    store.await_answer, question_id=question_id, host=store.host, expire=left <= 0
-                )
-                if question["state"] != "open":
-                    return question
-                wait.block(question=question_id)
-                await listener.next(min(left, slow_timer(store)))
+    read = partial(store.await_answer, question_id=question_id, process=store.process_id)
+
+    async def closed(heard: set[str]) -> dict[str, str] | None:
+        if (question := await lease.write(read))["state"] != "open":
+            return question
+        wait.block(question=question_id)
+        return None
+
+    async with owner.activity.wait(owner.scope, "question", deadline) as wait:
+        return await wait_until(store, [question_id], closed, deadline) or await lease.write(read, expire=True)
 
 
 async def answer(runtime: Runtime, question: Question, value: object, by: str | None) -> None:

@@ -5,13 +5,13 @@ from itertools import islice
 from typing import Any
 
 from depute.records.errors import InvalidInput, LimitExceeded
-from depute.records.names import check_text, milliseconds, mint
-from depute.records.options import Delegation
+from depute.records.names import check_text, milliseconds, new_id
+from depute.records.options import Delegation, narrowed
 from depute.records.traits import Traits
 from depute.records.values import ANY, fingerprint
 from depute.store.bindings.attempts import Item
 from depute.store.store import present
-from depute.tasks.core.definitions import Definition
+from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.telemetry import trace_context
 
@@ -24,7 +24,7 @@ class Request:
     def __init__(
         self,
         runtime: Runtime,
-        definition: Definition,
+        declaration: Declaration,
         inputs: Iterable[object],
         options: Mapping[str, Any],
         *,
@@ -32,9 +32,9 @@ class Request:
         profile: str,
         many: bool = False,
     ) -> None:
-        settings, policy = runtime.settings, definition._policy
-        self.definition, self._many = definition, many
-        self.options = given = Delegation.parse(definition.name, options) if options else _DEFAULTS
+        settings, policy = runtime.settings, declaration.policy
+        self.declaration, self._many = declaration, many
+        self.options = given = Delegation.parse(declaration.name, options) if options else _DEFAULTS
         for option in ("key", "agent_id", "task_id"):
             if getattr(given, option) is not None:
                 runtime.check_id(option, getattr(given, option))
@@ -54,10 +54,10 @@ class Request:
                 f"a session may have {settings.max_open_attempts:,} open attempts (max_open_attempts), "
                 "and there are more inputs than that; delegate them in parts"
             )
-        self.items = [Item(id=mint("att"), input=definition._encode(value, settings)) for value in self._values]
+        self.items = [Item(id=new_id("att"), input=declaration.encode(value, settings)) for value in self._values]
 
-        budget = given.budget._narrowed(policy.budget) if given.budget else policy.budget
-        spec = definition._spec() | present(
+        budget = narrowed(given.budget, policy.budget) if given.budget else policy.budget
+        spec = declaration.spec() | present(
             agent_id=given.agent_id,
             traits=traits.dump(),
             profile=None if profile == "default" else profile,
@@ -80,7 +80,7 @@ class Request:
 
     def digests(self) -> list[str]:
         """What makes a repeat of each item the same request: what the caller gave, before any default."""
-        return [f"{self.definition.name}:{fingerprint(value)}" for value in self._values]
+        return [f"{self.declaration.name}:{fingerprint(value)}" for value in self._values]
 
     def key_within(self, scope: str) -> None:
         """Gives each item the key, if there is one. No user's key holds NUL, so these collide with none."""

@@ -1,19 +1,16 @@
 """Steps: a function's result or failure, journaled so that it runs once."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from pydantic_core import from_json, to_json
-
-from depute.records.errors import RetryAfter, StepFailed, lineage, matches
+from depute.records.errors import RetryAfter, StepFailed, matches
 from depute.records.options import StepPolicy, backoff
-from depute.records.outcomes import describe
 from depute.records.values import Codec
 from depute.tasks.core.telemetry import span
 from depute.tasks.core.threads import call
-from depute.tasks.engine.owner import Run
-from depute.tasks.journal.journal import value_entry, value_text
+from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.entries import Failure, Value
 
 
 async def _call_within(timeout: float, function: Callable[[], Any]) -> Any:
@@ -26,61 +23,68 @@ async def _call_within(timeout: float, function: Callable[[], Any]) -> Any:
         raise
 
 
-async def _try(run: Run, identity: str, function: Callable[[], Any], timeout: float | None) -> Any:
-    run.unstage(identity)
-    async with run.enter(identity):
-        try:
-            return await (call(function, borrow=True) if timeout is None else _call_within(timeout, function))
-        finally:
-            if run.workbench:
-                await run.workbench.leave_scope()
+class Steps:
+    """Runs one owner's steps and workflow activations."""
 
+    def __init__(self, owner: Owner, before_leaving: Callable[[], Awaitable[None]]) -> None:
+        """`before_leaving` is awaited inside each try, as it ends."""
+        self._owner, self._before_leaving = owner, before_leaving
 
-def error_entry(error: BaseException) -> str:
-    kind = error.error_type if isinstance(error, StepFailed) else type(error).__name__
-    return to_json({"error": {"type": kind, "message": describe(error), "lineage": lineage(error)}}).decode()
+    async def try_once(self, identity: str, function: Callable[[], Any], timeout: float | None) -> Any:
+        """Calls the function in a scope of its own, and journals nothing."""
+        self._owner.unstage(identity)
+        async with self._owner.enter(identity):
+            try:
+                return await (call(function, borrow=True) if timeout is None else _call_within(timeout, function))
+            finally:
+                await self._before_leaving()
 
+    async def try_with_retries(
+        self,
+        what: str,
+        identity: str,
+        function: Callable[[], Any],
+        entry_of: Callable[[Any], Value],
+        policy: StepPolicy,
+    ) -> tuple[Value | Failure, BaseException | None]:
+        """Runs a step or an activation. Returns its journal entry, unwritten, and the error if it failed."""
+        owner, retries_used = self._owner, 0
+        while True:
+            try:
+                with span(what), owner.activity.pinned(policy.timeout is not None):
+                    value = await self.try_once(identity, function, policy.timeout)
+                return entry_of(value), None
+            except (asyncio.CancelledError, GeneratorExit, RetryAfter):
+                raise
+            except BaseException as error:
+                if retries_used >= policy.retries or not matches(error, policy.retry_on):
+                    return Failure.of(error), error
+            with owner.activity.pinned():
+                await owner.journal.forget_failures(identity)
+                await asyncio.sleep(backoff(retries_used))
+            retries_used += 1
 
-async def try_with_retries(
-    run: Run, what: str, identity: str, function: Callable[[], Any], entry_of: Callable[[Any], str], policy: StepPolicy
-) -> tuple[str, BaseException | None]:
-    """Runs a step or an activation. Returns its journal entry, unwritten, and the error if it failed."""
-    retries_used = 0
-    while True:
-        try:
-            with span(what), run.activity.pinned(policy.timeout is not None):
-                value = await _try(run, identity, function, policy.timeout)
-            return entry_of(value), None
-        except (asyncio.CancelledError, GeneratorExit, RetryAfter):
-            raise
-        except BaseException as error:
-            if retries_used >= policy.retries or not matches(error, policy.retry_on):
-                return error_entry(error), error
-        with run.activity.pinned():
-            await run.journal.forget_failures(identity)
-            await asyncio.sleep(backoff(retries_used))
-        retries_used += 1
+    async def run(
+        self, what: str, identity: str, function: Callable[[], Any], codec: Codec[Any], policy: StepPolicy
+    ) -> Any:
+        """Runs or replays a step. Even the first time it returns what it journaled, so that a replay cannot differ."""
+        owner, cause = self._owner, None
 
+        def entry_of(value: Any) -> Value:
+            text = codec.encode(f"the result of {what}", value, owner.runtime.settings)
+            codec.decode(f"the stored result of {what}", text)
+            return Value(text)
 
-async def run_step(
-    run: Run, what: str, identity: str, function: Callable[[], Any], codec: Codec[Any], policy: StepPolicy
-) -> Any:
-    """A first run, too, returns what it journaled, so that a replay cannot differ from it."""
+        async def work() -> Value | Failure:
+            nonlocal cause
+            entry, cause = await self.try_with_retries(what, identity, function, entry_of, policy)
+            # What an earlier try of the step appended, and this one did not, must not come back in a replay.
+            await owner.journal.forget([old for old in owner.staged_under(identity) if old not in owner.appends])
+            return entry
 
-    def entry_of(value: Any) -> str:
-        text = codec.encode(f"the result of {what}", value, run.runtime.settings)
-        codec.decode(f"the stored result of {what}", text)
-        return value_entry(text)
-
-    entry, cause = run.journal.get(identity), None
-    if entry is None:
-        entry, cause = await try_with_retries(run, what, identity, function, entry_of, policy)
-        # What an earlier run of the step appended, and this one did not, must not come back in a replay.
-        await run.journal.forget([old for old in run.journal.staged_under(identity) if old not in run.appends])
-        await run.journal.write(identity, entry)
-    else:
-        run.appends |= run.journal.staged_under(identity)
-    if (text := value_text(entry)) is not None:
-        return codec.decode(f"the journaled result of {what}", text)
-    failure = from_json(entry)["error"]
-    raise StepFailed(f"{what} failed: {failure['message']}", failure["type"], failure["lineage"]) from cause
+        entry = await owner.journal.record(identity, work)
+        owner.appends |= owner.staged_under(identity)
+        if isinstance(entry, Failure):
+            raise StepFailed(f"{what} failed: {entry.message}", entry.type, entry.lineage) from cause
+        assert isinstance(entry, Value)
+        return codec.decode(f"the journaled result of {what}", entry.text)

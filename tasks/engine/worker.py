@@ -1,78 +1,82 @@
-"""The slots of one process. A Celery task is a slot: it claims and runs attempts until none is ready."""
+"""The slots of one process. A Celery task is a slot: it dequeues and runs attempts until none is ready."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
-from depute.records.attempts import Kind
 from depute.records.errors import DeputeError, StoreUnavailable
-from depute.store.bindings.attempts import Claim
-from depute.tasks.core.leases import RETRY_SECONDS, pages
+from depute.store.bindings.attempts import Assignment
+from depute.store.retries import retry
+from depute.store.store import pages
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import spawn
-from depute.tasks.engine.owner import Run
-from depute.tasks.engine.runner import BODIES, Body, execute
+from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.runner import Bodies, execute
 
 # A task takes no new attempt after this long, or a backlog would starve the other Celery tasks of its worker.
 _CHAIN_SECONDS = 0.2
-# The most that one claim takes, and how fast a worker works up to that.
-_CLAIM_SIZE, _GROWTH = 32, 4
+# The most that one dequeue takes, and how fast a worker works up to that.
+_DEQUEUE_SIZE, _GROWTH = 32, 4
 log = logging.getLogger("depute")
 
 
 class _Slot:
-    """One attempt's share of the worker. A Celery task that holds it has it back once the attempt waits or ends."""
+    """One attempt's share of the worker. A Celery task that started it is free again once the attempt waits or ends."""
 
-    __slots__ = ("_holder", "_is_occupied", "_worker")
+    __slots__ = ("_is_occupied", "_task_freed", "_worker")
 
-    def __init__(self, worker: "Worker", holder: asyncio.Event | None) -> None:
-        self._worker, self._holder = worker, holder
+    def __init__(self, worker: "Worker", task_freed: asyncio.Event | None) -> None:
+        self._worker, self._task_freed = worker, task_freed
         self.occupy()
 
     def occupy(self) -> None:
         self._is_occupied = True
         self._worker.busy += 1
-        self._worker.unheld += not self._holder
+        self._worker.taskless += not self._task_freed
 
     def vacate(self) -> None:
         if self._is_occupied:
             self._is_occupied = False
             self._worker.busy -= 1
-            if self._holder:
-                self._holder.set()
-                self._holder = None
+            if self._task_freed:
+                self._task_freed.set()
+                self._task_freed = None
             else:
-                self._worker.unheld -= 1
+                self._worker.taskless -= 1
                 self._worker.announce_room()
             self._worker.changed.set()
 
 
 class Worker:
     def __init__(
-        self, runtime: Runtime, slots: int, loop: asyncio.AbstractEventLoop, bodies: Mapping[Kind, Body] = BODIES
+        self,
+        runtime: Runtime,
+        slots: int,
+        loop: asyncio.AbstractEventLoop,
+        bodies: Bodies,
+        on_room: Callable[[], None] = lambda: None,
     ) -> None:
-        self.runtime, self.slots, self.loop, self._bodies = runtime, slots, loop, bodies
+        """`on_room` is called when an attempt that no Celery task waits for frees its slot."""
+        self.runtime, self.slots, self.loop, self._bodies, self._on_room = runtime, slots, loop, bodies, on_room
         self.busy = 0
-        self.unheld = 0
-        """Attempts that count against the slots, though no Celery task holds them."""
-        self.on_room: Callable[[], None] = lambda: None
-        """Called when one of those frees its slot."""
+        self.taskless = 0
+        """Attempts that count against the slots, though no Celery task waits for them."""
         self.changed = asyncio.Event()
         self.is_draining = False
         self._grace: asyncio.Timeout | None = None
         self._grace_is_over = False
         self._link = runtime.link
-        self._runs: set[Run] = set()
+        self._owners: set[Owner] = set()
         self._earned: dict[str, int] = {}
-        """By queue, how many the next claim may take. Only short attempts raise it, so long ones are not hoarded."""
+        """By queue, how many the next dequeue may take. Only short attempts raise it, so long ones are not hoarded."""
         self._announcement: asyncio.Handle | None = None
         self._started, self._stopped = asyncio.Event(), asyncio.Event()
 
     async def _live(self, started: asyncio.Future[None]) -> None:
-        """Holds the app's lifespans, in one task, from the start until the worker has drained."""
+        """Keeps the app's lifespans open, in one task, from the start until the worker has drained."""
         async with AsyncExitStack() as stack:
             for lifespan in self.runtime.lifespans:
                 await stack.enter_async_context(lifespan())
@@ -105,7 +109,7 @@ class Worker:
             count, began = count + started, time.monotonic()
             await freed.wait()
             if time.monotonic() < began + _CHAIN_SECONDS:
-                self._earned[queue] = min(size * _GROWTH, _CLAIM_SIZE) if started == size else started
+                self._earned[queue] = min(size * _GROWTH, _DEQUEUE_SIZE) if started == size else started
         return count
 
     def announce_room(self) -> None:
@@ -113,12 +117,12 @@ class Worker:
 
         def announce() -> None:
             self._announcement = None
-            self.on_room()
+            self._on_room()
 
         self._announcement = self._announcement or self.loop.call_soon(announce)
 
     async def stop(self, grace: float) -> None:
-        """Stops claiming, lets running work finish within `grace`, hands over the rest, and ends the lifespans."""
+        """Stops dequeuing, lets running work finish within `grace`, hands over the rest, and ends the lifespans."""
         self.is_draining = True
         self.changed.set()
         if grace and not self._grace_is_over:
@@ -126,7 +130,7 @@ class Worker:
                 async with asyncio.timeout(grace) as self._grace:
                     await self._let_finish()
         self._grace, self._grace_is_over = None, True
-        await self._hand_over(list(self._runs))
+        await self._hand_over(list(self._owners))
         self._stopped.set()
         await asyncio.wait([self._life])
         if self._started.is_set() and not self._life.cancelled() and (error := self._life.exception()):
@@ -142,75 +146,78 @@ class Worker:
         """Attempts that only wait are unloaded. Handed over, each would be replayed just to wait again."""
         while True:
             self.changed.clear()
-            waiting = {run for run in self._runs if run.activity.is_parked and not run.activity.pins}
+            waiting = {owner for owner in self._owners if owner.activity.is_parked and not owner.activity.pins}
             if waiting:
-                await asyncio.wait([spawn(run.activity.unload()) for run in waiting])
-            if not self.busy and all(run in waiting and run.activity.is_parked for run in self._runs):
+                await asyncio.wait([spawn(owner.activity.unload()) for owner in waiting])
+            if not self.busy and all(owner in waiting and owner.activity.is_parked for owner in self._owners):
                 return
             await self.changed.wait()
 
     async def _start(self, queue: str, size: int, woken: bool, freed: asyncio.Event) -> int:
-        """Claims up to `size` attempts and starts them. The caller holds the first one's slot until it is `freed`."""
-        keeper = self._link.keeper
-        leases = {lease.token: lease for lease in (keeper.open() for _ in range(size))}
+        """Dequeues up to `size` attempts and starts them. The caller has the first one's slot until it is `freed`."""
+        renewer = self._link.leases
+        leases = {lease.token: lease for lease in (renewer.open() for _ in range(size))}
         self.busy += size
         try:
-            claims = await self._claim(queue, list(leases), woken)
-            taken = [leases.pop(claim["token"]) for claim in claims]
+            assignments = await self._dequeue(queue, list(leases), woken)
+            taken = [leases.pop(assignment["token"]) for assignment in assignments]
         finally:
             self.busy -= size
             self.changed.set()
             for lease in leases.values():
-                keeper.close(lease)
-        runs: list[Run] = []
-        for lease, claim in zip(taken, claims, strict=True):
-            slot = _Slot(self, None if runs else freed)
-            run = Run(self.runtime, lease, claim, slot)
-            if runs:  # a pass later, so that Redis can work on the next claim while these run
-                self.loop.call_soon(spawn, self._execute(run, slot))
+                renewer.close(lease)
+        owners: list[Owner] = []
+        for lease, assignment in zip(taken, assignments, strict=True):
+            slot = _Slot(self, None if owners else freed)
+            owner = Owner(self.runtime, lease, assignment, slot)
+            if owners:  # a pass later, so that Redis can work on the next dequeue while these run
+                self.loop.call_soon(spawn, self._execute(owner, slot))
             else:
-                spawn(self._execute(run, slot))
-            runs.append(run)
-        self._runs.update(runs)
-        if runs and self._grace_is_over:  # the claim was on its way during the hand-over
-            await self._hand_over(runs)
-        return len(runs)
+                spawn(self._execute(owner, slot))
+            owners.append(owner)
+        self._owners.update(owners)
+        if owners and self._grace_is_over:  # the dequeue was on its way during the hand-over
+            await self._hand_over(owners)
+        return len(owners)
 
-    async def _claim(self, queue: str, tokens: list[str], woken: bool) -> list[Claim]:
+    async def _dequeue(self, queue: str, tokens: list[str], woken: bool) -> list[Assignment]:
+        """Asks through an outage: the script may have run, and only the same tokens get its attempts."""
         store = self._link.store
         spread = woken and len(tokens) == 1  # short attempts need no more Celery tasks
-        claim = partial(store.claim, queue=queue, host=store.host, tokens=tokens, woken=woken, spread=spread)
-        while not self.is_draining:
-            try:
-                return await claim(routes=self.runtime.routes.get(queue, {}))
-            except StoreUnavailable:  # the claim may have run, and only the same tokens get its attempts
-                await asyncio.sleep(RETRY_SECONDS)
-        return []
+        dequeue = partial(store.dequeue, queue=queue, process=store.process_id, tokens=tokens, woken=woken)
+        try:
+            return await retry(
+                lambda: dequeue(routes=self.runtime.routes.get(queue, {}), spread=spread),
+                StoreUnavailable,
+                lambda _: not self.is_draining,
+            )
+        except StoreUnavailable:
+            return []
 
-    async def _execute(self, run: Run, slot: _Slot) -> None:
-        definition = self.runtime.definitions[run.claim["route"]]
+    async def _execute(self, owner: Owner, slot: _Slot) -> None:
+        declaration = self.runtime.declarations[owner.assignment["route"]]
 
         def vacate() -> None:
             slot.vacate()
-            if run.lease.is_lost:  # code that ignores its cancel must not hold up a drain
-                self._runs.discard(run)
+            if owner.lease.is_lost:  # code that ignores its cancel must not hold up a drain
+                self._owners.discard(owner)
 
         try:
-            await execute(run, definition, self._bodies[definition.kind], vacate)
+            await execute(owner, declaration, self._bodies[declaration.kind], vacate)
         except Exception:
-            log.exception("attempt %s could not be stored, and runs again when its lease lapses", run.attempt_id)
+            log.exception("attempt %s could not be stored, and runs again when its lease lapses", owner.attempt_id)
         finally:
-            self._link.keeper.close(run.lease)
-            run.activity.abandon(spare=asyncio.current_task())
+            self._link.leases.close(owner.lease)
+            owner.activity.abandon(spare=asyncio.current_task())
             vacate()
             self.changed.set()
 
-    async def _hand_over(self, runs: list[Run]) -> None:
-        for run in runs:
-            run.lease.hear("lost")
-            self._runs.discard(run)
+    async def _hand_over(self, owners: list[Owner]) -> None:
+        for owner in owners:
+            owner.lease.hear("lost")
+            self._owners.discard(owner)
         try:
-            for page in pages(runs):
-                await self._link.store.hand_over(fences=[run.lease.fence for run in page])
+            for page in pages(owners):
+                await self._link.store.hand_over(fences=[owner.lease.fence for owner in page])
         except DeputeError as error:
             log.warning("attempts could not be handed over, and run again when their leases lapse: %s", error)

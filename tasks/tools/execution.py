@@ -9,7 +9,7 @@ from depute.records.errors import Denied, NotFound
 from depute.records.executions import ExecutionRecord
 from depute.records.names import clip
 from depute.tasks.commands.executions import Executions
-from depute.tasks.tools.access import Reach
+from depute.tasks.tools.access import Access
 from depute.tasks.tools.arguments import ExecutionAction
 from depute.tasks.tools.replies import PAGE_BYTES, fitting, framed, rows
 
@@ -17,14 +17,14 @@ _CTRL_C = "\x03"
 _LINE_END = re.compile(r"[\r\n\x04]")
 
 
-async def read_executions(reach: Reach, given: ExecutionAction) -> str:
-    executions = Executions(reach.runtime, reach.parent.session_id)
+async def read_executions(access: Access, given: ExecutionAction) -> str:
+    executions = Executions(access.runtime, access.parent.session_id)
     if given.action == "list":
         records = [one for one in (await executions.list()).records if given.attempt_id in (None, one.attempt_id)]
-        seen = {owner for owner in {one.attempt_id for one in records} if await reach.sees_work_of(owner)}
+        seen = {owner for owner in {one.attempt_id for one in records} if await access.sees_work_of(owner)}
         return framed(fitting(rows([_line(one) for one in records if one.attempt_id in seen])))
 
-    record = await _own(reach, executions, given.needs("execution_id"))
+    record = await _own(access, executions, given.needs("execution_id"))
     read = partial(executions.read, record.execution_id, given.cursor, source=given.source)
     page = await read(limit=PAGE_BYTES)
     while (shown := fitting(page.text)) != page.text:
@@ -35,9 +35,9 @@ async def read_executions(reach: Reach, given: ExecutionAction) -> str:
     return f"{body}\n{ending}. To go on, pass cursor={page.next_cursor}"
 
 
-async def refuse_approval(reach: Reach, attempt_id: str, message: str) -> None:
+async def refuse_approval(access: Access, attempt_id: str, message: str) -> None:
     """Steering a command writes to its input, where a yes that is typed ahead waits for the question."""
-    pending = await Executions(reach.runtime, reach.parent.session_id).pending()
+    pending = await Executions(access.runtime, access.parent.session_id).pending()
     states = {record.turn_state for record in pending if record.attempt_id == attempt_id}
     if "awaiting_approval" in states:
         raise Denied(f"attempt {attempt_id} is waiting for an approval, which only a person can give")
@@ -47,10 +47,10 @@ async def refuse_approval(reach: Reach, attempt_id: str, message: str) -> None:
         raise Denied("a command takes one line for each prompt; send the first, and the next when it asks again")
 
 
-async def _own(reach: Reach, executions: Executions, execution_id: str) -> ExecutionRecord:
+async def _own(access: Access, executions: Executions, execution_id: str) -> ExecutionRecord:
     with suppress(NotFound):
         record = await executions.get(execution_id)
-        if await reach.sees_work_of(record.attempt_id):
+        if await access.sees_work_of(record.attempt_id):
             return record
     raise NotFound(f"you have no execution {execution_id!r:.80}; the action list gives their ids")
 

@@ -8,8 +8,9 @@ from pydantic_core import from_json, to_json
 
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry
-from depute.tasks.core.definitions import Definition
-from depute.tasks.tools.access import Reach
+from depute.tasks.core.declarations import Declaration, Definition
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.tools.access import Access
 
 Subagents = Iterable[Definition | str] | None
 DELEGABLE, WORKFLOWS = ("subagent", "command"), ("workflow",)
@@ -27,29 +28,29 @@ def check_subagents(subagents: Subagents) -> list[Definition | str] | None:
 
 
 class Offer:
-    def __init__(self, reach: Reach, subagents: Subagents) -> None:
+    def __init__(self, access: Access, subagents: Subagents) -> None:
         listed = check_subagents(subagents)
-        self._reach, self._runtime = reach, reach.runtime
+        self._access, self._runtime = access, access.runtime
         self._allowed = None if listed is None else {one if isinstance(one, str) else one.name: one for one in listed}
         self.is_empty = listed == []
 
     def entries(self, kinds: Sequence[str], published: Mapping[str, CatalogueEntry]) -> list[CatalogueEntry]:
-        given = {name: one for name, one in (self._allowed or {}).items() if isinstance(one, Definition)}
-        known: dict[str, CatalogueEntry | Definition] = {**published, **self._runtime._named, **given}
+        given = {name: unwrap(one) for name, one in (self._allowed or {}).items() if isinstance(one, Definition)}
+        known: dict[str, CatalogueEntry | Declaration] = {**published, **self._runtime.named, **given}
         return [
-            one._entry() if isinstance(one, Definition) else one
+            one.entry() if isinstance(one, Declaration) else one
             for name, one in sorted(known.items())
             if one.kind in kinds and (self._allowed is None or name in self._allowed)
         ]
 
     async def published(self) -> dict[str, CatalogueEntry]:
-        return await self._reach.look(self._runtime.link.catalogue.read)
+        return await self._access.look(self._runtime.link.catalogue.read)
 
-    async def find(self, name: str, kinds: Sequence[str]) -> Definition:
+    async def find(self, name: str, kinds: Sequence[str]) -> Declaration:
         """One that is not offered looks just like one that does not exist."""
         if self._allowed is None or name in self._allowed:
             with suppress(NotFound):
-                found = await self._reach.look(partial(self._runtime.resolve, (self._allowed or {}).get(name, name)))
+                found = await self._access.look(partial(self._runtime.resolve, (self._allowed or {}).get(name, name)))
                 if found.kind in kinds:
                     return found
                 if found.kind != "turn":
@@ -58,14 +59,14 @@ class Offer:
         known = [entry.name for entry in self.entries(kinds, await self.published())]
         raise NotFound(f"there is no {kinds[0]} {name!r:.80}; {suggest(name, known)}")
 
-    def input_for(self, definition: Definition, value: object) -> object:
+    def input_for(self, declaration: Declaration, value: object) -> object:
         """Models often send an object as a string of JSON, and `{}` for nothing."""
         try:
-            definition._encode(value, self._runtime.settings)
+            declaration.encode(value, self._runtime.settings)
         except InvalidInput as error:
             with suppress(ValueError, TypeError):
                 meant = from_json(value) if value and isinstance(value, str) else None if value in ("", {}) else value
-                definition._encode(meant, self._runtime.settings)
+                declaration.encode(meant, self._runtime.settings)
                 return meant
-            raise InvalidInput(f"{error}. It takes {to_json(definition._entry().input_schema).decode()}") from None
+            raise InvalidInput(f"{error}. It takes {to_json(declaration.entry().input_schema).decode()}") from None
         return value

@@ -1,22 +1,19 @@
 """The tools, independent of any agent library."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import DeputeError, InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry
-from depute.records.prompt import build_prompt
+from depute.records.prompt import build_prompt, receipt
 from depute.records.results import StoredResult
 from depute.records.traits import DELEGATE
 from depute.records.values import fingerprint
-from depute.tasks.client.attempt import Attempt
-from depute.tasks.delivery.attempt_parent import RunParent
-from depute.tasks.delivery.inbox import collect, text_of
-from depute.tasks.tools.access import Reach, RunReach, SessionReach
+from depute.tasks.delivery.inbox import read_results
+from depute.tasks.delivery.results import text_of
+from depute.tasks.tools.access import Access
 from depute.tasks.tools.arguments import (
     Arguments,
     Cancel,
@@ -34,42 +31,26 @@ from depute.tasks.tools.offer import DELEGABLE, WORKFLOWS, Offer, Subagents
 from depute.tasks.tools.replies import Reply, framed, page, refusal, rows, status_line
 from depute.tasks.tools.workflow import act_on_workflow
 
-if TYPE_CHECKING:
-    from depute.tasks.client.delegator import Delegator
 
+class Tools:
+    """Runs a model's tool calls. `Toolset` is its public face."""
 
-class Toolset:
-    """Lets a model start, follow and stop background work: its own session's, or in an attempt its own children."""
-
-    def __init__(self, delegator: Delegator, subagents: Subagents = None) -> None:
-        parent, inbox = delegator._parent, getattr(delegator, "_inbox", None)
-        self._delegator, self._parent, self._runtime = delegator, parent, parent.runtime
-        self._reach: Reach = (
-            RunReach(parent, inbox.excluded if inbox else ()) if isinstance(parent, RunParent) else SessionReach(parent)
-        )
-        self._offer = Offer(self._reach, subagents)
+    def __init__(self, access: Access, subagents: Subagents) -> None:
+        self._access, self.parent, self._runtime = access, access.parent, access.runtime
+        self.offer = Offer(self._access, subagents)
         self._handlers: dict[type[Arguments], Callable[[Any, str], Awaitable[str]]] = {
             Delegate: self._delegate,
             Wait: self._wait,
             Steer: self._steer,
             Cancel: self._cancel,
             Info: self._info,
-            WorkflowAction: partial(act_on_workflow, self._reach, self._offer),
+            WorkflowAction: partial(act_on_workflow, self._access, self.offer),
             ExecutionAction: self._execution,
         }
 
-    def schemas(self, format: Literal["openai", "anthropic"] = "openai") -> list[dict[str, Any]]:
-        """The `tools` of a Chat Completions or Messages request. An attempt that may not delegate has none."""
-        if format == "openai":
-            return [{"type": "function", "function": spec._asdict()} for spec in self._specs()]
-        if format == "anthropic":
-            return [{"name": name, "description": text, "input_schema": schema} for name, text, schema in self._specs()]
-        raise InvalidInput(f"the format is 'openai' or 'anthropic', not {format!r:.80}")
-
     async def call(self, name: str, arguments: Mapping[str, Any] | str | None, call_id: str) -> Reply:
-        """Runs a model's tool call. A repeat starts nothing twice, and a model's mistake is a reply, not an error."""
         try:
-            self._parent.traits.require(DELEGATE)
+            self.parent.traits.require(DELEGATE)
             tools = {kind.tool: kind for kind in self._handlers}
             if not isinstance(name, str) or name not in tools:
                 raise NotFound(f"there is no tool {name!r:.80}; {suggest(str(name)[:80], tools)}")
@@ -80,20 +61,18 @@ class Toolset:
             return refusal(error)
         return await self._reply(key, partial(self._handlers[type(given)], given, key))
 
-    async def results(self, *, wait: bool = False) -> Reply:
-        """Takes the unread results, as text for a model that is empty if there are none.
-
-        With `wait`, it first lets all unread work end. Results that do not fit come with the next call.
-        """
-
+    async def results(self, wait: bool) -> Reply:
         async def take() -> str:
-            return _delivery(await self._reach.take(None, "all", None if wait else 0))
+            return _delivery(await self._access.take(None, "all", None if wait else 0))
 
         return await self._reply(None, take, catch=())
 
-    async def _taken_before(self) -> list[Reply]:
-        """A model whose requests are not journaled makes new calls when it runs again, and would never see these."""
-        return [_delivery(batch) for batch in await self._reach.taken_before()]
+    async def taken_before(self) -> list[Reply]:
+        """The results that an earlier owner's tool calls took.
+
+        A model whose requests are not journaled makes new calls when it runs again, and would never see these.
+        """
+        return [_delivery(batch) for batch in await self._access.taken_before()]
 
     async def _reply(
         self, key: str | None, work: Callable[[], Awaitable[str]], catch: tuple[type[Exception], ...] = (DeputeError,)
@@ -106,29 +85,32 @@ class Toolset:
             reply = text if isinstance(text, Reply) else Reply(text)
             return [str(reply), reply.is_error, reply.attempt_ids]
 
-        return Reply(*await self._reach.once(key, answer))
+        return Reply(*await self._access.once(key, answer))
 
-    def _specs(self, published: Mapping[str, CatalogueEntry] | None = None) -> list[Spec]:
-        if not self._parent.traits.allows(DELEGATE) or self._offer.is_empty:
+    def specs(self, published: Mapping[str, CatalogueEntry] | None = None) -> list[Spec]:
+        if not self.parent.traits.allows(DELEGATE) or self.offer.is_empty:
             return []
         kinds: dict[type[Arguments], Sequence[str]] = {Delegate: DELEGABLE, WorkflowAction: WORKFLOWS}
-        return [tool.spec(self._offer.entries(kinds.get(tool, ()), published or {})) for tool in self._handlers]
+        return [tool.spec(self.offer.entries(kinds.get(tool, ()), published or {})) for tool in self._handlers]
 
     async def _record(self, attempt_id: str) -> AttemptRecord:
-        return await self._reach.look(partial(self._reach.record, attempt_id))
+        return await self._access.look(partial(self._access.record, attempt_id))
 
     async def _delegate(self, given: Delegate, key: str) -> str:
-        definition = await self._offer.find(given.subagent, DELEGABLE)
+        declaration = await self.offer.find(given.subagent, DELEGABLE)
         options = {"key": key}
         if given.continues:
             options["agent_id"] = (await self._record(given.continues)).agent_id
-        inputs = [self._offer.input_for(definition, given.input)]
-        return (await self._delegator._delegate(definition, inputs, options, many=False))[0].receipt
+        request = await self.parent.request(
+            declaration, [self.offer.input_for(declaration, given.input)], options, False
+        )
+        [attempt_id] = await self.parent.accept(request)
+        return receipt(declaration.name, attempt_id, request.options.notify)
 
     async def _wait(self, given: Wait, key: str) -> str:
         ids = [(await self._record(one)).attempt_id for one in dict.fromkeys(given.attempt_ids or ())] or None
-        reply = _delivery(await self._reach.take(ids, given.until, given.timeout))
-        left = [one for one in ids or await self._reach.unread() if one not in reply.attempt_ids]
+        reply = _delivery(await self._access.take(ids, given.until, given.timeout))
+        left = [one for one in ids or await self._access.unread() if one not in reply.attempt_ids]
         if not left:
             return reply or "There is nothing to wait for: you have had every result."
         note = f"{len(left)} still to come, each by itself: {', '.join(left[:10])}{'…' * (len(left) > 10)}"
@@ -137,39 +119,39 @@ class Toolset:
     async def _steer(self, given: Steer, key: str) -> str:
         record = await self._record(given.attempt_id)
         if record.kind == "command" and not record.is_terminal:
-            await self._reach.look(partial(refuse_approval, self._reach, record.attempt_id, given.message))
-        await Attempt(self._parent, record.attempt_id).steer(given.message, key=key)
+            await self._access.look(partial(refuse_approval, self._access, record.attempt_id, given.message))
+        await self.parent.steer(record.attempt_id, given.message, key)
         return f"The message is queued for attempt {given.attempt_id}. Its result will say if it was never read."
 
     async def _cancel(self, given: Cancel, key: str) -> str:
         record = await self._record(given.attempt_id)
         if record.is_terminal:
             return f"It had already ended. {status_line(record)}"
-        await Attempt(self._parent, record.attempt_id).cancel(given.reason)
+        await self.parent.cancel(record.attempt_id, given.reason)
         return f"Attempt {record.attempt_id} is being cancelled. Its ending will come by itself."
 
     async def _info(self, given: Info, key: str) -> str:
         if given.attempt_id:
-            return await self._reach.look(partial(self._attempt_info, given.attempt_id, given.offset))
+            return await self._access.look(partial(self._attempt_info, given.attempt_id, given.offset))
         if given.name:
-            entry = (await self._offer.find(given.name, DELEGABLE + WORKFLOWS))._entry()
+            entry = (await self.offer.find(given.name, DELEGABLE + WORKFLOWS)).entry()
             return page(entry.model_dump_json(include={"name", "kind", "description", "input_schema"}), given.offset)
-        published = await self._offer.published()
+        published = await self.offer.published()
         subagents, workflows = (
-            menu(self._offer.entries(kinds, published), room=5 * 1024) or "none" for kinds in (DELEGABLE, WORKFLOWS)
+            menu(self.offer.entries(kinds, published), room=5 * 1024) or "none" for kinds in (DELEGABLE, WORKFLOWS)
         )
-        work = rows([status_line(record) for record in await self._reach.look(self._reach.outstanding)])
+        work = rows([status_line(record) for record in await self._access.look(self._access.outstanding)])
         return f"Subagents:\n{subagents}\nWorkflows:\n{workflows}\nYour work that is running or unread:\n{work}"
 
     async def _execution(self, given: ExecutionAction, key: str) -> str:
-        return await self._reach.look(partial(read_executions, self._reach, given))
+        return await self._access.look(partial(read_executions, self._access, given))
 
     async def _attempt_info(self, attempt_id: str, offset: int) -> str:
-        record, store = await self._reach.record(attempt_id), self._runtime.store
+        record, store = await self._access.record(attempt_id), self._runtime.store
         status = status_line(record)
         if not record.is_terminal:
             return f"{status}\nIts result will come by itself, so do not poll for it."
-        [stored] = await collect(store, [attempt_id], 0)
+        [stored] = await read_results(store, [attempt_id], 0)
         if stored.status != "completed":
             return f"{status}\n{framed(stored.cancellation_reason or stored.error or 'The error has expired.')}"
         text = await text_of(store, stored) or ""

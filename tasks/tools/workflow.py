@@ -9,8 +9,7 @@ from pydantic_core import to_json
 
 from depute.records.errors import Conflict, NotFound
 from depute.records.prompt import receipt
-from depute.tasks.client.workflow_run import WorkflowRun
-from depute.tasks.tools.access import Reach
+from depute.tasks.tools.access import Access
 from depute.tasks.tools.arguments import WorkflowAction
 from depute.tasks.tools.offer import WORKFLOWS, Offer
 from depute.tasks.tools.replies import fitting, framed
@@ -18,18 +17,18 @@ from depute.tasks.workflows import history
 from depute.tasks.workflows.starting import Resume, Start, run_id_of
 
 
-async def act_on_workflow(reach: Reach, offer: Offer, given: WorkflowAction, key: str) -> str:
-    parent = reach.parent
+async def act_on_workflow(access: Access, offer: Offer, given: WorkflowAction, key: str) -> str:
+    parent = access.parent
     if given.action == "start":
-        definition = await offer.find(given.needs("name"), WORKFLOWS)
-        state = offer.input_for(definition, given.state or {})
-        [attempt_id] = await parent.accept(Start(parent, definition, state, {"key": key}))
-        return f"{receipt(definition.name, attempt_id, 'wake')} Its run_id is {run_id_of(attempt_id)}."
+        declaration = await offer.find(given.needs("name"), WORKFLOWS)
+        state = offer.input_for(declaration, given.state or {})
+        [attempt_id] = await parent.accept(Start(parent, declaration, state, {"key": key}))
+        return f"{receipt(declaration.name, attempt_id, 'wake')} Its run_id is {run_id_of(attempt_id)}."
 
     run_id = given.needs("run_id")
-    run = await reach.look(partial(_own_run, reach, run_id))
+    run = await access.look(partial(_own_run, access, run_id))
     if given.action == "cancel":
-        await WorkflowRun(parent, run_id).cancel(given.reason)
+        await parent.cancel_run(run_id, given.reason)
     elif given.action == "resume":
         await offer.find(run["workflow"], WORKFLOWS)
         if run["lifecycle"] == "needs_recovery":
@@ -37,19 +36,19 @@ async def act_on_workflow(reach: Reach, offer: Offer, given: WorkflowAction, key
         request = Resume(parent, run, recover_uncertain=False, key=key)
         [attempt_id] = await parent.accept(request)
         return receipt(run["workflow"], attempt_id, request.options.notify)
-    return await reach.look(partial(_status, reach, run_id))
+    return await access.look(partial(_status, access, run_id))
 
 
-async def _own_run(reach: Reach, run_id: str) -> dict[str, Any]:
+async def _own_run(access: Access, run_id: str) -> dict[str, Any]:
     with suppress(NotFound):
-        run = await reach.runtime.store.read_run(run_id=reach.runtime.check_id("a run id", run_id))
-        if run["session_id"] == reach.parent.session_id and await reach.sees_work_of(run.get("attempt_id")):
+        run = await access.runtime.store.read_run(run_id=access.runtime.check_id("a run id", run_id))
+        if run["session_id"] == access.parent.session_id and await access.sees_work_of(run.get("attempt_id")):
             return run
     raise NotFound(f"you have no run {run_id!r:.80}; pass the run_id that starting the workflow gave")
 
 
-async def _status(reach: Reach, run_id: str) -> str:
-    status = await history.status(reach.runtime.store, run_id)
+async def _status(access: Access, run_id: str) -> str:
+    status = await history.status(access.runtime.store, run_id)
     counts = ", ".join(f"{count} {state}" for state, count in Counter(status.nodes.values()).items())
     details = {"error": status.error, "nodes": status.nodes, "exports": status.exports}
     text = to_json({name: value for name, value in details.items() if value}).decode()

@@ -4,19 +4,18 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
-
-from pydantic_core import from_json
+from typing import Any, NamedTuple
 
 from depute.records.errors import RetryAfter
 from depute.records.workflows import NodeOutcome, NodeState
-from depute.tasks.client.blocking import with_context
-from depute.tasks.client.context import Context
 from depute.tasks.core.threads import call
-from depute.tasks.engine.owner import Run
-from depute.tasks.engine.steps import error_entry, try_with_retries
-from depute.tasks.journal.journal import activation_identity, success_entry
-from depute.tasks.workflows.graph import Goto, Node, Workflow
+from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.steps import Steps
+from depute.tasks.journal.entries import Entry, Failure, Value, activation_success
+from depute.tasks.journal.journal import Effect
+from depute.tasks.journal.scopes import activation_identity
+from depute.tasks.workflows.declarations import WorkflowDeclaration
+from depute.tasks.workflows.graph import Goto, NodeDeclaration
 from depute.tasks.workflows.schedule import Ready
 
 _DENIED = "depute.records.errors.Denied"
@@ -27,12 +26,21 @@ def node_state(outcomes: list[NodeOutcome]) -> NodeState:
     return "denial" if "denial" in results else "failure" if "failure" in results else "success"
 
 
+class NodeRunner(NamedTuple):
+    """What running a node takes."""
+
+    owner: Owner
+    steps: Steps
+    with_context: Callable[..., Callable[[], Any]]
+    """Given a user's function and its other arguments, returns its call with a context."""
+
+
 class Wave:
     def __init__(
-        self, run: Run, context: Context, workflow: Workflow[Any], label: int | str, ready: list[Ready], state: str
+        self, runner: NodeRunner, workflow: WorkflowDeclaration[Any], label: int | str, ready: list[Ready], state: str
     ) -> None:
-        self._state = state
-        self._run, self._context, self._workflow, self._label, self._ready = run, context, workflow, label, ready
+        self._owner, self._steps, self._with_context = runner
+        self._workflow, self._label, self._ready, self._state = workflow, label, ready, state
         self.causes: dict[tuple[str, int], BaseException] = {}
         """What failed activations raised, if that was in this process."""
         # The checkpoint of a wave with one activation is its record, and a journal entry would only double the wait.
@@ -56,7 +64,7 @@ class Wave:
             indexes = iter(range(count))
             tasks += [
                 asyncio.create_task(work(ready, indexes, own))
-                for _ in range(min(ready.node._policy.concurrency or count, count))
+                for _ in range(min(ready.node.policy.concurrency or count, count))
             ]
         # A cancel reaches every task, and their clean-up is awaited too.
         for ending in await asyncio.gather(*tasks, return_exceptions=True):
@@ -66,71 +74,69 @@ class Wave:
 
     async def blame(self, outcome: NodeOutcome, error: Exception) -> NodeOutcome:
         """Turns a success whose update cannot be merged into a failure, so that a resume runs it again."""
-        entry = await self._run.journal.write(
-            activation_identity(self._label, outcome.node, outcome.index), error_entry(error)
-        )
+        identity = activation_identity(self._label, outcome.node, outcome.index)
+        entry = await self._owner.journal.record(identity, Failure.of(error), replace=True)
         return _outcome(outcome.node, outcome.index, entry)
 
     async def _activate(self, ready: Ready, index: int) -> NodeOutcome:
-        run, node = self._run, ready.node
+        owner, node = self._owner, ready.node
         identity = activation_identity(self._label, node.name, index)
-        if (entry := run.journal.get(identity)) is not None:
-            return _outcome(node.name, index, entry)
-        self._heed_cancel()
-        is_fragile = node._policy.recoveries == 0 and not ready.error
-        if is_fragile:
-            run.activity.pins += 1
-            await run.lease.write(run.store.mark_uncertain, identity=identity, node=node.name)
-        entry, cause = (
-            (error_entry(ready.error), ready.error) if ready.error else await self._call(ready, index, identity)
-        )
-        if cause:
-            self.causes[node.name, index] = cause
-        if is_fragile:
-            await run.lease.write(run.store.mark_uncertain, identity=identity, entry=entry.encode())
-            run.journal.remember(identity, entry)
-            run.activity.pins -= 1
-        elif cause or not self._is_single:
-            await run.journal.write(identity, entry)
-        return _outcome(node.name, index, entry)
+        is_fragile = node.policy.recoveries == 0 and not ready.error
+        entry: Entry | None = None
+
+        async def work() -> Entry | Effect | None:
+            nonlocal entry
+            self._heed_cancel()
+            if is_fragile:
+                await owner.lease.write(owner.store.mark_uncertain, identity=identity, node=node.name)
+            entry, cause = (
+                (Failure.of(ready.error), ready.error) if ready.error else await self._call(ready, index, identity)
+            )
+            if cause:
+                self.causes[node.name, index] = cause
+            if is_fragile:
+                return Effect(owner.store.mark_uncertain, entry)
+            return entry if cause or not self._is_single else None
+
+        with owner.activity.pinned(is_fragile):
+            return _outcome(node.name, index, await owner.journal.record(identity, work) or entry)
 
     def _heed_cancel(self) -> None:
         """A node may have swallowed the cancel, and nothing is to start after one."""
-        if self._run.lease.is_stopping:
+        if self._owner.lease.is_stopping:
             raise asyncio.CancelledError
 
-    async def _call(self, ready: Ready, index: int, identity: str) -> tuple[str, BaseException | None]:
-        run, node, unused = self._run, ready.node, [ready.state]
+    async def _call(self, ready: Ready, index: int, identity: str) -> tuple[Value | Failure, BaseException | None]:
+        owner, node, unused = self._owner, ready.node, [ready.state]
 
         async def function() -> Any:
             self._heed_cancel()
             # A try that failed may have changed its copy.
-            state = unused.pop() if unused else self._workflow._state.codec.decode("the state", self._state)
-            return await call(with_context(node.function, self._context, state, *ready.items[index]))
+            state = unused.pop() if unused else self._workflow.state.codec.decode("the state", self._state)
+            return await call(self._with_context(node.definition.function, state, *ready.items[index]))
 
         while True:
             try:
-                return await try_with_retries(
-                    run, f"node {node.name!r}", identity, function, lambda value: self._entry(node, value), node._policy
+                return await self._steps.try_with_retries(
+                    f"node {node.name!r}", identity, function, lambda value: self._entry(node, value), node.policy
                 )
             except RetryAfter as request:
                 # Only this activation starts over: its siblings are not to be interrupted.
-                await run.lease.write(run.store.cool_down, duration=round(request.seconds * 1000))
-                await run.journal.forget_failures(identity)
-                async with run.enter(identity):
-                    await run.sleep_until(time.monotonic() + request.seconds * random.uniform(1, 1.25))
+                await owner.lease.write(owner.store.cool_down, duration=round(request.seconds * 1000))
+                await owner.journal.forget_failures(identity)
+                async with owner.enter(identity):
+                    await owner.sleep_until(time.monotonic() + request.seconds * random.uniform(1, 1.25))
 
-    def _entry(self, node: Node, value: object) -> str:
+    def _entry(self, node: NodeDeclaration, value: object) -> Value:
         goto, update = (value.nodes, value.update) if isinstance(value, Goto) else ([], value)
-        self._workflow._program.check_goto(node, goto)
-        state, settings = self._workflow._state, self._run.runtime.settings
-        return success_entry({} if update is None else state.update("its update", update, settings), goto)
+        self._workflow.program.check_goto(node, goto)
+        state, settings = self._workflow.state, self._owner.runtime.settings
+        return activation_success({} if update is None else state.update("its update", update, settings), goto)
 
 
-def _outcome(node: str, index: int, entry: str) -> NodeOutcome:
-    parsed = from_json(entry)
-    if "value" in parsed:
-        return NodeOutcome(node=node, index=index, **parsed["value"])
-    error = parsed["error"]
-    result: NodeState = "denial" if _DENIED in error["lineage"] else "failure"
-    return NodeOutcome(node=node, index=index, result=result, error=error["message"])
+def _outcome(node: str, index: int, entry: Entry | None) -> NodeOutcome:
+    if isinstance(entry, Failure):
+        result: NodeState = "denial" if _DENIED in entry.lineage else "failure"
+        return NodeOutcome(node=node, index=index, result=result, error=entry.message)
+    assert isinstance(entry, Value)
+    return NodeOutcome(node=node, index=index, **entry.parsed())

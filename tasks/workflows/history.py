@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from depute.records.changes import ChangeSet
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.deltas import diff, patch
 from depute.records.errors import InvalidInput, NotFound
@@ -20,6 +21,7 @@ from depute.records.workflows import Checkpoint, Graph, HistoryPage, NodeState, 
 from depute.store.store import Store
 
 RunView = dict[str, Any]
+_CHANGES_PAGE = 30
 
 
 @dataclass
@@ -112,6 +114,18 @@ async def history(store: Store, run_id: str, cursor: str | None, limit: int) -> 
     last = min(first + limit - 1, head)
     following = write_cursor(scope, last + 1, head) if last < head else None
     return HistoryPage(checkpoints=await checkpoints(store, run, first, last), next=following)
+
+
+async def changes(store: Store, run_id: str, cursor: str | None = None) -> tuple[list[ChangeSet], str | None]:
+    """What a run's checkpoints changed, newest first, and the cursor of older ones."""
+    scope = ("changes", store.settings.namespace, run_id)
+    run = await store.read_run(run_id=run_id)
+    last = run["head"] if cursor is None else min(read_cursor(scope, cursor)[0], run["head"])
+    first = max(last - _CHANGES_PAGE + 1, 0)
+    found = await checkpoints(store, run, max(first - 1, 0), last)
+    befores = [{}, *(checkpoint.state for checkpoint in found)]
+    page = [ChangeSet.of(one, before) for one, before in zip(found, befores, strict=False) if one.sequence >= first]
+    return page[::-1], write_cursor(scope, first - 1) if first else None
 
 
 async def status(store: Store, run_id: str) -> RunStatus:

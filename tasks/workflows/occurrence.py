@@ -16,12 +16,10 @@ from depute.records.states import BadUpdate
 from depute.records.workflows import NodeOutcome, NodeState
 from depute.store.bindings.runs import News
 from depute.store.store import present
-from depute.tasks.client.context import Context
-from depute.tasks.core.leases import persist
-from depute.tasks.engine.owner import Run
-from depute.tasks.journal.journal import value_entry
-from depute.tasks.workflows.activations import Wave, node_state
-from depute.tasks.workflows.graph import Workflow
+from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.entries import Value
+from depute.tasks.workflows.activations import NodeRunner, Wave, node_state
+from depute.tasks.workflows.declarations import WorkflowDeclaration
 from depute.tasks.workflows.history import Frame, RunView, frame_at
 from depute.tasks.workflows.schedule import Ready, Schedule
 from depute.tasks.workflows.starting import program_of
@@ -31,51 +29,52 @@ _SWEEPS_BETWEEN_TRIES = 2
 _FITTED_STATE = "/#state"
 
 
-async def run_workflow(run: Run, workflow: Workflow[Any]) -> Outcome:
-    view = await persist(run.store, partial(run.store.read_run, run_id=run.origin_id, full=True))
+async def run_workflow(runner: NodeRunner, workflow: WorkflowDeclaration[Any]) -> Outcome:
+    owner = runner.owner
+    view = await owner.store.persist(partial(owner.store.read_run, run_id=owner.origin_id, full=True))
     if "uncertain" in view:
         nodes = ", ".join(map(repr, sorted(set(view["uncertain"].values()))))
         error = f"HostProcessLost: node {nodes} was interrupted and has recoveries=0; check its effect, then resume"
         return Outcome("failed", "error", "host_process_lost", error=clip(error, MAX_ERROR_BYTES))
-    frame = await persist(run.store, partial(frame_at, run.store, run.origin_id, view["head"]))
+    frame = await owner.store.persist(partial(frame_at, owner.store, owner.origin_id, view["head"]))
     if view.get("resumed"):
-        await run.journal.load()
-        await run.journal.forget_failures()
+        await owner.journal.load()
+        await owner.journal.forget_failures()
     try:
         _check_nodes(workflow, view, frame)
-        state = await _fitted_state(run, workflow, frame)
+        state = await _fitted_state(owner, workflow, frame)
     except InvalidInput as error:
-        await _leave_to_another_revision(run, error)
-    return await Occurrence(run, workflow, view, frame, state).run()
+        await _leave_to_another_revision(owner, error)
+    return await Occurrence(runner, workflow, view, frame, state).run()
 
 
-def _check_nodes(workflow: Workflow[Any], view: RunView, frame: Frame) -> None:
+def _check_nodes(workflow: WorkflowDeclaration[Any], view: RunView, frame: Frame) -> None:
     begun = {*frame.ended, *(name for name, state in view["nodes"].items() if state == "running")}
-    if missing := sorted(begun - set(workflow._program.nodes)):
+    if missing := sorted(begun - set(workflow.program.nodes)):
         raise InvalidInput(f"this worker's revision of {workflow.name} has no node {', '.join(map(repr, missing))}")
 
 
-async def _fitted_state(run: Run, workflow: Workflow[Any], frame: Frame) -> str:
+async def _fitted_state(owner: Owner, workflow: WorkflowDeclaration[Any], frame: Frame) -> str:
     """The stored state with this revision's defaults. Those are journaled, as a factory gives others in a replay."""
-    codec, what = workflow._state.codec, f"the stored state, in this worker's revision of {workflow.name},"
-    entry = run.journal.get(_FITTED_STATE)
-    known = from_json(entry)["value"] if entry else frame.state
+    codec, what = workflow.state.codec, f"the stored state, in this worker's revision of {workflow.name},"
+    entry = owner.journal.entries.get(_FITTED_STATE)
+    known = entry.parsed() if isinstance(entry, Value) else frame.state
     text = codec.dump(what, codec.decode(what, to_json(known).decode()), None)
     state = from_json(text)
     # Only once for each field: an entry counts as progress, and a set has another order in each process.
     if state.keys() - known.keys() if entry else state != known:
-        await run.journal.write(_FITTED_STATE, value_entry(text))
+        await owner.journal.record(_FITTED_STATE, Value(text), replace=True)
     return text
 
 
-async def _leave_to_another_revision(run: Run, error: InvalidInput) -> NoReturn:
-    delay = milliseconds(run.runtime.settings.sweep_seconds * _SWEEPS_BETWEEN_TRIES * random.uniform(0.5, 1))
-    await run.lease.write(run.store.retry, delay=delay, reason="revision", detail=clip(str(error), 512))
-    await run.lease.stop("lost")
+async def _leave_to_another_revision(owner: Owner, error: InvalidInput) -> NoReturn:
+    delay = milliseconds(owner.runtime.settings.sweep_seconds * _SWEEPS_BETWEEN_TRIES * random.uniform(0.5, 1))
+    await owner.lease.write(owner.store.retry, delay=delay, reason="revision", detail=clip(str(error), 512))
+    await owner.lease.stop("lost")
 
 
-def _label(outcome: NodeOutcome, workflow: Workflow[Any]) -> str:
-    item = f" (item {outcome.index})" if workflow._program.nodes[outcome.node]._policy.each else ""
+def _label(outcome: NodeOutcome, workflow: WorkflowDeclaration[Any]) -> str:
+    item = f" (item {outcome.index})" if workflow.program.nodes[outcome.node].policy.each else ""
     return f"node {outcome.node!r}{item}"
 
 
@@ -85,9 +84,11 @@ def _stored(outcomes: list[NodeOutcome], first: int | None) -> list[dict[str, An
 
 
 class Occurrence:
-    def __init__(self, run: Run, workflow: Workflow[Any], view: RunView, frame: Frame, state: str) -> None:
-        self._run, self._workflow, self._context = run, workflow, Context(run)
-        self._program, self._type, self._settings = workflow._program, workflow._state, run.runtime.settings
+    def __init__(
+        self, runner: NodeRunner, workflow: WorkflowDeclaration[Any], view: RunView, frame: Frame, state: str
+    ) -> None:
+        self._runner, self._owner, self._workflow = runner, runner.owner, workflow
+        self._program, self._type, self._settings = workflow.program, workflow.state, self._owner.runtime.settings
         self._text = state
         self._spare: list[Any] = []
         self._state: dict[str, Any] = from_json(self._text)
@@ -97,11 +98,11 @@ class Occurrence:
         self._running: dict[str, None] = {}
 
     async def run(self) -> Outcome:
-        write, store, schedule = self._run.lease.write, self._run.store, self._schedule
+        write, store, schedule = self._owner.lease.write, self._owner.store, self._schedule
         ready = self._plan()
-        await write(store.advance, program=program_of(self._workflow._graph, schedule.ended), **self._news({}, ready))
+        await write(store.advance, program=program_of(self._workflow.graph, schedule.ended), **self._news({}, ready))
         while ready:
-            wave = Wave(self._run, self._context, self._workflow, self._wave, ready, self._text)
+            wave = Wave(self._runner, self._workflow, self._wave, ready, self._text)
             outcomes = await self._merge(wave, await wave.run(self._show_node))
             if failures := self._failures(outcomes):
                 return await self._fail(wave, outcomes, failures)
@@ -122,7 +123,7 @@ class Occurrence:
                 position=outcomes[-1].node,
                 **self._news(changes, ready),
             )
-            self._run.journal.clear()
+            self._owner.journal.clear()
         await self._close({"nodes": schedule.changes, "aside": diff(self._stored_state, self._state)})
         return Outcome.of_json(self._text)
 
@@ -143,7 +144,7 @@ class Occurrence:
         self._running = dict.fromkeys(one.node.name for one in ready)
         news = News(nodes=changes | self._schedule.changes | dict.fromkeys(self._running, "running"))
         news["progress"] = self._progress(len(self._schedule.ended))
-        if limits := [one.node._policy.recoveries for one in ready if one.node._policy.recoveries]:
+        if limits := [one.node.policy.recoveries for one in ready if one.node.policy.recoveries]:
             news["recoveries"] = min(limits)
         self._wave_size = len(ready)
         return news
@@ -155,12 +156,12 @@ class Occurrence:
         del self._running[name]
         if self._running:
             progress = self._progress(len(self._schedule.ended) + self._wave_size - len(self._running))
-            await self._run.lease.write(self._run.store.advance, nodes={name: state}, progress=progress)
+            await self._owner.lease.write(self._owner.store.advance, nodes={name: state}, progress=progress)
 
     def _failures(self, outcomes: list[NodeOutcome]) -> list[NodeOutcome]:
         """Those that fail their wave."""
         nodes, is_runaway = self._program.nodes, self._wave >= self._settings.max_waves
-        return [one for one in outcomes if one.error and (is_runaway or not nodes[one.node]._policy.allow_failure)]
+        return [one for one in outcomes if one.error and (is_runaway or not nodes[one.node].policy.allow_failure)]
 
     async def _merge(self, wave: Wave, outcomes: list[NodeOutcome]) -> list[NodeOutcome]:
         """Moves the state on, unless the wave fails. An update that cannot be merged fails its activation."""
@@ -203,8 +204,8 @@ class Occurrence:
         completed = len(schedule.ended) - len({failure.node for failure in failures})
         schedule.block()
         self._running = {}
-        await self._run.lease.write(
-            self._run.store.checkpoint,
+        await self._owner.lease.write(
+            self._owner.store.checkpoint,
             kind="failed",
             wave=self._wave,
             body=to_json(body),
@@ -227,9 +228,9 @@ class Occurrence:
         """Their waves are journaled, and commit together in the terminal checkpoint. A Goto there is ignored."""
         late: list[NodeOutcome] = []
         while ready := self._ready():
-            await self._run.lease.write(self._run.store.advance, **self._news({}, ready))
+            await self._owner.lease.write(self._owner.store.advance, **self._news({}, ready))
             label = f"{self._wave}-{self._number}-{len(late)}"
-            wave = Wave(self._run, self._context, self._workflow, label, ready, self._text)
+            wave = Wave(self._runner, self._workflow, label, ready, self._text)
             outcomes = await self._merge(wave, await wave.run(self._show_node))
             self._end_nodes(outcomes)
             late += outcomes
@@ -237,13 +238,13 @@ class Occurrence:
 
     async def _close(self, body: dict[str, Any], completed: int | None = None) -> None:
         exports = {}
-        for name in self._workflow._graph.exports:
+        for name in self._workflow.graph.exports:
             value = self._state.get(name)
             text = value if isinstance(value, str) else to_json(value).decode()
             exports[name] = {"text": clip(text, MAX_EXPORT_BYTES), "size": len(text.encode())}
         self._running = {}
-        await self._run.lease.write(
-            self._run.store.advance,
+        await self._owner.lease.write(
+            self._owner.store.advance,
             closing=to_json(body),
             exports=to_json(exports),
             nodes=self._schedule.changes,

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from pydantic_core import from_json, to_json
 
 from depute.records.errors import Conflict, InvalidInput, NotFound, suggest
-from depute.records.names import mint
+from depute.records.names import new_id
 from depute.records.options import Worktree
 from depute.records.states import check_fields
 from depute.records.traits import Traits
@@ -16,10 +16,11 @@ from depute.records.values import ANY, check_schema, fingerprint
 from depute.records.workflows import Lineage, NodeState, Position, parse_selector
 from depute.store.bindings.binding import Fence
 from depute.store.store import Store, present
-from depute.tasks.core.definitions import Definition
+from depute.tasks.core.declarations import Declaration
 from depute.tasks.delivery.parents import Parent
-from depute.tasks.journal.journal import activation_identity, success_entry
-from depute.tasks.workflows.graph import Workflow
+from depute.tasks.journal import entries
+from depute.tasks.journal.scopes import activation_identity
+from depute.tasks.workflows.declarations import WorkflowDeclaration
 from depute.tasks.workflows.history import frame_at, select
 from depute.tasks.workflows.starting import Start, graph_of, program_of
 
@@ -63,18 +64,23 @@ async def _copy(store: Store, workflow: str, source: str, kind: str, value: int 
         before = frame if work is None else await frame_at(store, source, work - 1)
         return copy(before.state, before.ended)
     siblings = [outcome for outcome in wave.outcomes if wave.kind == "failed" and not outcome.error]
-    reused = {activation_identity(0, one.node, one.index): success_entry(one.update, one.goto) for one in siblings}
+    reused = {
+        activation_identity(0, one.node, one.index): entries.dump(
+            entries.activation_success(one.update, one.goto)
+        ).decode()
+        for one in siblings
+    }
     return copy(frame.state, frame.ended, reused)
 
 
-def _checked_overrides(definition: Definition, overrides: object, parent: Parent) -> dict[str, Any]:
+def _checked_overrides(declaration: Declaration, overrides: object, parent: Parent) -> dict[str, Any]:
     if overrides is None:
         return {}
     if not isinstance(overrides, Mapping):
         raise InvalidInput(f"overrides must be a dict of state fields, not {type(overrides).__name__}")
-    if isinstance(definition, Workflow):
-        return definition._state.overrides(overrides, parent.runtime.settings)
-    schema, text = definition._entry().input_schema, ANY.encode("an override", overrides, parent.runtime.settings)
+    if isinstance(declaration, WorkflowDeclaration):
+        return declaration.state.overrides(overrides, parent.runtime.settings)
+    schema, text = declaration.entry().input_schema, ANY.encode("an override", overrides, parent.runtime.settings)
     check_fields("an override does not fit: the state", overrides, schema.get("properties", overrides))
     check_schema("an override", text, schema | {"required": []})
     plain: dict[str, Any] = from_json(text)
@@ -83,7 +89,7 @@ def _checked_overrides(definition: Definition, overrides: object, parent: Parent
 
 async def restore(
     parent: Parent,
-    definition: Definition,
+    declaration: Declaration,
     source: str,
     selector: object,
     position: Position,
@@ -93,15 +99,15 @@ async def restore(
     **options: Any,
 ) -> str:
     """Returns the new run's id. Its occurrences are accepted with `options`, which are those of `delegate`."""
-    runtime, graph, (kind, value) = parent.runtime, graph_of(definition), parse_selector(selector)
+    runtime, graph, (kind, value) = parent.runtime, graph_of(declaration), parse_selector(selector)
     if position not in get_args(Position):
         raise InvalidInput(f"there is no position {position!r:.80}; {suggest(str(position), get_args(Position))}")
-    changes = _checked_overrides(definition, overrides, parent)
-    fresh = None if fallback is None else Start(parent, definition, fallback, options)
-    digest = fingerprint([definition.name, source, kind, value, position, changes, fresh and fresh.digests()])
+    changes = _checked_overrides(declaration, overrides, parent)
+    fresh = None if fallback is None else Start(parent, declaration, fallback, options)
+    digest = fingerprint([declaration.name, source, kind, value, position, changes, fresh and fresh.digests()])
     scoped_key = None if key is None else f"restore\0{parent.key_scope}\0{runtime.check_id('key', key)}"
     plan_run = partial(
-        runtime.store.plan_run, session_id=parent.session_id, run_id=mint("run"), key=scoped_key, digest=digest
+        runtime.store.plan_run, session_id=parent.session_id, run_id=new_id("run"), key=scoped_key, digest=digest
     )
 
     async def plan(fence: Fence | None, identity: str | None) -> str:
@@ -109,16 +115,16 @@ async def restore(
         if scoped_key and (earlier := await plan_run(fence, identity=identity)):
             return earlier
         try:
-            copy = await _copy(runtime.store, definition.name, source, kind, value, position)
+            copy = await _copy(runtime.store, declaration.name, source, kind, value, position)
         except NotFound:
             if fresh is None:
                 raise
             copy, start = _Copy(), fresh
         else:
             if missing := sorted(set(copy.ended) - {node.name for node in graph.nodes}):
-                raise InvalidInput(f"{definition.name} has no node {missing[0]!r} any more; restore at the entrypoint")
-            state = definition._input.decode("the restored state", to_json(copy.state | changes).decode())
-            start = Start(parent, definition, state, present(worktree=copy.worktree) | options)
+                raise InvalidInput(f"{declaration.name} has no node {missing[0]!r} any more; restore at the entrypoint")
+            state = declaration.input.decode("the restored state", to_json(copy.state | changes).decode())
+            start = Start(parent, declaration, state, present(worktree=copy.worktree) | options)
         lineage = copy.lineage and copy.lineage.model_dump(exclude_none=True)
         entry = await plan_run(
             fence,

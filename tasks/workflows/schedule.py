@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.values import fingerprint
 from depute.records.workflows import NodeState
-from depute.tasks.workflows.graph import Node, Program
+from depute.tasks.workflows.graph import NodeDeclaration, Program
 
 
 class Ready(NamedTuple):
     """A node of the wave, with its own copy of the state."""
 
-    node: Node
+    node: NodeDeclaration
     state: Any
     items: list[tuple[Any, ...]]
     """The further arguments of each activation."""
@@ -47,7 +47,7 @@ class Schedule:
     def block(self) -> None:
         """After a failure only `always` nodes are left to run."""
         for name, node in self._program.nodes.items():
-            if name not in self.ended and not node._policy.always:
+            if name not in self.ended and not node.policy.always:
                 self.end(name, "blocked")
 
     def next_wave(self, state: Callable[[], Any]) -> list[Ready]:
@@ -55,7 +55,7 @@ class Schedule:
         wave: dict[str, Ready] = {}
         while self._candidates:
             node = self._program.nodes[self._candidates.pop()]
-            if node.name in self.ended or node.name in wave or not all(name in self.ended for name in node._after):
+            if node.name in self.ended or node.name in wave or not all(name in self.ended for name in node.after):
                 continue
             copy = state()
             try:
@@ -69,15 +69,15 @@ class Schedule:
                 self.end(node.name, "skipped" if items is None else "success")
         return sorted(wave.values(), key=lambda ready: self._program.place[ready.node.name])
 
-    def _runs(self, node: Node, state: Any) -> bool:
-        if node._policy.when:
-            return bool(_plain("when", node._policy.when(state, MappingProxyType(self.ended))))
-        return node._policy.always or not node._after or any(self.ended[name] != "skipped" for name in node._after)
+    def _runs(self, node: NodeDeclaration, state: Any) -> bool:
+        if node.policy.when:
+            return bool(_plain("when", node.policy.when(state, MappingProxyType(self.ended))))
+        return node.policy.always or not node.after or any(self.ended[name] != "skipped" for name in node.after)
 
-    def _items(self, node: Node, state: Any) -> list[tuple[Any, ...]]:
-        if not node._policy.each:
+    def _items(self, node: NodeDeclaration, state: Any) -> list[tuple[Any, ...]]:
+        if not node.policy.each:
             return [()]
-        found = _plain("each", node._policy.each(state))
+        found = _plain("each", node.policy.each(state))
         if isinstance(found, str | bytes):
             raise InvalidInput("each must return a list of items, not text")
         # An activation is known by its index, and a set has another order in each process.

@@ -6,22 +6,22 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from depute.records.errors import InvalidInput
-from depute.records.names import mint
+from depute.records.names import new_id
 from depute.records.options import Delegation, Policy
 from depute.records.states import check_fields
 from depute.records.traits import Traits
 from depute.records.workflows import Graph, NodeState
 from depute.store.bindings.attempts import Item
-from depute.tasks.core.definitions import Definition, Published
+from depute.tasks.core.declarations import Declaration, Published
 from depute.tasks.delivery.parents import Parent
 from depute.tasks.engine.requests import Request
-from depute.tasks.workflows.graph import Workflow
+from depute.tasks.workflows.declarations import WorkflowDeclaration
 
 
-def graph_of(definition: Definition) -> Graph:
-    graph = definition._graph if isinstance(definition, Workflow) else definition._entry().graph
+def graph_of(declaration: Declaration) -> Graph:
+    graph = declaration.graph if isinstance(declaration, WorkflowDeclaration) else declaration.entry().graph
     if graph is None:
-        raise InvalidInput(f"{definition.name} is a {definition.kind}, not a workflow; use delegate for it")
+        raise InvalidInput(f"{declaration.name} is a {declaration.kind}, not a workflow; use delegate for it")
     return graph
 
 
@@ -35,26 +35,26 @@ def run_id_of(first_attempt_id: str) -> str:
     return f"run_{first_attempt_id.partition('_')[2]}"
 
 
-def _with_defaults(definition: Published, state: object) -> object:
+def _with_defaults(declaration: Published, state: object) -> object:
     """Without the model, its schema is what knows the fields."""
-    schema = definition._entry().input_schema
+    schema = declaration.entry().input_schema
     if not isinstance(state, Mapping) or "properties" not in schema:
         return state
     if not schema.get("additionalProperties"):
-        check_fields(f"the state of {definition.name}", state, schema["properties"])
+        check_fields(f"the state of {declaration.name}", state, schema["properties"])
     fields = schema["properties"].items()
     # pydantic does not check a default, so `name: str = None` would not fit its own schema.
     return {name: field["default"] for name, field in fields if field.get("default") is not None} | dict(state)
 
 
 class Start(Request):
-    def __init__(self, parent: Parent, definition: Definition, state: object, options: Mapping[str, Any]) -> None:
-        self.graph = graph_of(definition)
+    def __init__(self, parent: Parent, declaration: Declaration, state: object, options: Mapping[str, Any]) -> None:
+        self.graph = graph_of(declaration)
         given = {} if state is None else state
-        states = [_with_defaults(definition, given) if isinstance(definition, Published) else given]
-        super().__init__(parent.runtime, definition, states, options, parent=parent.traits, profile=parent.profile)
+        states = [_with_defaults(declaration, given) if isinstance(declaration, Published) else given]
+        super().__init__(parent.runtime, declaration, states, options, parent=parent.traits, profile=parent.profile)
         origin = to_json({name: self._arguments[name] for name in ("spec", "timeout")}).decode()
-        self.plan = {"workflow": definition.name, "version": definition._policy.version, "origin": origin}
+        self.plan = {"workflow": declaration.name, "version": declaration.policy.version, "origin": origin}
         self._arguments["plan"] = self.plan | {"program": program_of(self.graph, {})}
         self._arguments["run_id"] = run_id_of(self.items[0]["id"])
         self._values = [given]
@@ -71,7 +71,7 @@ class Resume(Request):
         if traits := before.model_copy(update=narrowed | {"read_only": before.read_only or allowed.read_only}).dump():
             spec["traits"] = traits
         self.options = Delegation(notify=spec.get("notify", "wake"), key=key)
-        self.items = [Item(id=mint("att"), input="null")]
+        self.items = [Item(id=new_id("att"), input="null")]
         self._many = False
         self._arguments = {
             "spec": spec,

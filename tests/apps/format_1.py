@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from depute import Append, Budget, Collect, Depute, Goto, RetryAfter, Sum
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.marks import mark
 
 IS_WRITING = "FIXTURE_CLOCK_SHIFT" not in os.environ
@@ -15,7 +16,7 @@ LATER = 1800
 
 app = Depute()
 if not IS_WRITING:
-    app._runtime.store.clock_shift = int(os.environ["FIXTURE_CLOCK_SHIFT"])
+    unwrap(app).store.clock_shift = int(os.environ["FIXTURE_CLOCK_SHIFT"])
 elif "FIXTURE_HOST" in os.environ:
     socket.gethostname = lambda: os.environ["FIXTURE_HOST"]
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from depute import Append, Denied, Depute, NotFound, StepFailed
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.marks import mark
 
 IS_WRITING = "FIXTURE_CLOCK_SHIFT" not in os.environ
@@ -15,7 +16,7 @@ LATER = 1800
 
 app = Depute()
 if not IS_WRITING:
-    app._runtime.store.clock_shift = int(os.environ["FIXTURE_CLOCK_SHIFT"])
+    unwrap(app).store.clock_shift = int(os.environ["FIXTURE_CLOCK_SHIFT"])
 elif "FIXTURE_HOST" in os.environ:
     socket.gethostname = lambda: os.environ["FIXTURE_HOST"]
 
@@ -113,14 +114,14 @@ async def with_tools(ctx) -> list:
     """Its worker died in a tool call that had taken a result and not yet stored its reply."""
     child = await ctx.delegate(echo, "for the model")
     if IS_WRITING:
-        write = app._runtime.store.write_entry
+        write = unwrap(app).store.write_entry
 
         async def write_all_but_the_reply(fence, *, identity, entry):
             if fence["attempt_id"] == ctx.attempt_id and identity.count("/") == 1 and "#tool" in identity:
                 await stop_here("with_tools")
             return await write(fence, identity=identity, entry=entry)
 
-        app._runtime.store.write_entry = write_all_but_the_reply
+        unwrap(app).store.write_entry = write_all_but_the_reply
     reply = await ctx.tools().results(wait=True)
     return [reply.attempt_ids == [child.id], "for the model" in reply]
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, create_model
 
 from depute import Append, Depute, Goto, Sum
 from depute.store.store import Store
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.marks import gate, mark
 
 app = Depute()
@@ -65,7 +66,7 @@ def stopping(call, stop):
         mark(here)
         if here == point:
             plan.unlink()
-            mark(" ".join(["stopped", *app._runtime.link.keeper._leases]))
+            mark(" ".join(["stopped", *unwrap(app).link.leases.by_token]))
             stop(write)
 
     async def wrapped(store, name, args):
@@ -74,7 +75,7 @@ def stopping(call, stop):
         if args.get("fence"):
             reach("before", write)
         value = await call(store, name, args)
-        if args.get("fence") or (name == "claim" and value):
+        if args.get("fence") or (name == "dequeue" and value):
             reach("after", write)
         return value
 

@@ -11,6 +11,7 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 from depute import AttemptCancelled, AttemptFailed, Conflict, ResultExpired
+from depute.tasks.core.unwrapping import unwrap
 from tests.compatibility import dumps
 from tests.support.fleet import ROOT
 from tests.support.waiting import until, until_record
@@ -77,7 +78,7 @@ def test_the_fixture_holds_every_kind_of_key_that_outlives_a_process():
     patterns = dict(re.findall(r'^  (\w+) = .*?"(.+?)"', (ROOT / "store/lua/lib/keys.lua").read_text(), re.M))
     keys = {re.sub(r":.*", ":", row["key"].removeprefix(dumps.PREFIX), flags=re.S) for row in ROWS}
     assert keys <= set(patterns.values())
-    assert {name for name, pattern in patterns.items() if pattern not in keys} <= {"channel", "listeners", "verdict"}
+    assert {name for name, pattern in patterns.items() if pattern not in keys} <= {"channel", "listeners", "died_with"}
 
 
 async def test_all_that_format_1_holds_can_be_read(app, fleet):
@@ -132,7 +133,7 @@ async def test_all_that_format_1_holds_is_finished_and_nothing_journaled_runs_ag
     dumps.load(fleet.redis.url, ROWS)
     app = set_clock(fleet, HOUR)
     await fleet.worker()
-    await app._runtime.store.pause(name="paused", paused=False)
+    await unwrap(app).store.pause(name="paused", paused=False)
     (question,) = await app.questions()
     await app.session("chat").answer(question.id, NOTE)
     for name in ("failed run", "uncertain run", "planned run"):
@@ -164,9 +165,9 @@ async def test_all_that_format_1_holds_is_finished_and_nothing_journaled_runs_ag
     assert not (await fleet.inspector.page(status="open")).records
 
     async def is_empty():
-        await app._runtime.link.sweeper.retention()
-        await app._runtime.link.sweeper.timers()
+        await unwrap(app).link.sweeper.retention()
+        await unwrap(app).link.sweeper.timers()
         return not (await fleet.inspector.page()).records and not await app.session("planning").transcript()
 
-    app._runtime.store.clock_shift += 100 * 24 * HOUR
+    unwrap(app).store.clock_shift += 100 * 24 * HOUR
     await until(is_empty, "the expiry of all of it")

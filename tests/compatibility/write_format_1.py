@@ -20,6 +20,7 @@ from pathlib import Path
 import pytest
 
 from depute import Sequence, Worktree
+from depute.tasks.core.unwrapping import unwrap
 from tests.compatibility.dumps import FORMAT_1, dump
 from tests.support.fleet import ROOT, Fleet
 from tests.support.servers import RedisServer
@@ -136,7 +137,7 @@ class Writer:
         await until(has_logged)
 
     async def unserved(self):
-        await self.app._runtime.store.pause(name="paused", paused=True)
+        await unwrap(self.app).store.pause(name="paused", paused=True)
         await self.add("paused", "paused")
         await self.add("queued", "repeat", 11, priority=5)
         await self.add("overdue", "repeat", 12, delay=600, timeout=600)

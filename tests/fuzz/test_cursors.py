@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from depute import InvalidInput
 from depute.records import cursors
-from tests.fuzz.world import ODD, anything, examples
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.workflows.history import changes
+from tests.fuzz.world import ODD, anything, app, examples
 
 
 async def first_event(world, cursor):
@@ -29,7 +31,7 @@ LISTINGS = {
         3,
     ),
     "checkpoints": (lambda w, c: w.run.history(c), lambda w: [w.run.id], 2),
-    "changes": (lambda w, c: w.inspector.changes(w.run.id, c), lambda w: [w.run.id], 1),
+    "changes": (lambda w, c: changes(unwrap(app).store, w.run.id, c), lambda w: [w.run.id], 1),
     "attempts": (lambda w, c: w.inspector.page(cursor=c, limit=5), lambda w: [""] * 5, 1),
     "questions": (lambda w, c: w.inspector.question_page(cursor=c), lambda w: [""], 1),
     "journal": (lambda w, c: w.inspector.journal(w.talked.id, c), lambda w: [w.talked.id], 1),

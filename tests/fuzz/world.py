@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from depute import Append, Depute, DeputeError, Goto
+from depute.tasks.core.threads import background_loop, block_on
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from tests.support.generated import json_values, seeded, texts
 from tests.support.waiting import until, until_record
@@ -61,8 +63,8 @@ async def write(ctx, state):
 
 class World:
     async def fill(self):
-        self.session, self.inspector = app.session("chat"), Inspector(app._runtime)
-        self.client = redis.from_url(app._runtime.store.url)
+        self.session, self.inspector = app.session("chat"), Inspector(unwrap(app))
+        self.client = redis.from_url(unwrap(app).store.url)
         self.run = await self.session.start(notes)
         self.talked = await self.session.delegate(talk)
         await self.session.wait([self.run, self.talked])
@@ -72,11 +74,11 @@ class World:
         await until_record(self.asking, execution_status="waiting", owner_lease=None)
         # Nothing that a test delegates will start, so the store changes only by that test's own calls.
         for definition in (echo, shout, talk, approve, notes):
-            await app._runtime.store.pause(name=definition.name, paused=True)
-        app._runtime.store.on_alarm = app._runtime.store.on_wakeups = lambda _: None
+            await unwrap(app).store.pause(name=definition.name, paused=True)
+        unwrap(app).store.on_alarm = unwrap(app).store.on_wakeups = lambda _: None
 
     def call(self, coroutine):
-        return app.sync._block(coroutine)
+        return block_on(background_loop("calls"), coroutine)
 
     def writes(self):
         self.call(self.inspector.fleet())  # it queues behind what a finished wait still has to let go of

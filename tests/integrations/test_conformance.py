@@ -7,6 +7,8 @@ from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 from depute import Depute
 from depute.integrations.pydantic_ai.durability import Durability, journaled
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.journal.entries import Failure
 
 
 class Engine:
@@ -22,22 +24,22 @@ class Engine:
         return Durability()
 
     async def attempt(self, ctx, run_id: str) -> None:
-        state, journal = self.runs[run_id], ctx._run.journal
+        state, journal = self.runs[run_id], unwrap(ctx).owner.journal
         for identity, entry in state["journal"].items():
-            await journal.write(identity, entry)
+            await journal.record(identity, entry)
         try:
             async with journaled(ctx, "/agent", None):
                 state["output"] = (await state["agent"].run(state["prompt"])).output
         except Exception as error:
             state["output"] = error
         await journal.load()
-        state["journal"] = dict(journal._entries)
+        state["journal"] = dict(journal.entries)
 
     async def run(self, agent, prompt, journal=()):
         run_id = str(next(self.ids))
         state = self.runs[run_id] = {"agent": agent, "prompt": prompt, "journal": dict(journal)}
         await (await self.app.session("s").delegate("cell", run_id)).result(30)
-        failed = [identity for identity, entry in state["journal"].items() if entry.startswith('{"error"')]
+        failed = [identity for identity, entry in state["journal"].items() if isinstance(entry, Failure)]
         return EngineRun(run_id, state["output"], [one for one in state["journal"] if one not in failed], [], failed)
 
     async def recover(self, run, *, after=None):

@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from depute import Conflict, NotFound
-from depute.records.names import mint
+from depute.records.names import new_id
+from depute.tasks.core.unwrapping import unwrap
 
 
 async def test_an_accepted_attempt_has_a_whole_record_on_the_stores_clock(engine):
@@ -49,8 +50,8 @@ async def test_a_child_names_the_attempt_or_the_turn_that_delegated_it(engine):
 async def test_an_attempt_that_is_not_running_says_why(engine):
     queued, delayed = await engine.session.delegate(engine.job), await engine.session.delegate(engine.job, delay=500)
     assert (await queued.record()).waiting_reason == "unserved"
-    routes = {"depute": {engine.job._route: "job"}}
-    await engine.store.heartbeat(host="w", info=None, queues=routes, profiles=[], has_room=False)
+    routes = {"depute": {unwrap(engine.job).route: "job"}}
+    await engine.store.heartbeat(process="w", info=None, queues=routes, profiles=[], has_room=False)
     assert (await queued.record()).waiting_reason == "queued"
     assert (await delayed.record()).waiting_reason == "delay"
     await engine.store.pause(name="job", paused=True)
@@ -58,7 +59,7 @@ async def test_an_attempt_that_is_not_running_says_why(engine):
 
 
 async def test_an_accept_that_is_sent_again_after_a_lost_reply_starts_nothing_more(engine):
-    request = {"session_id": "chat", "spec": engine.job._spec(), "items": [{"id": mint("att"), "input": "1"}]}
+    request = {"session_id": "chat", "spec": unwrap(engine.job).spec(), "items": [{"id": new_id("att"), "input": "1"}]}
     first = await engine.store.accept(None, remaining=1, **request)
     before = engine.snapshot()
     assert await engine.store.accept(None, remaining=1, **request) == first
@@ -67,11 +68,11 @@ async def test_an_accept_that_is_sent_again_after_a_lost_reply_starts_nothing_mo
 
 async def test_the_same_key_gives_the_same_attempt_before_and_after_it_ends(engine):
     racing = await asyncio.gather(*(engine.session.delegate(engine.job, {"a": 1, "b": 2}, key="k") for _ in range(5)))
-    await (await engine.claim()).succeed()
+    await (await engine.dequeue()).succeed()
     later = await engine.session.delegate("job", {"b": 2, "a": 1}, key="k")
 
     assert {attempt.id for attempt in racing} == {later.id}
-    assert await engine.claim() is None
+    assert await engine.dequeue() is None
 
 
 @pytest.mark.parametrize(("name", "value"), [("other", 1), ("job", 2), ("job", "1"), ("job", True)])

@@ -2,7 +2,8 @@ import pytest
 
 from depute import AttemptCancelled
 from depute.records.errors import Fenced, Stopping
-from depute.records.names import mint
+from depute.records.names import new_id
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.engine import GRACE
 
 
@@ -18,7 +19,7 @@ async def test_an_attempt_with_no_owner_is_cancelled_at_once_and_never_runs(engi
         await attempt.result()
     assert (cancelled.value.record.termination, cancelled.value.record.failure_category) == ("user_abort", None)
     await engine.timers(after=501)
-    assert await engine.claim() is None
+    assert await engine.dequeue() is None
 
 
 @pytest.mark.parametrize("first", ["first", None])
@@ -89,9 +90,11 @@ async def test_cancel_goes_in_bounded_steps_and_nothing_slips_past_it_meanwhile(
     assert await engine.renew(unreached) == {}
 
     with engine.refuses(Stopping):
-        item = {"id": mint("att"), "input": "1", "identity": "late"}
-        await engine.store.accept(unreached.fence, session_id="chat", spec=other._spec(), items=[item], remaining=1)
-    assert await engine.claim() is None
+        item = {"id": new_id("att"), "input": "1", "identity": "late"}
+        await engine.store.accept(
+            unreached.fence, session_id="chat", spec=unwrap(other).spec(), items=[item], remaining=1
+        )
+    assert await engine.dequeue() is None
     assert await statuses(engine, [queued, engine.app.attempt(joining.attempt_id)]) == {"cancelled"}
 
     await engine.timers()
@@ -106,7 +109,7 @@ async def test_a_failed_parents_record_outlasts_the_cancelling_of_its_children(m
     await owner.fail()
     for _ in range(2):
         await engine.store.sweep_retention()
-    assert await engine.claim() is None
+    assert await engine.dequeue() is None
 
 
 async def test_a_sessions_cancel_covers_pages_of_earlier_work_and_no_later_work(engine):
@@ -115,4 +118,4 @@ async def test_a_sessions_cancel_covers_pages_of_earlier_work_and_no_later_work(
     later = await engine.session.delegate(engine.job)
     await engine.timers()
     assert {(await attempt.record()).cancellation_reason for attempt in earlier} == {"new topic"}
-    assert (await engine.claim()).attempt_id == later.id
+    assert (await engine.dequeue()).attempt_id == later.id

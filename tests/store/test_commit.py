@@ -47,7 +47,7 @@ async def test_a_commit_repeats_harmlessly_even_after_delivery_and_expiry_and_no
 async def test_the_same_result_from_an_earlier_owner_is_another_commit(engine):
     _, stale = await engine.start()
     await engine.lapse()
-    await (await engine.claim()).succeed("same")
+    await (await engine.dequeue()).succeed("same")
     with engine.refuses(Conflict):
         await stale.succeed("same")
 

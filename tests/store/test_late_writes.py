@@ -9,7 +9,7 @@ async def test_a_write_that_arrives_after_its_repeat_changes_nothing(engine, mon
     await engine.publish(engine.job, concurrency=1)
     _, owner = await engine.start()
     await engine.session.delegate(engine.job)
-    pipeline, held_up = engine.store._pipeline, []
+    pipeline, held_up = engine.store.pipeline, []
 
     def hold_up(call):
         monkeypatch.delattr(pipeline, "submit")
@@ -22,6 +22,6 @@ async def test_a_write_that_arrives_after_its_repeat_changes_nothing(engine, mon
 
     pipeline.submit(held_up[0])
     (outcome,) = await asyncio.gather(held_up[0].future, return_exceptions=True)
-    assert await engine.claim() is None, "the late park freed a limit that its owner is using"
+    assert await engine.dequeue() is None, "the late park freed a limit that its owner is using"
     assert isinstance(outcome, Interrupted)
     assert await owner.succeed() == "completed"

@@ -6,6 +6,7 @@ import pytest
 from depute.records.errors import Fenced
 from depute.records.outcomes import Outcome
 from depute.store.store import Store
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.engine import LEASE
 
 SPEC = {"kind": "subagent", "subagent_name": "job", "version": "1", "queue": "depute", "recoveries": 3}
@@ -18,7 +19,7 @@ OWNER_SCRIPTS = {
     },
     "append": {"identity": "i", "entries": [{"text": "1", "system": False}]},
     "ask": {"identity": "i", "question_id": "q", "body": "{}", "expires_at": None},
-    "await_answer": {"question_id": "q", "host": "h"},
+    "await_answer": {"question_id": "q", "process": "h"},
     "begin": {},
     "cancel": {"attempt_id": "x", "identity": "i"},
     "commit": {"fingerprint": "f", "outcome": Outcome().header()},
@@ -47,7 +48,7 @@ def test_the_owners_scripts_are_found_by_their_signatures():
 async def test_a_write_needs_both_the_current_generation_and_its_token(engine, script):
     _, stale = await engine.start()
     await engine.lapse()
-    current = await engine.claim()
+    current = await engine.dequeue()
 
     for fence in (stale.fence, current.fence | {"generation": 1}, current.fence | {"token": stale.fence["token"]}):
         with engine.refuses(Fenced):
@@ -58,7 +59,7 @@ async def test_a_write_needs_both_the_current_generation_and_its_token(engine, s
 async def test_a_stale_owner_can_neither_renew_nor_hand_over(engine):
     _, stale = await engine.start()
     await engine.lapse()
-    await engine.claim()
+    await engine.dequeue()
     before = engine.snapshot()
 
     assert await engine.renew(stale) == {stale.fence["token"]: "lost"}
@@ -68,7 +69,7 @@ async def test_a_stale_owner_can_neither_renew_nor_hand_over(engine):
 
 async def test_each_claim_raises_the_generation_and_the_timeline_says_whose_it_was(engine):
     attempt = await engine.session.delegate(engine.job)
-    await engine.claim(host="first")
+    await engine.dequeue(process="first")
     lease = (await attempt.record()).owner_lease
     assert (lease.host_instance_id, lease.fencing_generation) == ("first", 1)
     assert lease.lease_expires_at - lease.heartbeat_at == timedelta(seconds=LEASE)
@@ -77,7 +78,7 @@ async def test_each_claim_raises_the_generation_and_the_timeline_says_whose_it_w
     lost = await attempt.record()
     assert (lost.execution_status, lost.owner_lease) == ("waiting", None)
 
-    await (await engine.claim(host="second")).succeed()
+    await (await engine.dequeue(process="second")).succeed()
     assert [(row.event, row.host_instance_id, row.fencing_generation) for row in (await attempt.record()).timeline] == [
         ("accepted", None, None),
         ("running", "first", 1),
@@ -99,8 +100,8 @@ async def test_the_timeline_is_bounded_and_keeps_its_first_and_latest_entries(en
 
 async def test_a_claim_that_is_sent_again_returns_the_same_attempts(engine):
     attempts = await engine.session.delegate_many(engine.job, [1, 2, 3])
-    request = {"queue": "depute", "routes": {engine.job._route: "job"}, "host": "h", "tokens": ["t", "u"]}
-    for claims in await engine.store.claim(**request), await engine.store.claim(**request):
+    request = {"queue": "depute", "routes": {unwrap(engine.job).route: "job"}, "process": "h", "tokens": ["t", "u"]}
+    for claims in await engine.store.dequeue(**request), await engine.store.dequeue(**request):
         assert [(one["attempt_id"], one["token"], one["generation"], one["attachment"]) for one in claims] == [
             (attempts[0].id, "t", 1, "1"),
             (attempts[1].id, "u", 1, "2"),
@@ -113,7 +114,9 @@ async def test_a_claim_of_many_keeps_to_priorities_turns_and_limits(engine):
         await engine.app.session(session).delegate_many(engine.job, [f"{session}{n}" for n in range(count)])
     await engine.app.session("b").delegate(engine.job, "urgent", priority=1)
 
-    claims = await engine.store.claim(queue="depute", routes={engine.job._route: "job"}, host="h", tokens=[*"1234567"])
+    claims = await engine.store.dequeue(
+        queue="depute", routes={unwrap(engine.job).route: "job"}, process="h", tokens=[*"1234567"]
+    )
 
     assert [claim["attachment"].strip('"') for claim in claims] == ["urgent", "a0", "b0", "a1", "b1"]
 
@@ -121,7 +124,9 @@ async def test_a_claim_of_many_keeps_to_priorities_turns_and_limits(engine):
 async def test_a_claim_of_many_stops_at_a_mebibyte_of_input(engine):
     await engine.session.delegate_many(engine.job, ["x" * 600_000] * 3)
 
-    claims = await engine.store.claim(queue="depute", routes={engine.job._route: "job"}, host="h", tokens=[*"123"])
+    claims = await engine.store.dequeue(
+        queue="depute", routes={unwrap(engine.job).route: "job"}, process="h", tokens=[*"123"]
+    )
 
     assert len(claims) == 2
 
@@ -157,7 +162,7 @@ async def test_one_sweep_script_reclaims_a_bounded_share_and_says_that_more_is_l
 
 
 async def begun(engine, definition):
-    owner = await engine.claim(definition)
+    owner = await engine.dequeue(definition)
     await engine.store.begin(owner.fence)
     return owner
 
@@ -215,7 +220,7 @@ async def test_an_attempt_that_kills_every_worker_fails_alone(engine):
     killer = attempts[7]
     for life in range(40):
         owners = []
-        while owner := await engine.claim(host=f"worker {life}"):
+        while owner := await engine.dequeue(process=f"worker {life}"):
             await engine.store.begin(owner.fence)
             owners.append(owner)
         if killer.id in [owner.attempt_id for owner in owners]:

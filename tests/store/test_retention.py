@@ -63,7 +63,7 @@ async def test_a_result_that_expires_undelivered_is_delivered_once_as_a_notice(e
 async def test_nothing_live_expires_nor_does_its_session(engine):
     await engine.session.delegate(engine.job, "still here")
     await engine.expire(after=365 * DAY)
-    assert (await engine.claim()).claim["attachment"] == '"still here"'
+    assert (await engine.dequeue()).assignment["attachment"] == '"still here"'
 
 
 async def test_a_claimed_result_does_not_expire(engine):
@@ -115,7 +115,7 @@ async def use_everything(engine):
     await engine.finished("x" * 70_000, key="k", agent_id="ada")
     await engine.start()
     await engine.lapse()
-    suspect = await engine.claim()
+    suspect = await engine.dequeue()
 
     parent, owner = await engine.start(timeout=DAY, budget=Budget(tokens=10))
     await parent.steer("hurry")
@@ -151,7 +151,7 @@ async def test_deleting_a_session_removes_all_its_keys_and_nothing_of_another(en
     other = engine.app.session("another")
     kept = await other.delegate(engine.job, "kept")
     await engine.session.delete()
-    await (await engine.claim()).succeed("kept")
+    await (await engine.dequeue()).succeed("kept")
     assert await kept.result() == "kept"
 
     await other.delete()

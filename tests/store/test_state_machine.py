@@ -11,10 +11,11 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from depute import Conflict, NotFound
 from depute.records.errors import Fenced, Stopping
-from depute.records.names import mint
+from depute.records.names import new_id
 from depute.tasks.core.leases import Lease
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.continuations import CAUSES, admit
-from tests.support.engine import DAY, LEASE, Engine, Owner
+from tests.support.engine import DAY, LEASE, Engine, PlayedOwner
 from tests.support.generated import seeded
 
 EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", "30"))
@@ -36,7 +37,7 @@ class Work:
     kind: str = "job"
     """Or "turn" or "continuation"."""
     parent: "Work | None" = None
-    owner: Owner | None = None
+    owner: PlayedOwner | None = None
     ending: str | None = None
     has_started: bool = False
     is_marked: bool = False
@@ -167,27 +168,27 @@ class Machine(RuleBasedStateMachine):
     @step(Model.owned, pick=picks, detach=st.sampled_from([False, False, True]))
     async def delegate(self, pick, detach):
         parent = one_of(self.model.owned(), pick)
-        item = {"id": mint("att"), "input": "1", "identity": mint("call")}
-        request = {"session_id": parent.session, "spec": self.job._spec(), "items": [item], "remaining": 1}
+        item = {"id": new_id("att"), "input": "1", "identity": new_id("call")}
+        request = {"session_id": parent.session, "spec": unwrap(self.job).spec(), "items": [item], "remaining": 1}
         with pytest.raises(Stopping) if parent.is_marked else nullcontext():
             assert await self.store.accept(parent.owner.fence, detach=detach, **request) == [item["id"]]
             is_child = parent.kind == "job" and not detach
             self.model.work.append(Work(item["id"], parent.session, parent=parent if is_child else None))
 
     @step(Model.live, kind=st.sampled_from(["job", "continuation"]))
-    async def claim(self, kind):
+    async def dequeue(self, kind):
         await self.take(kind) or await self.take("job")
 
     async def take(self, kind):
         ready = {work.id: work for work in self.model.live(kind=kind, owner=None, is_joining=False)}
-        owner = await self.engine.claim(self.job if kind == "job" else self.continuation)
+        owner = await self.engine.dequeue(self.job if kind == "job" else self.continuation)
         assert bool(owner) == bool(ready)
         if not owner:
             return None
         work = ready[owner.attempt_id]
         work.owner, work.has_started = owner, True
         if kind == "continuation":
-            causes = {cause.attempt_id for cause in CAUSES.validate_json(owner.claim["attachment"])}
+            causes = {cause.attempt_id for cause in CAUSES.validate_json(owner.assignment["attachment"])}
             assert causes and causes <= {result.id for result in self.model.claims(work)}
         return work
 
@@ -268,12 +269,12 @@ class Machine(RuleBasedStateMachine):
     @step(lambda model: model.work, pick=picks, session=sessions)
     async def wait(self, pick, session):
         """A session reads a result, or holds it if it is still to come. It may be another parent's."""
-        work, holder = one_of(self.model.work, pick), {"session_id": session, "claim_id": mint("wait")}
-        await self.store.watch(ids=[work.id], **holder)
-        results = await self.store.collect(ids=[work.id], **holder)
+        work, consumer = one_of(self.model.work, pick), {"session_id": session, "claim_id": new_id("wait")}
+        await self.store.collect(ids=[work.id], **consumer)
+        results = await self.store.collect(ids=[work.id], results=True, **consumer)
         assert [result["status"] for result in results] == ([work.ending] if work.ending else [])
         if work in self.model.inbox(session):
-            work.consumers.append(holder["claim_id"])
+            work.consumers.append(consumer["claim_id"])
         elif not work.ending and work.session == session:
             work.is_held = True
         if work.kind == "job" and work.ending == "completed" and not work.is_expired:
@@ -297,17 +298,25 @@ class Machine(RuleBasedStateMachine):
 
     async def open_turn(self, session, interrupt):
         model, lease, active = self.model, Lease(self.store), self.model.turn(session)
-        names = {"session_id": session, "turn_id": mint("turn")}
+        names = {"session_id": session, "turn_id": new_id("turn")}
         spec = TURN | {"explicit": True}
-        claim = await self.store.open_turn(**names, host="client", token=lease.token, spec=spec, interrupt=interrupt)
-        assert bool(claim) == (interrupt or not active or not active.has_started)
-        if not claim:
+        assignment = await self.store.open_turn(
+            **names, process="client", token=lease.token, spec=spec, interrupt=interrupt
+        )
+        assert bool(assignment) == (interrupt or not active or not active.has_started)
+        if not assignment:
             return await self.store.leave_turn(**names)
         if active:
             model.end(active, "cancelled", displaced=True)
-        turn = Work(names["turn_id"], session, "turn", owner=Owner(self.engine.runtime, lease, claim), has_started=True)
+        turn = Work(
+            names["turn_id"],
+            session,
+            "turn",
+            owner=PlayedOwner(self.engine.runtime, lease, assignment),
+            has_started=True,
+        )
         model.work.append(turn)
-        taken = await self.store.consume(lease.fence, ids=[result["attempt_id"] for result in claim["pending"]])
+        taken = await self.store.consume(lease.fence, ids=[result["attempt_id"] for result in assignment["pending"]])
         assert sorted(taken) == sorted(result.id for result in model.inbox(session))
         for result in model.inbox(session):
             model.claim(result, turn)

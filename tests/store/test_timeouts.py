@@ -13,15 +13,15 @@ async def test_a_timeout_ends_an_attempt_that_is_still_queued(engine):
     assert await category_after(engine, attempt, 400) is None
     assert await category_after(engine, attempt, 101) == "timeout"
     assert (await attempt.record()).termination == "timeout"
-    assert await engine.claim(await engine.runtime.resolve("brief")) is None
+    assert await engine.dequeue(await engine.runtime.resolve("brief")) is None
 
 
 async def test_a_timeout_counts_from_the_end_of_the_delay(engine):
     attempt = await engine.session.delegate(engine.job, delay=1000, timeout=500)
     assert await category_after(engine, attempt, 900) is None
-    assert await engine.claim() is None
+    assert await engine.dequeue() is None
     assert await category_after(engine, attempt, 500) is None
-    assert await engine.claim()
+    assert await engine.dequeue()
     assert await category_after(engine, attempt, 101) == "timeout"
 
 
@@ -41,7 +41,7 @@ async def test_a_timeout_spans_retries(engine):
     assert (between.execution_status, between.waiting_reason, between.owner_lease) == ("waiting", "retry", None)
     assert await category_after(engine, attempt, 501) == "timeout"
     await engine.timers(after=500)
-    assert await engine.claim() is None
+    assert await engine.dequeue() is None
 
 
 async def test_a_timeout_changes_nothing_that_has_ended(engine):

@@ -71,10 +71,10 @@ def test_successive_loops_share_a_connection_and_one_that_is_left_in_mid_call_is
 
     loop = asyncio.new_event_loop()
     task = loop.run_until_complete(leave())
-    task._log_destroy_pending = False
+    task._log_destroy_pending = False  # noqa: SLF001 (asyncio has no other way to keep quiet)
     loop.close()
     asyncio.run(engine.inspector.fleet())
-    assert engine.store._pipeline.exchanges == {}
+    assert engine.store.pipeline.exchanges == {}
 
 
 async def test_a_loop_that_is_blocked_in_mid_call_holds_up_no_other(engine):
@@ -89,7 +89,7 @@ async def test_a_loop_that_is_blocked_in_mid_call_holds_up_no_other(engine):
     assert not other.is_alive()
     assert not stuck.done()
     await stuck
-    assert await engine.claim()
+    assert await engine.dequeue()
 
 
 async def test_a_loop_that_is_blocked_between_two_calls_keeps_its_connection(engine, monkeypatch):
@@ -104,7 +104,7 @@ async def test_a_loop_that_is_blocked_between_two_calls_keeps_its_connection(eng
     assert engine.client.info()["total_connections_received"] == before
 
 
-@pytest.mark.parametrize(("owner", "step"), [(wire.Wire, "send"), (pipeline._Exchange, "_receive")])
+@pytest.mark.parametrize(("owner", "step"), [(wire.Wire, "send"), (pipeline.Exchange, "_receive")])
 def test_after_ctrl_c_in_mid_call_each_reply_still_goes_to_its_own_call(engine, monkeypatch, owner, step):
     def interrupt(*args):
         patch.undo()

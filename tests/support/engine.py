@@ -5,14 +5,18 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from depute import Context, Depute
-from depute.records.names import mint
+from depute.records.names import new_id
 from depute.records.outcomes import Outcome
 from depute.records.values import ANY
 from depute.store.store import key_prefix
+from depute.tasks.client.context import ContextParts
+from depute.tasks.commands.resources import Resources
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.runtime import Link
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.delivery.continuations import admit
 from depute.tasks.engine.inspection import Inspector
-from depute.tasks.engine.owner import Run
+from depute.tasks.engine.owner import Owner
 from tests.support.servers import RedisServer
 
 HOUR, DAY = 3600, 86_400
@@ -20,12 +24,12 @@ HOUR, DAY = 3600, 86_400
 LEASE, GRACE = 1000, 500
 
 
-class Owner(Run):
-    """An attempt that the test has claimed."""
+class PlayedOwner(Owner):
+    """An attempt that the test has dequeued."""
 
-    def __init__(self, runtime, lease, claim):
-        super().__init__(runtime, lease, claim, None)
-        self.fence, self.ctx = lease.fence, Context(self)
+    def __init__(self, runtime, lease, assignment):
+        super().__init__(runtime, lease, assignment, None)
+        self.fence, self.ctx = lease.fence, Context(ContextParts.of(Resources(self)))
 
     async def succeed(self, value=None):
         return await self.commit(Outcome.of_json(ANY.dump("the result", value, None)))
@@ -37,11 +41,13 @@ class Owner(Run):
 class Engine:
     def __init__(self, server, **settings):
         slow = {"lease_seconds": LEASE, "sweep_seconds": LEASE, "cancel_grace_seconds": GRACE}
-        self.app = Depute(server.url, namespace=mint("test"), **slow | settings)
-        self.runtime, self.client = self.app._runtime, server.client
+        self.app = Depute(server.url, namespace=new_id("test"), **slow | settings)
+        self.runtime, self.client = unwrap(self.app), server.client
         self.prefix = key_prefix(self.runtime.settings.namespace)
         self._stack = ExitStack()
-        self._stack.enter_context(self.runtime.linked_to(Link(self.runtime.settings, server.url, lambda wakeups: None)))
+        self._stack.enter_context(
+            self.runtime.linked_to(Link(self.runtime.settings, server.url, lambda wakeups: None, admit))
+        )
         self.store, self.inspector = self.runtime.store, Inspector(self.runtime)
         self.store.on_alarm = lambda seconds: None
         self.session, self.job = self.app.session("chat"), self.declare("job")
@@ -53,20 +59,25 @@ class Engine:
         return self.app.subagent(name=name, **options)(lambda ctx, value: value)
 
     async def publish(self, definition, **limits):
-        names = {"route": definition._route, "queue": "depute", "name": definition.name}
-        await self.store.register(definitions=[names | limits | {"entry": definition._entry().model_dump_json()}])
-
-    async def claim(self, definition=None, host=None):
-        definition, lease = definition or self.job, Lease(self.store)
-        claims = await self.store.claim(
-            queue="depute", routes={definition._route: definition.name}, host=host or mint("host"), tokens=[lease.token]
+        names = {"route": unwrap(definition).route, "queue": "depute", "name": definition.name}
+        await self.store.register(
+            definitions=[names | limits | {"entry": unwrap(definition).entry().model_dump_json()}]
         )
-        return Owner(self.runtime, lease, claims[0]) if claims else None
+
+    async def dequeue(self, definition=None, process=None):
+        definition, lease = definition or self.job, Lease(self.store)
+        assignments = await self.store.dequeue(
+            queue="depute",
+            routes={unwrap(definition).route: definition.name},
+            process=process or new_id("process"),
+            tokens=[lease.token],
+        )
+        return PlayedOwner(self.runtime, lease, assignments[0]) if assignments else None
 
     async def start(self, parent=None, definition=None, **options):
-        """Delegates and claims. Returns the parent's handle and the owner."""
+        """Delegates and assignments. Returns the parent's handle and the owner."""
         attempt = await (parent or self.session).delegate(definition or self.job, **options)
-        owner = await self.claim(definition)
+        owner = await self.dequeue(definition)
         assert owner.attempt_id == attempt.id
         return attempt, owner
 
@@ -82,7 +93,7 @@ class Engine:
         return await self.store.renew(leases={owner.fence["token"]: owner.attempt_id for owner in owners})
 
     async def lapse(self, sparing=()):
-        """Lets a lease length pass in which only some owners renew, and reclaims the other leases."""
+        """Lets a lease length pass in which only some owners renew, and reassignments the other leases."""
         await self.runtime.link.sweeper.leases()
         self.advance(LEASE + 1)
         await self.renew(*sparing)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import until
 
@@ -73,7 +74,7 @@ class Fleet:
 
     @property
     def inspector(self):
-        return Inspector(self.app._runtime)
+        return Inspector(unwrap(self.app))
 
     def marks(self):
         """What the processes have passed to `tests.support.marks.mark`, as (text, pid) in order."""
@@ -104,5 +105,5 @@ class Fleet:
             process.wait()
             print(f"--- {' '.join(process.args[1:])}\n{process.log.read_text()[-4000:]}")
         for module in self.modules:
-            if module.app._runtime._link:
-                module.app._runtime._link.close()
+            if unwrap(module.app).is_linked:
+                unwrap(module.app).link.close()

@@ -15,7 +15,8 @@ import pytest
 
 from depute import AttemptFailed, Depute, SyncAttempt
 from depute.records.settings import load_settings
-from depute.tasks.core.threads import call
+from depute.tasks.core.threads import call, running_loop
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import PATIENCE, until
 
@@ -42,13 +43,13 @@ async def _here(function):
 
 
 class _Awaited:
-    """A blocking twin behind the async spelling."""
+    """A sync wrapper behind the async spelling."""
 
-    def __init__(self, twin, cross):
-        self._twin, self._cross = twin, cross
+    def __init__(self, wrapper, cross):
+        self._wrapper, self._cross = wrapper, cross
 
     def __getattr__(self, name):
-        member = getattr(self._twin, name)
+        member = getattr(self._wrapper, name)
         return partial(self._call, member) if callable(member) and name not in ("require", "exclude") else member
 
     async def _call(self, method, *args, **options):
@@ -61,11 +62,11 @@ class _Awaited:
 
     async def step(self, name, fn, *args, **options):
         fn = _blocking(fn) if inspect.iscoroutinefunction(fn) else fn
-        return await self._call(self._twin.step, name, fn, *args, **options)
+        return await self._call(self._wrapper.step, name, fn, *args, **options)
 
     @asynccontextmanager
     async def turn(self, **options):
-        manager = self._twin.turn(**options)
+        manager = self._wrapper.turn(**options)
         turn = await self._cross(manager.__enter__)
         try:
             yield _Awaited(turn, self._cross)
@@ -75,7 +76,7 @@ class _Awaited:
         await self._cross(partial(manager.__exit__, None, None, None))
 
     async def events(self, cursor=None):
-        events = self._twin.events(cursor)
+        events = self._wrapper.events(cursor)
         while True:
             yield await self._cross(partial(next, events))
 
@@ -116,7 +117,7 @@ class Rig:
 
     async def start(self, **settings):
         """Starts the store and the worker, and returns a session."""
-        self.app._runtime.settings = load_settings(**{"sweep_seconds": 0.1, "coalesce_seconds": 0.01} | settings)
+        unwrap(self.app).settings = load_settings(**{"sweep_seconds": 0.1, "coalesce_seconds": 0.01} | settings)
         await self.stack.enter_async_context(self.app.local())
         return self.session("s")
 
@@ -127,11 +128,11 @@ class Rig:
 
     @property
     def store(self):
-        return self.app._runtime.store
+        return unwrap(self.app).store
 
     @property
     def inspector(self):
-        return Inspector(self.app._runtime)
+        return Inspector(unwrap(self.app))
 
     async def records(self, **filters):
         """Oldest first."""
@@ -157,15 +158,15 @@ class Rig:
             await self.breathe()
 
     async def breathe(self):
-        if asyncio._get_running_loop():
+        if running_loop():
             await asyncio.sleep(0.005)
         else:
             time.sleep(0.005)
 
     async def sweep(self):
         """Fires what is due and admits every continuation that may start, so that a test can say none did."""
-        await asyncio.sleep(2 * self.app._runtime.settings.coalesce_seconds)
-        await self.app._runtime.link.sweeper.timers()
+        await asyncio.sleep(2 * unwrap(self.app).settings.coalesce_seconds)
+        await unwrap(self.app).link.sweeper.timers()
 
     async def close(self):
         await self.stack.aclose()

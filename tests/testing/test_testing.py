@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from depute import AttemptFailed, Depute, InvalidInput, RetryAfter, StepFailed
+from depute.tasks.core.unwrapping import unwrap
 from depute.testing import run, run_sync
 
 
@@ -192,7 +193,7 @@ async def test_the_whole_app_uses_the_throwaway_store_and_its_lifespans(app):
     await first
 
     assert seen == ["open", "agent", "agent", "closed"]
-    assert app._runtime._link is None
+    assert not unwrap(app).is_linked
 
 
 USER_TESTS = """

@@ -5,6 +5,7 @@ import pytest
 from fastapi import FastAPI
 
 from depute import Goto
+from depute.tasks.core.unwrapping import unwrap
 from depute.web import create_app
 from tests.support.waiting import until, until_record
 from tests.web.conftest import client_of, events_of, listening, refusal
@@ -155,7 +156,7 @@ async def test_output_streams_while_the_attempt_runs_and_then_ends(agents, http)
 async def test_a_wait_whose_client_has_left_takes_no_result(agents, http):
     attempt = agents.app.attempt(await delegate(http, "asker", "Go?"))
     (question,) = await until(agents.app.questions)
-    waiters = agents.app._runtime.store.signals.listeners
+    waiters = unwrap(agents.app).store.pubsub.listeners
 
     async with listening(create_app(agents.app)) as client:
         wait = asyncio.create_task(client.post("/v1/sessions/s/wait", json={"timeout": 55}))

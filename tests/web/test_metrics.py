@@ -2,6 +2,7 @@ import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from depute.tasks.core.unwrapping import unwrap
 from depute.web import create_app
 from tests.support.fleet import ROOT
 from tests.support.waiting import until
@@ -24,7 +25,7 @@ async def test_endings_are_counted_once_before_and_after_a_sweep(agents, http):
         assert samples["depute_attempts_ended_total", "echo", "completed"] == 2
         assert samples["depute_attempts_ended_total", "broken", "failed"] == 1
         assert samples["depute_attempts_ended_total", "asker", "failed"] == 0
-        await agents.app._runtime.store.sweep_retention()
+        await unwrap(agents.app).store.sweep_retention()
 
     assert not re.search("secret-session|att_", str(samples))
     for span in ("10m", "1h", "6h"):
@@ -37,7 +38,7 @@ async def test_a_paused_queue_shows_its_depth_and_wait_until_it_drains(agents, h
     session, route = agents.app.session("s"), ("echo", "depute", "1")
     attempts = await session.delegate_many(agents.echo, ["a", "b", "c"])
     await attempts[0].cancel()
-    agents.app._runtime.store.clock_shift = 2000
+    unwrap(agents.app).store.clock_shift = 2000
 
     samples = await scrape(http)
     assert (samples["depute_queue_depth", *route], samples["depute_queue_paused", *route]) == (2, 1)

@@ -56,7 +56,7 @@ async def test_a_text_log_line_names_its_attempt_and_stays_one_line(agents, capl
 
 
 async def test_no_span_is_made_without_a_tracer_provider(agents, monkeypatch):
-    monkeypatch.setattr(telemetry._tracing(), "tracer", None)
+    monkeypatch.setattr(telemetry.tracing(), "tracer", None)
 
     attempt = await agents.app.session("s").delegate(agents.echo, "a")
 

@@ -1,5 +1,6 @@
 import pytest
 
+from depute.tasks.core.unwrapping import unwrap
 from depute.web import create_app
 from tests.support.waiting import until_record
 from tests.web.conftest import client_of, refusal
@@ -23,11 +24,11 @@ async def test_a_turn_opened_on_one_server_commits_once_on_another(agents, http,
     assert [result["output"] for result in turn["results"]] == ["hello"]
     assert "hello" in turn["prompt"]
 
-    store = agents.app._runtime.store
+    store = unwrap(agents.app).store
     replica = type(agents.app)(store.url)
     async with client_of(create_app(replica)) as other:
         statuses = [(await call(other, turn, "commit", entries=["a", {"b": 1}, "c"])).status_code for _ in range(2)]
-    replica._runtime.link.close()
+    unwrap(replica).link.close()
 
     assert statuses == [204, 204]
     assert (await http.get("/v1/sessions/s/transcript")).json() == ["a", {"b": 1}, "c"]
@@ -38,8 +39,8 @@ async def test_a_turn_opened_on_one_server_commits_once_on_another(agents, http,
 
 async def test_only_its_client_keeps_a_turn_and_a_lapsed_one_releases_its_results(agents, http, pending):
     turn = (await http.post(TURNS)).json()
-    store, attempt = agents.app._runtime.store, agents.app.attempt(turn["turn_id"])
-    assert turn["token"] not in agents.app._runtime.link.keeper._leases
+    store, attempt = unwrap(agents.app).store, agents.app.attempt(turn["turn_id"])
+    assert turn["token"] not in unwrap(agents.app).link.leases.by_token
 
     store.clock_shift = 4000
     before = (await attempt.record()).owner_lease.lease_expires_at

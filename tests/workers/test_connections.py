@@ -9,6 +9,7 @@ import pytest
 
 from depute import Depute, InvalidInput, StoreUnavailable
 from depute.records.attempts import SCHEMA_VERSION
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.servers import RedisServer
 from tests.support.waiting import PATIENCE, until
 
@@ -26,7 +27,7 @@ async def refusal(url, kind=StoreUnavailable):
         with pytest.raises(kind) as raised:
             await asyncio.wait_for(app.session("s").delegate(work), PATIENCE)
     finally:
-        app._runtime.link.close()
+        unwrap(app).link.close()
     assert SECRET not in "".join(traceback.format_exception(raised.value))
     return str(raised.value)
 
@@ -120,18 +121,18 @@ async def test_no_process_logs_the_password_even_through_an_outage(fleet, caplog
 
 async def test_a_client_that_waits_for_nothing_stops_reconnecting_until_it_waits_again(redis):
     app = Depute(redis.url)
-    signals = app._runtime.store.signals
-    with signals.listen(["news"]) as listener:
+    pubsub = unwrap(app).store.pubsub
+    with pubsub.listen(["news"]) as listener:
         await listener.next(PATIENCE)
 
     redis.client.client_kill_filter(_type="pubsub")
-    await until(lambda: not signals._started, "the end of its thread")
+    await until(lambda: not pubsub.is_started, "the end of its thread")
 
-    with signals.listen(["news"]) as listener:
+    with pubsub.listen(["news"]) as listener:
         await listener.next(PATIENCE)  # the subscription's start
-        redis.client.publish(signals._channel, "news")
+        redis.client.publish(pubsub.channel, "news")
         assert await listener.next(PATIENCE) == {"news"}
-    app._runtime.link.close()
+    unwrap(app).link.close()
 
 
 FORKING = """

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from depute import StoreUnavailable
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.servers import RedisServer
 from tests.support.waiting import PATIENCE, until
 from tests.workers.watching import POOLS, results
@@ -22,7 +23,7 @@ async def test_work_rides_out_a_restart_of_redis_that_lasts_two_leases(fleet, re
 
     redis.kill()
     fleet.open_gate("during")
-    await asyncio.sleep(2 * module.app._runtime.settings.lease_seconds)
+    await asyncio.sleep(2 * unwrap(module.app).settings.lease_seconds)
     redis.start()
     assert await attempts[0].result(PATIENCE) == 1
     assert await (await session.delegate(module.double, 2)).result(PATIENCE) == 4

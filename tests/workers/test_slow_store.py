@@ -1,9 +1,10 @@
 import asyncio
 
 from depute import Context, Depute
+from depute.tasks.core.unwrapping import unwrap
 
 
-async def test_claims_grow_while_a_backlog_waits_behind_a_slow_store(monkeypatch):
+async def test_dequeues_grow_while_a_backlog_waits_behind_a_slow_store(monkeypatch):
     app, sizes = Depute(), []
 
     @app.subagent()
@@ -11,15 +12,15 @@ async def test_claims_grow_while_a_backlog_waits_behind_a_slow_store(monkeypatch
         return number
 
     async with app.local():
-        store, session = app._runtime.store, app.session("chat")
-        claim = store.claim
+        store, session = unwrap(app).store, app.session("chat")
+        dequeue = store.dequeue
 
-        async def slow_claim(**args):
-            await asyncio.sleep(0.21)  # longer than a Celery task goes on claiming
-            claims = await claim(**args)
-            sizes.append(len(claims))
-            return claims
+        async def slow_dequeue(**args):
+            await asyncio.sleep(0.21)  # longer than a Celery task goes on dequeueing
+            dequeues = await dequeue(**args)
+            sizes.append(len(dequeues))
+            return dequeues
 
-        monkeypatch.setattr(store, "claim", slow_claim)
+        monkeypatch.setattr(store, "dequeue", slow_dequeue)
         await session.wait(await session.delegate_many(job, range(200)))
     assert max(sizes) > 1

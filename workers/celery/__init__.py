@@ -1,1 +1,1 @@
-"""All that patches or subclasses Celery."""
+"""All that patches or subclasses Celery, and so all that may touch its private members."""

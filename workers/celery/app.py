@@ -53,7 +53,7 @@ def _import_celery(target: str) -> Any:
         return resolve_name(target) if ":" in target else find_app(target)
 
 
-class _OwnCelery(Celery):
+class OwnCelery(Celery):
     configuration: Callable[[], dict[str, Any]] = dict
 
     def _load_config(self) -> Any:
@@ -69,9 +69,14 @@ class _OwnCelery(Celery):
 
 def own_celery(configuration: Callable[[], dict[str, Any]]) -> Any:
     """`configuration` is called when Celery first needs a setting, so no URL has to be known at import."""
-    celery = _OwnCelery("depute", set_as_current=False)
+    celery = OwnCelery("depute", set_as_current=False)
     celery.configuration = configuration
     return celery
+
+
+def read_queue(connection: Any, queue: str) -> None:
+    """Raises if the user of a Redis broker may not read the queue. kombu has no public call that does only this."""
+    connection.default_channel._size(queue)
 
 
 def install(celery: Any, runtime: Runtime) -> None:

@@ -34,8 +34,8 @@ class DeputeStep(bootsteps.StartStopStep):
         self._worker, self._node = worker, worker.app.tasks[RUN_TASK].node
         self._beating: Future[None] | None = None
         self._is_draining = False
-        for definition in self._node.runtime.definitions.values():
-            definition._entry()  # a type that cannot be stored should stop the worker now, not fail each attempt
+        for declaration in self._node.runtime.declarations.values():
+            declaration.entry()  # a type that cannot be stored should stop the worker now, not fail each attempt
         queues = worker.app.amqp.queues
         if queues._consume_from is None:  # no -Q was given
             for name in self._node.runtime.default_queues():
@@ -50,12 +50,12 @@ class DeputeStep(bootsteps.StartStopStep):
             raise InvalidInput("Depute does not run on gevent or eventlet; use `depute worker`, prefork or threads")
         if isinstance(pool, PreforkPool):
             prefork.lift_time_limits(pool)
+        elif isinstance(pool, AsyncioPool):
+            node.start(pool.limit, on_room=pool.wake).result()
         else:
             node.start(pool.limit).result()
         if isinstance(pool, ThreadPool):
             self._wake_hub_after_each_task(pool)
-        if isinstance(pool, AsyncioPool):
-            node.worker.on_room = pool.wake
         name = "asyncio" if isinstance(pool, AsyncioPool) else type(pool).__module__.rpartition(".")[2]
         self._heartbeat = Heartbeat(node.runtime, worker.hostname, name, self._load, self._wake)
         signals.task_received.connect(self._on_task)
@@ -73,14 +73,14 @@ class DeputeStep(bootsteps.StartStopStep):
             worker.pool.stop()  # the children drain in there, and the heartbeat should outlast them
         if self._beating:
             self._beating.cancel()
-            block_on(background_loop("house"), self._heartbeat.leave())
+            block_on(background_loop("maintenance"), self._heartbeat.leave())
 
     def terminate(self, worker: Any) -> None:
         self._hurry()
         self.stop(worker)
 
     def _on_ready(self, **_: Any) -> None:
-        self._beating = asyncio.run_coroutine_threadsafe(self._heartbeat.run(), background_loop("house"))
+        self._beating = asyncio.run_coroutine_threadsafe(self._heartbeat.run(), background_loop("maintenance"))
 
     def _on_task(self, request: Any, **_: Any) -> None:
         if request.name == RUN_TASK and request.args[1:] == [True]:
@@ -90,7 +90,7 @@ class DeputeStep(bootsteps.StartStopStep):
         self._drain()
         if hub := self._worker.hub:
             # The hub would sleep on until its next timer. From another thread, since this one may hold its lock.
-            background_loop("house").call_soon_threadsafe(hub.call_soon, noop)
+            background_loop("maintenance").call_soon_threadsafe(hub.call_soon, noop)
 
     def _drain(self) -> None:
         if not self._is_draining:
@@ -117,7 +117,7 @@ class DeputeStep(bootsteps.StartStopStep):
     def _load(self) -> Load:
         worker = self._worker
         slots = worker.pool.limit if self._node.worker else worker.max_concurrency or worker.pool.limit
-        busy = len(state.reserved_requests) + self._node.unheld
+        busy = len(state.reserved_requests) + self._node.taskless
         return Load(list(worker.app.amqp.queues.consume_from), slots, busy, self._is_draining)
 
     def _wake(self, queue: str) -> None:

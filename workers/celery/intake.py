@@ -29,7 +29,7 @@ class IntakeStep(bootsteps.StartStopStep):
     def __init__(self, consumer: Any, **options: Any) -> None:
         self._consumer, self._worker = consumer, consumer.controller
         self._receive: Callable[[Any], None] | None = None
-        self._held: deque[Any] = deque()
+        self._waiting: deque[Any] = deque()
         is_wanted = consumer.app.conf.worker_disable_prefetch and consumer.hub is not None
         self.enabled = is_wanted and consumer.conninfo.transport.driver_type == "amqp"
         if self.enabled:
@@ -41,7 +41,7 @@ class IntakeStep(bootsteps.StartStopStep):
 
     def stop(self, consumer: Any) -> None:
         consumer.hub.on_tick.discard(self._regulate)
-        self._held.clear()  # the broker has them again once the channel closes
+        self._waiting.clear()  # the broker has them again once the channel closes
 
     shutdown = stop
 
@@ -51,12 +51,12 @@ class IntakeStep(bootsteps.StartStopStep):
 
     def _on_message(self, message: Any) -> None:
         """The broker sends ahead, so some messages are on their way when the last slot fills."""
-        self._held.append(message)
+        self._waiting.append(message)
         self._admit()
 
     def _admit(self) -> None:
-        while self._held and self._receive and has_room(self._worker):
-            self._receive(self._held.popleft())
+        while self._waiting and self._receive and has_room(self._worker):
+            self._receive(self._waiting.popleft())
 
     def _regulate(self) -> None:
         tasks = self._consumer.task_consumer
@@ -70,6 +70,6 @@ class IntakeStep(bootsteps.StartStopStep):
 
     def _give_back_wakeups(self) -> None:
         """Other tasks stay, as prefetched ones do. A queue may drop a message that is given back too often."""
-        for message in [one for one in self._held if (one.headers or {}).get("task") == RUN_TASK]:
-            self._held.remove(message)
+        for message in [one for one in self._waiting if (one.headers or {}).get("task") == RUN_TASK]:
+            self._waiting.remove(message)
             message.requeue()

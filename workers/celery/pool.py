@@ -39,7 +39,7 @@ class AsyncioPool(BasePool):
     @property
     def num_processes(self) -> int:
         """What Celery's back-pressure compares its active tasks with."""
-        return int(max(self.limit - self.app.tasks[RUN_TASK].node.unheld, 0))
+        return int(max(self.limit - self.app.tasks[RUN_TASK].node.taskless, 0))
 
     def register_with_event_loop(self, hub: Any) -> None:
         self._hub = hub

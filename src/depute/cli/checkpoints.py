@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import to_json
 from rich.table import Table
 
-from depute.cli.printing import one_line, styled, table
+from depute.printing import one_line, styled, table
 from depute.records.deltas import Delta, diff
 from depute.records.workflows import Checkpoint
 

@@ -5,18 +5,19 @@ from typing import Any
 from depute.app import Depute
 from depute.cli.explaining import STATUS_STYLES, Explainer, worker_name
 from depute.cli.listing import question_table
-from depute.cli.printing import as_text, duration, print_table, print_text, print_view, styled
 from depute.cli.runs import read_status, run_view
+from depute.printing import as_text, duration, print_table, print_text, print_view, styled
 from depute.records.attempts import AttemptRecord
 from depute.records.watching import Question
 from depute.records.workflows import RunStatus
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 
 _SHOWN_CHARACTERS = 4000
 
 
 async def read_details(app: Depute, attempt_id: str) -> dict[str, Any]:
-    inspector = Inspector(app._runtime)
+    inspector = Inspector(unwrap(app))
     record = await inspector.record(attempt_id)
     explainer = await Explainer.read(inspector, record.parent_session_id)
     has_result = record.execution_status == "completed" and record.retention_status != "expired"

@@ -8,7 +8,7 @@ from redis import RedisError
 
 from depute.app import Depute
 from depute.cli.explaining import why_unserved
-from depute.cli.printing import counted, duration
+from depute.printing import counted, duration
 from depute.records.attempts import Record
 from depute.records.errors import InvalidInput, StoreUnavailable
 from depute.records.fleet import CatalogueEntry, Fleet
@@ -19,9 +19,11 @@ from depute.store.failures import describe
 from depute.store.primaries import guides
 from depute.store.store import key_prefix
 from depute.store.urls import Kind, locate
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from depute.workers.brokers import REDIS_TRANSPORT_OPTIONS, is_redis
-from depute.workers.celery.app import WORKER_SETTINGS
+from depute.workers.celery.app import WORKER_SETTINGS, OwnCelery, read_queue
+from depute.workers.embedded import store_url
 
 Level = Literal["ok", "warning", "failure"]
 _NEARLY_FULL = 0.8
@@ -156,7 +158,7 @@ def check_broker(celery: Any) -> Finding:
         with celery.connection_for_write(connect_timeout=CONNECT_SECONDS) as connection:
             connection.ensure_connection(max_retries=0)
             if is_redis(urls):  # a worker whose user lacks these rights would reconnect for ever, and not say why
-                connection.default_channel._size(DEFAULT_QUEUE)
+                read_queue(connection, DEFAULT_QUEUE)
     except Exception as error:  # each transport raises its own
         return _finding("broker", "failure", f"{place} cannot be used ({error}); check that it runs, and its URL")
     return _finding("broker", "ok", place)
@@ -190,16 +192,17 @@ def _read_info(url: str, namespace: str) -> dict[str, str]:
 async def diagnose(app: Depute) -> list[Finding]:
     findings: list[Finding] = []
     try:
-        url, settings = app._redis_url(), app._runtime.settings
+        settings = unwrap(app).settings
+        url = store_url(settings)
         kind, info = locate(url).kind, _read_info(url, settings.namespace)
         findings += check_redis(info, redact(url), kind)
         findings += check_replicas(info, kind, settings.min_replicas)
         findings += [check_sentinels(url)] if kind == "sentinel" else []
-        inspector = Inspector(app._runtime)
+        inspector = Inspector(unwrap(app))
         findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), settings)
     except StoreUnavailable as error:
         if not any(finding.level == "failure" for finding in findings):
             findings.append(_finding("redis", "failure", str(error)))
         return findings
     findings.append(check_broker(app.celery))
-    return findings if app._owns_celery else [*findings, *check_celery_settings(app.celery.conf)]
+    return findings if isinstance(app.celery, OwnCelery) else [*findings, *check_celery_settings(app.celery.conf)]

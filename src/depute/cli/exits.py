@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import typer
 
-from depute.cli.printing import one_line
+from depute.printing import one_line
 from depute.records import errors
 
 

@@ -6,7 +6,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Self
 
-from depute.cli.printing import counted, one_line
+from depute.printing import counted, one_line
 from depute.records.attempts import AttemptRecord
 from depute.records.fleet import CONTINUATION, CatalogueEntry, Fleet
 from depute.records.watching import Question, lifecycle_of

@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.live import Live
 
 from depute.cli.listing import Listing
-from depute.cli.printing import console, note, print_json, print_view, styled
+from depute.printing import console, note, print_json, print_view, styled
 from depute.records.errors import StoreUnavailable
 
 _REFRESH_SECONDS = 0.5

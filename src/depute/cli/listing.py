@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from depute.cli.explaining import STATUS_STYLES, Explainer
-from depute.cli.printing import console, duration, one_line, styled, table
+from depute.printing import console, duration, one_line, styled, table
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import NotFound
 from depute.records.overview import IdleRun

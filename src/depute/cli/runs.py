@@ -13,11 +13,12 @@ from rich.table import Table
 
 from depute.app import Depute
 from depute.cli.explaining import Explainer
-from depute.cli.printing import console, note, styled, table
+from depute.printing import console, note, styled, table
 from depute.records.errors import AttemptFailed, InvalidInput, NotFound
 from depute.records.workflows import RunStatus
 from depute.tasks.client.attempt import Attempt
 from depute.tasks.client.workflow_run import WorkflowRun
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 
 _STYLES = {"running": "cyan", "success": "green", "failure": "red", "denial": "red"}
@@ -41,7 +42,7 @@ async def find_run(app: Depute, id: str) -> WorkflowRun[Any]:
 
 async def attempt_id_of(app: Depute, id: str) -> str:
     """A run's id stands for its latest occurrence."""
-    return await app.workflow_run(id)._attempt_id() if id.startswith("run_") else id
+    return await unwrap(app.workflow_run(id)).attempt_id() if id.startswith("run_") else id
 
 
 async def read_status(app: Depute, run_id: str | None) -> RunStatus | None:
@@ -72,7 +73,7 @@ async def why_waiting(app: Depute, attempt: Attempt[Any]) -> list[str]:
     record = await attempt.record()
     if record.is_terminal:
         return []
-    explainer = await Explainer.read(Inspector(app._runtime), record.parent_session_id)
+    explainer = await Explainer.read(Inspector(unwrap(app)), record.parent_session_id)
     asked = [f"{one.text} (depute answer {one.id} ANSWER)" for one in explainer.questions_of(record)]
     is_stuck = record.waiting_reason in ("unserved", "paused", "revision")
     return [*asked, record.waiting_detail or explainer.explain(record)] if is_stuck else asked

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 
-from depute.cli.printing import note
+from depute.printing import note
 from depute.records.errors import DeputeError
 from depute.workers.processes import Tethered
 

@@ -6,7 +6,7 @@ from depute.demo.messages import Assignment, ParentTurn, Review
 from depute.demo.model import Brief, adviser
 from depute.demo.witness import Witness
 from depute.tasks.client.blocking import SyncContext
-from depute.tasks.delivery.turns import Turn
+from depute.tasks.client.turn import Turn
 
 app = Depute()
 witness = Witness()

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from depute.cli.printing import counted
 from depute.demo.messages import ParentTurn
 from depute.demo.witness import Sighting
+from depute.printing import counted
 from depute.records.attempts import AttemptRecord
 
 

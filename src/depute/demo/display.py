@@ -9,10 +9,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from depute.cli.printing import console, counted, one_line, print_table, print_view, styled, table
 from depute.demo.analysis import combine
 from depute.demo.checks import Check, Evidence, pid_of
 from depute.demo.messages import Assignment, Review
+from depute.printing import console, counted, one_line, print_table, print_view, styled, table
 
 _BAR = 20
 

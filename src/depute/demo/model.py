@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from depute.cli.printing import one_line, print_table, print_view, styled
 from depute.demo.analysis import Function
 from depute.demo.messages import Review
 from depute.extras import require
+from depute.printing import one_line, print_table, print_view, styled
 from depute.records.errors import InvalidInput
 from depute.records.names import clip
 from depute.tasks.client.context import Context

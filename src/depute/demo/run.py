@@ -11,14 +11,15 @@ from pathlib import Path
 from subprocess import Popen
 
 from depute.app import Depute
-from depute.cli.printing import counted, print_view, styled
 from depute.demo.checks import Evidence, Kill, judge
 from depute.demo.display import Display, print_outcome
 from depute.demo.messages import Assignment, ParentTurn
 from depute.demo.model import print_advice
 from depute.demo.sources import Tree
 from depute.demo.witness import Witness
+from depute.printing import counted, print_view, styled
 from depute.records.errors import DeputeError
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from depute.workers.embedded import embedded_redis
 from depute.workers.processes import Tethered
@@ -74,7 +75,7 @@ def _kill_when_due(evidence: Evidence, workers: Workers, witness: Witness) -> No
 
 async def _play(assignments: Sequence[Assignment], workers: Workers, display: Display, evidence: Evidence) -> None:
     app, witness = Depute(), Witness()
-    while len((await Inspector(app._runtime).fleet()).workers) < len(workers.alive):
+    while len((await Inspector(unwrap(app)).fleet()).workers) < len(workers.alive):
         workers.check()
         await asyncio.sleep(_LOOK_SECONDS)
     display.name_workers(list(workers.alive))

@@ -24,11 +24,12 @@ from langgraph.types import Command
 
 from depute.records.errors import InvalidInput
 from depute.tasks.client.blocking import SyncTurn
+from depute.tasks.client.toolset import Toolset
+from depute.tasks.client.turn import Turn
 from depute.tasks.core.threads import block_on
-from depute.tasks.delivery.turns import Turn
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.tools.offer import Subagents, check_subagents
 from depute.tasks.tools.replies import Reply, refusal
-from depute.tasks.tools.toolset import Toolset
 
 __all__ = ["DeputeMiddleware"]
 T = TypeVar("T")
@@ -42,7 +43,7 @@ class State(AgentState[Any]):
 
 def _turn() -> Turn:
     turn = get_config().get("configurable", {}).get("depute_turn")
-    turn = turn._async if isinstance(turn, SyncTurn) else turn
+    turn = unwrap(turn) if isinstance(turn, SyncTurn) else turn
     if not isinstance(turn, Turn):
         raise InvalidInput('run the agent inside a turn, and pass it: {"configurable": {"depute_turn": turn}}')
     return turn
@@ -50,7 +51,7 @@ def _turn() -> Turn:
 
 def _block(work: Callable[[Turn], Coroutine[Any, Any, T]]) -> T:
     turn = _turn()
-    return block_on(turn._parent.loop, work(turn))
+    return block_on(unwrap(turn).parent.loop, work(turn))
 
 
 class DeputeMiddleware(AgentMiddleware[State, Any]):
@@ -70,7 +71,7 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
         turn.exclude(stored)
         tools = turn.tools(self._subagents)
         reply = Reply(turn.prompt, attempt_ids=[result.attempt_id for result in turn.results]) or await tools.results()
-        news = [one for one in (reply, *await tools._taken_before()) if not set(one.attempt_ids) <= set(stored)]
+        news = [one for one in (reply, *await unwrap(tools).taken_before()) if not set(one.attempt_ids) <= set(stored)]
         if not news:
             return None
         ids = [attempt_id for one in news for attempt_id in one.attempt_ids]
@@ -109,7 +110,7 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
         return handler(self._with_tools(request))
 
     def _has(self, name: str | None) -> bool:
-        return any(spec.name == name for spec in self._toolset()._specs())
+        return any(spec.name == name for spec in unwrap(self._toolset()).specs())
 
     def _owns(self, request: ToolCallRequest) -> bool:
         return request.tool is None and self._has(request.tool_call["name"])

@@ -20,7 +20,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from depute.app import Depute
 from depute.listening import in_url, is_loopback
 from depute.records.errors import DeputeError, InvalidInput
-from depute.records.names import clip, mint
+from depute.records.names import clip, new_id
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.tools.access import SESSION_WAIT_SECONDS
 from depute.tasks.tools.arguments import Wait
 from depute.tasks.tools.offer import Subagents
@@ -47,7 +48,7 @@ def build_server(app: Depute, session_id: str, subagents: Subagents = None) -> S
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         try:
-            published = await tools._offer.published()
+            published = await unwrap(tools).offer.published()
         except DeputeError:  # the first call says what is wrong, where a model and its user can see it
             published = {}
         return types.ListToolsResult(
@@ -58,7 +59,7 @@ def build_server(app: Depute, session_id: str, subagents: Subagents = None) -> S
                     input_schema=schema,
                     annotations=types.ToolAnnotations(read_only_hint=name in _READ_ONLY),
                 )
-                for name, description, schema in tools._specs(published)
+                for name, description, schema in unwrap(tools).specs(published)
             ]
         )
 
@@ -66,7 +67,7 @@ def build_server(app: Depute, session_id: str, subagents: Subagents = None) -> S
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         # A request's own id starts again with each connection. Claude Code also sends the id of the model's call.
-        call_id = dict(context.meta or {}).get("claudecode/toolUseId") or mint("call")
+        call_id = dict(context.meta or {}).get("claudecode/toolUseId") or new_id("call")
         arguments = params.arguments or {}
         if params.name == Wait.tool:
             with suppress(InvalidInput):  # the call itself says what is wrong

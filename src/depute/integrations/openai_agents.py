@@ -13,7 +13,8 @@ from agents.tool_context import ToolContext
 
 from depute.records.errors import InvalidInput
 from depute.tasks.client.delegator import Delegator
-from depute.tasks.delivery.turns import Turn
+from depute.tasks.client.turn import Turn
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.tools.offer import Subagents
 
 __all__ = ["run", "tools"]
@@ -28,7 +29,7 @@ def tools(delegator: Delegator, subagents: Subagents = None) -> list[FunctionToo
 
     return [
         FunctionTool(name, description, schema, partial(invoke, name), strict_json_schema=False)
-        for name, description, schema in toolset._specs()
+        for name, description, schema in unwrap(toolset).specs()
     ]
 
 
@@ -41,7 +42,7 @@ async def run(
     """
     if not isinstance(turn, Turn):
         raise InvalidInput("run takes a turn: `async with session.turn() as turn`, or an async continuation's")
-    taken = await turn.tools(subagents)._taken_before()
+    taken = await unwrap(turn.tools(subagents)).taken_before()
     news = [{"role": "user", "content": str(text)} for text in (turn.prompt, *taken, prompt) if text]
     if not news:
         raise InvalidInput("the agent has nothing to answer; pass a prompt")

@@ -118,7 +118,7 @@ def lineage(error: BaseException) -> tuple[str, ...]:
 
 
 def matches(error: BaseException, kinds: type[BaseException] | tuple[type[BaseException], ...]) -> bool:
-    """Like `isinstance`, but sees through `StepFailed`, in a first run and in a replay alike."""
+    """Like `isinstance`, but sees through `StepFailed`, the first time and in a replay alike."""
     names = lineage(error)
     kinds = kinds if isinstance(kinds, tuple) else (kinds,)
     return isinstance(error, kinds) or any(f"{kind.__module__}.{kind.__qualname__}" in names for kind in kinds)

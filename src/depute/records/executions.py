@@ -1,4 +1,4 @@
-"""Execution history: the records of commands and logs, and pages of their output."""
+"""The records of commands and logs, and pages of their output."""
 
 from datetime import datetime
 from typing import Annotated, Literal, Self, TypedDict
@@ -29,7 +29,7 @@ class PromptReceipt(Record):
 
 
 class ExecutionRecord(Record):
-    """A command, what one run of an attempt has logged, or a terminal that Depute did not start."""
+    """A command, what one owner of an attempt has logged, or a terminal that Depute did not start."""
 
     execution_id: str
     kind: Literal["command", "log", "outside"]

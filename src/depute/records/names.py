@@ -47,7 +47,8 @@ def check_seconds(what: str, seconds: float | None) -> None:
         raise InvalidInput(f"{what} must be a number of seconds from 0 to 1e9, not {seconds!r:.80}")
 
 
-def mint(prefix: str) -> str:
+def new_id(prefix: str) -> str:
+    """Makes a random id. Callers make their own, so that a script whose reply was lost can be sent again."""
     return f"{prefix}_{os.urandom(10).hex()}"
 
 

@@ -62,12 +62,13 @@ class Budget(_Fixed):
             except ValidationError as error:
                 raise invalid("bad budget", error, Budget.model_fields) from None
 
-    def _narrowed(self, other: "Budget | None") -> "Budget":
-        """The lower of each limit."""
-        limits = self.model_dump(exclude_none=True)
-        for meter, limit in (other.model_dump(exclude_none=True) if other else {}).items():
-            limits[meter] = min(limit, limits.get(meter, limit))
-        return Budget(**limits)
+
+def narrowed(budget: Budget, other: Budget | None) -> Budget:
+    """The lower of each limit."""
+    limits = budget.model_dump(exclude_none=True)
+    for meter, limit in (other.model_dump(exclude_none=True) if other else {}).items():
+        limits[meter] = min(limit, limits.get(meter, limit))
+    return Budget(**limits)
 
 
 class Worktree(_Fixed):

@@ -24,11 +24,11 @@ class PlainStream:
     """`plain` for text that comes in pages, which may split a sequence."""
 
     def __init__(self) -> None:
-        self._held = ""
+        self._pending = ""
 
     def feed(self, text: str) -> str:
-        text = self._held + text
+        text = self._pending + text
         unfinished = _UNFINISHED.search(text, max(len(text) - _LONGEST, 0))
         cut = unfinished.start() if unfinished else len(text)
-        self._held = text[cut:]
+        self._pending = text[cut:]
         return plain(text[:cut])

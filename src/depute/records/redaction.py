@@ -24,31 +24,31 @@ class Redactor:
     def __init__(self, *environments: Mapping[str, str]) -> None:
         found = {secret for environment in environments for secret in _secrets(environment)}
         self._secrets = sorted((secret for secret in found if len(secret) >= _MIN_LENGTH), key=len, reverse=True)
-        self._held = ""
+        self._pending = ""
         self._released = 0
-        """How much of the held text `release` has answered for."""
+        """How much of the pending text `release` has answered for."""
 
     @property
-    def is_holding(self) -> bool:
-        return len(self._held) > self._released
+    def has_pending(self) -> bool:
+        return len(self._pending) > self._released
 
     def redact(self, text: str) -> str:
         return self._replace(text, self._spans(text))
 
     def feed(self, text: str, *, final: bool = False) -> str:
-        """Redacts a stream. An end that could be the beginning of a secret is held until the rest shows."""
-        text = self._held + text
+        """Redacts a stream. An end that could be the beginning of a secret is kept back until the rest shows."""
+        text = self._pending + text
         spans = self._spans(text)
         cut = len(text) if final else min(self._beginnings(text), default=len(text))
         cut = next((start for start, end in spans if start < cut < end), cut)
-        released, self._held, self._released = self._released, text[cut:], max(self._released - cut, 0)
+        released, self._pending, self._released = self._released, text[cut:], max(self._released - cut, 0)
         spans = [(max(start - released, 0), end - released) for start, end in spans if start < cut and end > released]
         return self._replace(text[released:cut], spans)
 
     def release(self) -> str:
-        """Gives up the held end, redacted unless it is short. The rest of its secret is still redacted if it comes."""
-        text, self._released = self._held[self._released :], len(self._held)
-        return REDACTED if text and len(self._held) >= _MIN_LENGTH else text
+        """Gives up the pending end, redacted unless it is short. The rest of its secret is redacted if it comes."""
+        text, self._released = self._pending[self._released :], len(self._pending)
+        return REDACTED if text and len(self._pending) >= _MIN_LENGTH else text
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
         # Substring search is many times faster than the pattern, and nearly all output has no secret.

@@ -1,7 +1,7 @@
 """A finished attempt, as its parent gets it."""
 
 import hashlib
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, Json, computed_field
 
@@ -66,10 +66,6 @@ class Result(_Ended):
     """How an attempt ended, and its whole output."""
 
     output: Any = None
-
-    @classmethod
-    def _of(cls, stored: StoredResult, output: Any) -> Self:
-        return cls(output=output, **vars(stored))
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -22,30 +22,31 @@ class View(NamedTuple):
     """The line that the cursor is in, as far as the cursor."""
 
 
-class Verdict(NamedTuple):
+class Detection(NamedTuple):
     turn_state: TurnState
     explanation: str
-    detection: str = ""
+    shown: str = ""
+    """The text that the state was told from."""
 
 
-def judge(view: View, patterns: Patterns, is_quiet: bool) -> Verdict:
+def detect(view: View, patterns: Patterns, is_quiet: bool) -> Detection:
     lines = [line for line in view.text.splitlines() if line.strip()][-_LINES:]
     region = "\n".join(lines).rstrip()
     for state, choices in patterns.items():
         for pattern in choices:
             if match := pattern.search(region):
                 start, end = region.rfind("\n", 0, match.start()) + 1, region.find("\n", match.end())
-                return Verdict(
+                return Detection(
                     state, f"it shows the pattern {pattern.pattern!r}", region[start : end if end > 0 else None]
                 )
     # A question may have been printed with its line end, but so is the echo of its answer.
     question = view.line if view.line.strip() else region.rpartition("\n")[2]
     if _YES_OR_NO.search(question):
-        return Verdict("awaiting_approval", "it ends with a question of yes or no", question.strip())
+        return Detection("awaiting_approval", "it ends with a question of yes or no", question.strip())
     if not is_quiet:
-        return Verdict("busy", "it is printing")
+        return Detection("busy", "it is printing")
     if _PROMPT.search(view.line):
-        return Verdict(
+        return Detection(
             "awaiting_input", f"it ends with a prompt, and was quiet for {QUIET_SECONDS} s", view.line.strip()
         )
-    return Verdict("unknown", f"it was quiet for {QUIET_SECONDS} s, and shows no prompt")
+    return Detection("unknown", f"it was quiet for {QUIET_SECONDS} s, and shows no prompt")

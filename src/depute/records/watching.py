@@ -2,7 +2,7 @@
 
 import warnings
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -36,11 +36,11 @@ class AgentProcess(Record):
     termination: Termination | None
     result: ResultRef | None
 
-    @classmethod
-    def _of(cls, record: AttemptRecord) -> Self:
-        state = "joined" if record.execution_status == "completed" else "failed" if record.is_terminal else "running"
-        derived = {"name": record.subagent_name, "state": state, "result": record.result_ref}
-        return cls.model_validate(vars(record) | derived)
+
+def process_of(record: AttemptRecord) -> AgentProcess:
+    state = "joined" if record.execution_status == "completed" else "failed" if record.is_terminal else "running"
+    derived = {"name": record.subagent_name, "state": state, "result": record.result_ref}
+    return AgentProcess.model_validate(vars(record) | derived)
 
 
 def outcome_of(record: AttemptRecord) -> RunOutcome | None:
@@ -78,27 +78,27 @@ class RailRow(Record):
     is_live: bool
     is_failure: bool
 
-    @classmethod
-    def _of(cls, record: AttemptRecord, now: datetime) -> Self:
-        outcome, started_at = outcome_of(record), record.started_at or record.accepted_at
-        active = record.subagent_name if record.execution_status == "running" else None
-        progress = record.progress or Progress(completed=record.is_terminal, total=1, active=active)
-        return cls(
-            attempt_id=record.attempt_id,
-            agent_id=record.agent_id,
-            run_id=record.child_run_id,
-            parent_attempt_id=record.parent_attempt_id,
-            name=record.subagent_name,
-            lifecycle=lifecycle_of(record),
-            outcome=outcome,
-            completed_tasks=progress.completed,
-            total_tasks=progress.total,
-            active_task=progress.active,
-            started_at=started_at,
-            elapsed_seconds=max(((record.terminal_at or now) - started_at).total_seconds(), 0),
-            is_live=not record.is_terminal,
-            is_failure=outcome not in (None, "success"),
-        )
+
+def rail_row_of(record: AttemptRecord, now: datetime) -> RailRow:
+    outcome, started_at = outcome_of(record), record.started_at or record.accepted_at
+    active = record.subagent_name if record.execution_status == "running" else None
+    progress = record.progress or Progress(completed=record.is_terminal, total=1, active=active)
+    return RailRow(
+        attempt_id=record.attempt_id,
+        agent_id=record.agent_id,
+        run_id=record.child_run_id,
+        parent_attempt_id=record.parent_attempt_id,
+        name=record.subagent_name,
+        lifecycle=lifecycle_of(record),
+        outcome=outcome,
+        completed_tasks=progress.completed,
+        total_tasks=progress.total,
+        active_task=progress.active,
+        started_at=started_at,
+        elapsed_seconds=max(((record.terminal_at or now) - started_at).total_seconds(), 0),
+        is_live=not record.is_terminal,
+        is_failure=outcome not in (None, "success"),
+    )
 
 
 class Event(Record):

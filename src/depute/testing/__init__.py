@@ -8,11 +8,12 @@ from typing import Any, TypeVar, Unpack, overload
 
 from depute.app import Depute
 from depute.records.errors import InvalidInput
+from depute.tasks.client.bodies import BODIES
 from depute.tasks.client.session import Session
-from depute.tasks.core.definitions import Subagent
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import background_loop, block_on
-from depute.tasks.engine.runner import BODIES
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.engine.subagents import Subagent
 from depute.testing.trial import Stubs, Trial
 from depute.workers.local import local_stack
 
@@ -37,7 +38,7 @@ async def run(subagent: Subagent[Any, Out], input: object = None, **stubs: Unpac
     """
     if not isinstance(subagent, Subagent):
         raise InvalidInput(f"run takes what @app.subagent() returns, not {subagent!r:.80}")
-    app, trial = subagent._runtime, Trial(stubs)
+    app, trial = unwrap(subagent).runtime, Trial(stubs)
     if app in _on_trial:
         raise InvalidInput("run points the whole app at its own Redis, so await one before starting another")
     runtime = trial.runtime_like(app)

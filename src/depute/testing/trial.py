@@ -12,15 +12,19 @@ from depute.records.names import check_seconds
 from depute.records.options import Policy
 from depute.records.outcomes import Outcome, describe
 from depute.tasks.client.attempt import Attempt
-from depute.tasks.client.context import Context
+from depute.tasks.client.bodies import call_subagent, run_subagent
+from depute.tasks.client.context import Context, ContextParts
 from depute.tasks.client.session import Session
-from depute.tasks.core.definitions import Definition, Subagent, annotation_of
+from depute.tasks.commands.resources import Resources
+from depute.tasks.core.declarations import Declaration, annotation_of
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import call
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.activity import Activity
-from depute.tasks.engine.owner import Run
-from depute.tasks.engine.runner import BODIES, Body, run_subagent
-from depute.tasks.journal.journal import Scope
+from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.runner import Body
+from depute.tasks.engine.subagents import Subagent, SubagentDeclaration
+from depute.tasks.journal.scopes import Scope
 
 Out = TypeVar("Out")
 
@@ -38,8 +42,8 @@ async def _play(stub: object, *args: object) -> Any:
 
 
 class _StubbedContext(Context):
-    def __init__(self, run: Run, trial: "Trial") -> None:
-        super().__init__(run)
+    def __init__(self, resources: Resources, trial: "Trial") -> None:
+        super().__init__(ContextParts.of(resources))
         self._trial = trial
 
     async def step(self, name: str, fn: Any, *args: Any, returns: Any = None, **options: Any) -> Any:  # type: ignore[override]
@@ -50,7 +54,7 @@ class _StubbedContext(Context):
 
     async def sleep(self, seconds: float, *, key: str | None = None) -> None:
         check_seconds("a sleep", seconds)
-        self._run.identify("sleep", seconds, key)
+        self._owner.identify("sleep", seconds, key)
         await asyncio.sleep(0)
 
     async def ask(self, text: str, answer_type: Any = bool, *, timeout: float | None = None, **options: Any) -> Any:
@@ -76,16 +80,16 @@ class _ReplayScope(Scope):
     """Stops a replay before it does anything that the first run did not."""
 
     def __init__(self, first: Scope, diverged: Callable[[str], Exception]) -> None:
-        super().__init__(first.path, first._limit)
-        self._first, self._diverged = first._counts, diverged
+        super().__init__(first.path, first.limit)
+        self._first, self._diverged = first.counts, diverged
 
     def _count(self, name: str, repeats: bool) -> int:
-        if self._counts.get(name, 0) >= self._first.get(name, 0):
+        if self.counts.get(name, 0) >= self._first.get(name, 0):
             raise self._diverged(f"it came to {_spell(name)}, which the first run did not, or with other arguments")
         return super()._count(name, repeats)
 
     def missed(self) -> list[str]:
-        return [_spell(name) for name, count in self._first.items() if self._counts.get(name, 0) < count]
+        return [_spell(name) for name, count in self._first.items() if self.counts.get(name, 0) < count]
 
 
 def _told(ending: Outcome | Exception) -> str:
@@ -117,7 +121,7 @@ class Trial:
 
     def runtime_like(self, original: Runtime) -> Runtime:
         """With no continuation, and with the stubbed children that the app does not declare."""
-        runtime = Runtime(original.settings, original._connect)
+        runtime = Runtime(original.settings, original.connect)
 
         @asynccontextmanager
         async def redirected() -> AsyncIterator[None]:
@@ -126,48 +130,46 @@ class Trial:
                 yield
 
         runtime.lifespans = [redirected, *original.lifespans]
-        for definition in original.definitions.values():
-            if definition.kind != "turn":
-                runtime.declare(copy.copy(definition))
-        for name in self.stubs["children"].keys() - runtime._named.keys():
-            runtime.declare(Subagent(name, Policy(), lambda ctx, input: None))
+        for declaration in original.declarations.values():
+            if declaration.kind != "turn":
+                runtime.declare(declaration)
+        for name in self.stubs["children"].keys() - runtime.named.keys():
+            runtime.declare(unwrap(Subagent(runtime, name, Policy(), lambda ctx, input: None)))
         return runtime
 
-    async def body(self, original: Body, run: Run, definition: Definition) -> Outcome:
-        self._root = self._root or run.attempt_id
+    async def body(self, original: Body, owner: Owner, declaration: Declaration) -> Outcome:
+        self._root = self._root or owner.attempt_id
         try:
-            if not isinstance(definition, Subagent):
-                return await original(run, definition)
-            if run.attempt_id != self._root and self.uses("children", definition.name):
-                return await run_subagent(run, self._stand_in(definition))
-            return await (self._twice if original is BODIES["subagent"] else original)(run, definition)
+            if not isinstance(declaration, SubagentDeclaration):
+                return await original(owner, declaration)
+            if owner.attempt_id != self._root and self.uses("children", declaration.name):
+                return await run_subagent(owner, self._stand_in(declaration))
+            return await self._twice(owner, declaration)
         except RetryAfter:
             raise RetryAfter(0) from None
         except Exception as error:
-            self._errors[run.attempt_id] = error
+            self._errors[owner.attempt_id] = error
             raise
 
-    def _stand_in(self, child: Subagent[Any, Any]) -> Subagent[Any, Any]:
+    def _stand_in(self, child: SubagentDeclaration) -> SubagentDeclaration:
         async def function(ctx: Context, *args: object) -> Any:
             return await _play(self.stubs["children"][child.name], *args)
 
         stand_in = copy.copy(child)
-        stand_in._input, stand_in._output, stand_in.function = child._input, child._output, function
+        stand_in.input, stand_in.output, stand_in.definition = child.input, child.output, copy.copy(child.definition)
+        stand_in.definition.function = function
         return stand_in
 
-    async def _once(self, run: Run, subagent: Subagent[Any, Any]) -> Outcome | Exception:
-        try:
-            return await run_subagent(run, subagent, partial(_StubbedContext, trial=self))
-        except RetryAfter:
-            raise
-        except Exception as error:
-            return error
-        finally:
-            if workbench := run.workbench:
-                run.workbench = None
-                await workbench.close()
+    async def _once(self, resources: Resources, subagent: SubagentDeclaration) -> Outcome | Exception:
+        async with resources:
+            try:
+                return await call_subagent(_StubbedContext(resources, self), subagent)
+            except RetryAfter:
+                raise
+            except Exception as error:
+                return error
 
-    async def _twice(self, run: Run, subagent: Subagent[Any, Any]) -> Outcome:
+    async def _twice(self, owner: Owner, subagent: SubagentDeclaration) -> Outcome:
         """Runs the function, and then replays it from the store's journal, as a new owner would."""
 
         def diverged(how: str) -> AssertionError:
@@ -176,14 +178,14 @@ class Trial:
                 "Whatever can differ between runs, such as time, randomness and I/O, belongs in a step"
             )
 
-        first = await self._once(run, subagent)
-        replay = Run(run.runtime, run.lease, run.claim, None)
-        replay.worktree = run.worktree
-        replay.root = scope = _ReplayScope(run.root, diverged)
-        replay.activity = Activity(run.lease, scope, None, can_unload=False)
-        with run.activity.pinned():
+        resources = Resources(owner)
+        first = await self._once(resources, subagent)
+        replay = Owner(owner.runtime, owner.lease, owner.assignment, None)
+        replay.root = scope = _ReplayScope(owner.root, diverged)
+        replay.activity = Activity(owner.lease, scope, None, can_unload=False)
+        with owner.activity.pinned():
             await replay.journal.load()
-            second = await self._once(replay, subagent)
+            second = await self._once(Resources(replay, resources.worktree), subagent)
         if missed := scope.missed():
             raise diverged(f"it never came to {missed[0]}")
         if _told(first) != _told(second):

@@ -51,7 +51,7 @@ function attempts.route(attempt)
 end
 
 -- Adds to the timeline, which keeps its first entry and the latest ones.
--- It is one text, which costs less to store than a list: a line for each, of "time event[ generation host]".
+-- It is one text, which costs less to store than a list: a line for each, of "time event[ generation process]".
 function attempts.note(attempt, event)
   local timeline, owner = attempt.timeline, attempt.owner
   if #timeline > TIMELINE_LENGTH * SHORTEST_LINE and select(2, timeline:gsub("\n", "")) == TIMELINE_LENGTH then
@@ -103,7 +103,7 @@ end
 
 -- The cancel mark that applies to the attempt, if any: its own, an ancestor's or its session's.
 -- Propagation is done in steps, so this is what keeps work from slipping past it.
-function attempts.doom(attempt)
+function attempts.cancel_mark(attempt)
   local session, node = attempts.session(attempt), attempt
   if session.deleted then
     return { reason = "its session was deleted" }

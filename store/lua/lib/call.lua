@@ -1,5 +1,5 @@
 -- The frame of every script: its arguments, its clock, and its reply.
--- Setting a script up costs as much as a transition, so one run may serve several calls, one after another.
+-- Setting a script up costs as much as a transition, so it may serve a batch of calls, one after another.
 -- ARGV: a JSON list of each call's arguments, a shift of the clock in ms, then for a lone call the name and
 -- value of each large argument.
 -- The reply is {answers, wakeups, alarm} as JSON, then the attachments. An answer is {value} or {refused, message}.
@@ -7,7 +7,7 @@ local docs = require("docs")
 local keys = require("keys")
 local settings = require("settings")
 
--- A wake-up that finds more work rings again, so a few on their way serve any backlog.
+-- A wake-up that finds more work owes another, so a few on their way serve any backlog.
 local MAX_WAKEUPS = 8
 
 local time = redis.call("TIME")
@@ -26,15 +26,15 @@ function call.sequence()
   return sequence
 end
 
--- Whether this run has yet to do `what`, for an effect that its calls need only once between them.
+-- Whether this batch has yet to do `what`, for an effect that its calls need only once between them.
 function call.first(what)
   local is_first = not done[what]
   done[what] = true
   return is_first
 end
 
--- Owes the queue a wake-up, which the caller publishes. One serves the whole run, unless `more` are asked for.
-function call.ring(queue, more)
+-- Owes the queue a wake-up, which the caller publishes. One serves the whole batch, unless `more` are asked for.
+function call.wake_workers(queue, more)
   wanted[queue] = math.max((wanted[queue] or 0) + (more or 0), 1)
 end
 
@@ -59,9 +59,9 @@ end
 local function owed_wakeups()
   local owed
   for queue, count in pairs(wanted) do
-    count = math.min(count, MAX_WAKEUPS - (redis.call("HGET", keys.rung, queue) or 0))
+    count = math.min(count, MAX_WAKEUPS - (redis.call("HGET", keys.wakeups, queue) or 0))
     if count > 0 then
-      redis.call("HINCRBY", keys.rung, queue, count)
+      redis.call("HINCRBY", keys.wakeups, queue, count)
       owed = owed or {}
       owed[queue] = count
     end

@@ -1,14 +1,15 @@
--- A session's execution history: making records within its bounds, applying captures, and removing them.
+-- A session's execution records: making them within its bounds, applying captures, and removing them.
+-- A session stores the totals of its records as `history`.
 local call = require("call")
 local docs = require("docs")
 local executions = require("executions")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local sessions = require("sessions")
 local settings = require("settings")
-local signals = require("signals")
-local sites = require("sites")
 local texts = require("texts")
 local timers = require("timers")
+local work_dirs = require("work_dirs")
 
 local SOURCES = { "output", "screen", "detection" }
 local STATE = {
@@ -18,13 +19,13 @@ local STATE = {
 -- The ids of this many bytes of latest captures are kept, so that one whose reply was lost can be repeated.
 local RECENT_BYTES = 200
 
-local history = {}
+local captures = {}
 
 local function first(index, session)
   return executions.load(redis.call("ZRANGE", index .. session.sid, 0, 0)[1])
 end
 
-function history.remove(record)
+function captures.remove(record)
   local session = sessions.load(record.sid)
   local totals = session.history
   totals.bytes, totals.removals = totals.bytes - executions.size(record), totals.removals + 1
@@ -36,19 +37,19 @@ function history.remove(record)
     redis.call("ZREM", keys.ran .. record.attempt_id, record.key)
   end
   if record.dropped_output_file then
-    sites.discard(record.site, { path = record.dropped_output_file })
+    work_dirs.clean_up_later(record.site, { path = record.dropped_output_file })
   end
   timers.clear("execution", record.key)
   timers.clear("announce", record.key)
   redis.call("UNLINK", keys.output .. record.key)
   docs.delete(keys.execution .. record.key)
-  signals.notify("executions:" .. session.id)
+  pubsub.notify("executions:" .. session.id)
 end
 
 -- `record` holds execution_id, kind, execution_token and command_generation.
-function history.create(session, record)
+function captures.create(session, record)
   if redis.call("ZCARD", keys.executions .. session.sid) >= settings.max_executions then
-    history.remove(first(keys.finished, session) or call.refuse("LimitExceeded",
+    captures.remove(first(keys.finished, session) or call.refuse("LimitExceeded",
       "a session may have %d execution records (max_executions), and all are running; wait for one to end",
       settings.max_executions))
   end
@@ -110,7 +111,7 @@ end
 
 -- A capture holds any of the STATE fields, and capture_id, process_status, exit_code, unknown_reason, activity_seq,
 -- prompt_receipt, screen, detection, and either a snapshot or a fragment with the bytes `skipped` before it.
-function history.apply(record, capture)
+function captures.apply(record, capture)
   local has_exited = record.process_status == "exited"
   if record.recent:find(capture.capture_id, 1, true) or has_exited and capture.process_status == "running" then
     return
@@ -144,23 +145,23 @@ function history.apply(record, capture)
   end
 end
 
--- The chore at a record's expiry. An outside terminal that was seen since, unchanged, is given longer.
-function history.expire(key)
+-- The timer handler at a record's expiry. An outside terminal that was seen since, unchanged, is given longer.
+function captures.expire(key)
   local record = executions.load(key)
   if not record.finished_at and record.last_observed_at + settings.execution_retention > call.now then
     executions.save(record, {})
   else
-    history.remove(record)
+    captures.remove(record)
   end
 end
 
 -- One step in removing a deleted session's records. Returns how many went.
-function history.purge(sid, count)
+function captures.purge(sid, count)
   local page = redis.call("ZRANGE", keys.executions .. sid, 0, count - 1)
   for _, key in ipairs(page) do
-    history.remove(executions.load(key))
+    captures.remove(executions.load(key))
   end
   return #page
 end
 
-return history
+return captures

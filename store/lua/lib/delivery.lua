@@ -23,7 +23,7 @@ function delivery.keep_for(result, duration)
   redis.call("ZADD", keys.retention, result.retention_expires_at, result.attempt_id)
 end
 
--- The run that keeps a continuation from taking this result, if any.
+-- The turn or cancellation that keeps a continuation from taking this result, if any.
 function delivery.suppressor(result)
   local mark = attempts.session(result).suppressed
   return result.suppressed_by or mark and result.sequence < mark.sequence and mark.by or nil
@@ -79,9 +79,9 @@ end
 -- Takes a finished result out of whichever inbox has it.
 function delivery.withdraw(result)
   local claim = result.delivery_claim
-  local holder = claim and claim.claim_id or result.parent_attempt_id
-  redis.call("ZREM", keys.inbox .. (holder or result.sid), result.attempt_id)
-  if not holder then
+  local inbox_of = claim and claim.claim_id or result.parent_attempt_id
+  redis.call("ZREM", keys.inbox .. (inbox_of or result.sid), result.attempt_id)
+  if not inbox_of then
     redis.call("ZREM", delivery.wakeable(result.sid, profile(result)), result.attempt_id)
   end
   result.delivery_claim, result.holds = nil, nil
@@ -123,6 +123,11 @@ end
 function delivery.awaits(result, session)
   return session and result.sid == session.sid and not result.parent_attempt_id
     and result.delivery_status == "undelivered"
+end
+
+-- The id of the turn that has claimed the result, or of the wait or attempt that has consumed it.
+function delivery.consumer(result)
+  return result.delivery_claim and result.delivery_claim.claim_id or result.delivered_claim_id
 end
 
 -- Keeps continuations off a result while its parent waits for it. Without `held_until`, lets go.

@@ -5,12 +5,12 @@ local content = require("content")
 local delivery = require("delivery")
 local keys = require("keys")
 local leases = require("leases")
+local pubsub = require("pubsub")
 local questions = require("questions")
 local ready = require("ready")
 local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
-local signals = require("signals")
 local tally = require("tally")
 local timers = require("timers")
 
@@ -46,7 +46,8 @@ local function leave_parent(child)
   local id = child.parent_attempt_id
   redis.call("ZREM", keys.open .. id, child.attempt_id)
   local parent = attempts.load(id)
-  if parent and parent.joining and redis.call("EXISTS", keys.open .. id) == 0 and not endings.if_doomed(parent) then
+  local was_last = parent and parent.joining and redis.call("EXISTS", keys.open .. id) == 0
+  if was_last and not endings.end_if_cancelled(parent) then
     endings.finish(parent, parent.joining)
   end
 end
@@ -104,7 +105,7 @@ function endings.finish(attempt, outcome)
     delivery.offer(attempt)
   end
   attempts.emit(attempt, "finished", { status = attempt.execution_status })
-  signals.notify(id)
+  pubsub.notify(id)
   endings.wake_sleepers(id)
   if attempt.parent_attempt_id then
     leave_parent(attempt)
@@ -119,15 +120,15 @@ function endings.impose(attempt, cause)
     content.drop_result(attempt)
   end
   if attempt.owner then
-    signals.tell_owner(attempt, "lost")
+    pubsub.tell_owner(attempt, "lost")
   end
   content.put(attempt, "error", outcome.error)
   endings.finish(attempt, outcome)
 end
 
 -- Ends the attempt as cancelled if a cancel mark applies to it. Returns whether one did.
-function endings.if_doomed(attempt)
-  attempt.cancel = attempts.doom(attempt)
+function endings.end_if_cancelled(attempt)
+  attempt.cancel = attempts.cancel_mark(attempt)
   if attempt.cancel then
     endings.impose(attempt, "cancelled")
   end
@@ -139,7 +140,7 @@ function endings.cancel(attempt, reason)
   if attempt.terminal_at or attempt.cancel then
     return
   end
-  attempt.cancel = attempts.doom(attempt) or { reason = reason }
+  attempt.cancel = attempts.cancel_mark(attempt) or { reason = reason }
   if not attempt.owner then
     return endings.impose(attempt, "cancelled")
   end
@@ -147,7 +148,7 @@ function endings.cancel(attempt, reason)
   if attempt.run_id then
     runs.cancel(runs.load(attempt.run_id))
   end
-  signals.tell_owner(attempt, "stop")
+  pubsub.tell_owner(attempt, "stop")
   timers.set("grace", attempt.attempt_id, call.now + settings.cancel_grace)
   if attempt.has_children then
     timers.set("cancel_children", attempt.attempt_id, call.now)

@@ -3,9 +3,9 @@ local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local sessions = require("sessions")
 local settings = require("settings")
-local signals = require("signals")
 local timers = require("timers")
 
 -- Added to a running record's place in line for trimming, which puts it behind every finished one.
@@ -36,9 +36,9 @@ end
 -- Stores a change to the record's `state` or `output`, and wakes whoever follows it.
 function executions.save(record, changed)
   local session = sessions.load(record.sid)
-  local history, running = session.history, record.process_status == "running"
-  history.sequence = history.sequence + 1
-  record.sequence = history.sequence
+  local totals, running = session.history, record.process_status == "running"
+  totals.sequence = totals.sequence + 1
+  record.sequence = totals.sequence
   record.state_sequence = changed.state and record.sequence or record.state_sequence
   record.output_sequence = changed.output and record.sequence or record.output_sequence
   record.finish_order = not running and (record.finish_order or record.sequence) or nil
@@ -55,9 +55,9 @@ function executions.save(record, changed)
   index(keys.trimmable, executions.size(record) > 0 and (record.finish_order or RUNNING + record.born), record)
   docs.save(keys.execution .. record.key, record)
   sessions.save(session)
-  signals.notify("executions:" .. session.id)
+  pubsub.notify("executions:" .. session.id)
   if record.attempt_id then
-    signals.notify("output:" .. record.attempt_id)
+    pubsub.notify("output:" .. record.attempt_id)
   end
 end
 

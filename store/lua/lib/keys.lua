@@ -1,6 +1,7 @@
 -- Every key of a namespace. KEYS[1] is the prefix, `depute:{<namespace>}:`.
 -- A name that ends in a colon takes a suffix. <sid> is a session's internal id, which is new each time
 -- the session is created, so a recreated session shares no key with its namesake.
+-- Stored names never change, so a few differ from the names that the code uses.
 -- The linker writes each definition in place of its `keys.<name>`.
 local prefix = KEYS[1]
 
@@ -49,24 +50,24 @@ return {
   pending = prefix .. "pending:",         -- <sid> zset: foreground ones that run or have output pending
   trimmable = prefix .. "trimmable:",     -- <sid> zset: those that hold text, in the order that it is dropped
   ran = prefix .. "ran:",                 -- <attempt> zset: its execution records, by number
-  site = prefix .. "site:",               -- <site> zset, expiring: hosts that share a work_dir, by when last seen
-  litter = prefix .. "litter:",           -- <site> set, expiring: worktrees and files for those hosts to remove
+  work_dir = prefix .. "site:",           -- <work dir> zset, expiring: the processes that share it, by when last seen
+  cleanups = prefix .. "litter:",         -- <work dir> set, expiring: worktrees and files for them to remove
 
-  lanes = prefix .. "lanes",              -- set: lanes with ready work
-  lane = prefix .. "lane:",               -- <lane> zset: sessions, by priority and whose turn it is
-  flow = prefix .. "flow:",               -- <lane>/<sid> zset: ready attempts, by priority and age
+  route_queues = prefix .. "lanes",       -- set: route queues with ready work
+  route_queue = prefix .. "lane:",        -- <route queue> zset: sessions, by priority and whose turn it is
+  session_queue = prefix .. "flow:",      -- <route queue>/<sid> zset: ready attempts, by priority and age
   queued = prefix .. "queued:",           -- <route> zset: ready attempts, by when they became so
-  rung = prefix .. "rung",                -- hash: queue -> wake-ups on their way
-  gate = prefix .. "gate:",               -- <name> document: limits, cooldown, pause
-  held = prefix .. "held",                -- hash: <name> or <name>/<sid> -> attempts that hold that limit
+  wakeups = prefix .. "rung",             -- hash: queue -> wake-ups on their way
+  limiter = prefix .. "gate:",            -- <name> document: limits, cooldown, pause
+  in_use = prefix .. "held",              -- hash: <name> or <name>/<sid> -> attempts that count against that limit
   blocked = prefix .. "blocked:",         -- <name> or <name>/<sid> zset: owners waiting to retake that limit
 
   leases = prefix .. "leases",            -- zset: token, by expiry
   owners = prefix .. "owners",            -- hash: token -> attempt
-  suspects = prefix .. "suspects:",       -- <host> zset: attempts lost before, by the company that they allow
-  verdict = prefix .. "verdict:",         -- <host> string, expiring: how many suspects it died with
+  suspects = prefix .. "suspects:",       -- <process> zset: attempts lost before, by the company that they allow
+  died_with = prefix .. "verdict:",       -- <process> string, expiring: how many suspects it died with
 
-  timers = prefix .. "timers",            -- zset: <chore>:<id>, by when it is due
+  timers = prefix .. "timers",            -- zset: <kind>:<id>, by when it is due
   retention = prefix .. "retention",      -- zset: attempts, planned runs and sids, by their next expiry
   by_status = prefix .. "by-status:",     -- open, completed, failed or cancelled, zset: attempts by sequence
   by_name = prefix .. "by-name:",         -- <name> zset: attempts by sequence
@@ -82,6 +83,6 @@ return {
   workers = prefix .. "workers",          -- hash: worker -> its last heartbeat
   alive = prefix .. "alive",              -- zset: worker, by when its last heartbeat lapses
 
-  listeners = prefix .. "listeners:",     -- <topic> set, expiring: hosts to signal once
-  channel = prefix .. "signals:",         -- <host> pub/sub channel
+  listeners = prefix .. "listeners:",     -- <topic> set, expiring: processes to notify once
+  channel = prefix .. "signals:",         -- <process> pub/sub channel
 }

@@ -1,20 +1,21 @@
 -- Ownership. A fence is {attempt_id, generation, token}: the generation orders owners, and the random
 -- token tells two apart when a promoted replica issues a generation twice.
+-- A record stores its owner's process as `owner.host`.
 local attempts = require("attempts")
 local call = require("call")
 local executions = require("executions")
-local gates = require("gates")
 local keys = require("keys")
+local limiters = require("limiters")
+local pubsub = require("pubsub")
 local ready = require("ready")
 local settings = require("settings")
-local signals = require("signals")
 local suspects = require("suspects")
 
 local leases = {}
 
-function leases.grant(attempt, host, token)
+function leases.grant(attempt, process, token)
   attempt.generation = attempt.generation + 1
-  attempt.owner = { host = host, token = token, lease = settings.lease }
+  attempt.owner = { host = process, token = token, lease = settings.lease }
   redis.call("ZADD", keys.leases, call.now + settings.lease, token)
   redis.call("HSET", keys.owners, token, attempt.attempt_id)
   suspects.enter(attempt)
@@ -53,10 +54,10 @@ end
 -- Gives up what only a running attempt needs.
 function leases.rest(attempt)
   suspects.leave(attempt)
-  if gates.release(attempt) then
+  if limiters.release(attempt) then
     ready.reopen(attempt.subagent_name, attempt.sid)
   elseif attempt.company then
-    call.ring(attempt.queue)
+    call.wake_workers(attempt.queue)
   end
 end
 
@@ -73,7 +74,7 @@ end
 
 -- Drops the lease of an owner that did not ask for it.
 function leases.revoke(attempt)
-  signals.tell_owner(attempt, "lost")
+  pubsub.tell_owner(attempt, "lost")
   leases.drop(attempt)
 end
 

@@ -1,87 +1,87 @@
--- What holds a subagent back across the fleet: concurrency, rate, cooldown and pause.
+-- Limiters: what keeps a definition's attempts from starting across the fleet: concurrency, rate, cooldown and pause.
 local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
-local signals = require("signals")
+local pubsub = require("pubsub")
 
 -- A start that came this late is made up for, or timer latency would lower a high rate.
 local RATE_SLACK_MS = 10
 local GRANTS = 16
 
-local gates = {}
+local limiters = {}
 
-function gates.load(name)
-  return docs.load(keys.gate .. name) or { routes = {} }
+function limiters.load(name)
+  return docs.load(keys.limiter .. name) or { routes = {} }
 end
 
--- A gate lasts as long as its definition is in the catalogue, or something holds it shut.
-function gates.save(name, gate)
-  if next(gate.routes) or gate.paused or (gate.cool_until or 0) > call.now then
-    docs.save(keys.gate .. name, gate)
+-- A limiter lasts as long as its definition is in the catalogue, or something keeps it closed.
+function limiters.save(name, limiter)
+  if next(limiter.routes) or limiter.paused or (limiter.cool_until or 0) > call.now then
+    docs.save(keys.limiter .. name, limiter)
   else
-    docs.delete(keys.gate .. name)
+    docs.delete(keys.limiter .. name)
   end
 end
 
 local function is_full(scope, limit)
-  return limit and tonumber(redis.call("HGET", keys.held, scope) or 0) >= limit
+  return limit and tonumber(redis.call("HGET", keys.in_use, scope) or 0) >= limit
 end
 
 -- Why no attempt of this name may start now, and until when if only time has to pass.
-function gates.closed(name)
-  local gate = gates.load(name)
-  if gate.paused then
+function limiters.closed(name)
+  local limiter = limiters.load(name)
+  if limiter.paused then
     return "paused"
-  elseif (gate.cool_until or 0) > call.now then
-    return "cooldown", gate.cool_until
-  elseif is_full(name, gate.concurrency) then
+  elseif (limiter.cool_until or 0) > call.now then
+    return "cooldown", limiter.cool_until
+  elseif is_full(name, limiter.concurrency) then
     return "concurrency"
-  elseif gate.interval and (gate.next_at or 0) > call.now then
-    return "rate", math.ceil(gate.next_at)
+  elseif limiter.interval and (limiter.next_at or 0) > call.now then
+    return "rate", math.ceil(limiter.next_at)
   end
 end
 
-function gates.session_is_full(name, sid)
-  return is_full(name .. "/" .. sid, gates.load(name).session_concurrency)
+function limiters.session_is_full(name, sid)
+  return is_full(name .. "/" .. sid, limiters.load(name).session_concurrency)
 end
 
-function gates.ring(name)
-  for _, queue in pairs(gates.load(name).routes) do
-    call.ring(queue)
+function limiters.wake_workers(name)
+  for _, queue in pairs(limiters.load(name).routes) do
+    call.wake_workers(queue)
   end
 end
 
-function gates.count_start(name)
-  local gate = gates.load(name)
-  if gate.interval then
-    gate.next_at = math.max(gate.next_at or call.now, call.now - RATE_SLACK_MS) + gate.interval
-    gates.save(name, gate)
+function limiters.count_start(name)
+  local limiter = limiters.load(name)
+  if limiter.interval then
+    limiter.next_at = math.max(limiter.next_at or call.now, call.now - RATE_SLACK_MS) + limiter.interval
+    limiters.save(name, limiter)
   end
 end
 
 -- Takes the attempt's concurrency limits, or puts it in line for the one that is full.
-function gates.acquire(attempt)
-  local name, gate = attempt.subagent_name, gates.load(attempt.subagent_name)
-  if attempt.holds_limits or not (gate.concurrency or gate.session_concurrency) then
+function limiters.acquire(attempt)
+  local name, limiter = attempt.subagent_name, limiters.load(attempt.subagent_name)
+  if attempt.holds_limits or not (limiter.concurrency or limiter.session_concurrency) then
     return true
   end
   local own = name .. "/" .. attempt.sid
-  local full = is_full(own, gate.session_concurrency) and own or is_full(name, gate.concurrency) and name
-  gates.leave_line(attempt)
+  local full = is_full(own, limiter.session_concurrency) and own or is_full(name, limiter.concurrency) and name
+  limiters.leave_line(attempt)
   if full then
     redis.call("ZADD", keys.blocked .. full, attempt.sequence, attempt.attempt_id)
     attempt.blocked_on = full
   else
-    redis.call("HINCRBY", keys.held, name, 1)
-    redis.call("HINCRBY", keys.held, own, 1)
+    redis.call("HINCRBY", keys.in_use, name, 1)
+    redis.call("HINCRBY", keys.in_use, own, 1)
     attempt.holds_limits = true
   end
   attempts.save(attempt)
   return not full
 end
 
-function gates.leave_line(attempt)
+function limiters.leave_line(attempt)
   if attempt.blocked_on then
     redis.call("ZREM", keys.blocked .. attempt.blocked_on, attempt.attempt_id)
     attempt.blocked_on = nil
@@ -92,25 +92,25 @@ end
 local function grant(scope)
   for _, id in ipairs(redis.call("ZRANGE", keys.blocked .. scope, 0, GRANTS - 1)) do
     local waiter = attempts.load(id)
-    if gates.acquire(waiter) then
-      return signals.tell_owner(waiter, "go")
+    if limiters.acquire(waiter) then
+      return pubsub.tell_owner(waiter, "go")
     elseif waiter.blocked_on == scope then
       return
     end
   end
 end
 
--- Returns whether the attempt held any limit.
-function gates.release(attempt)
-  gates.leave_line(attempt)
+-- Returns whether the attempt had any limit.
+function limiters.release(attempt)
+  limiters.leave_line(attempt)
   if not attempt.holds_limits then
     return false
   end
   attempt.holds_limits = nil
   local scopes = { attempt.subagent_name .. "/" .. attempt.sid, attempt.subagent_name }
   for _, scope in ipairs(scopes) do
-    if redis.call("HINCRBY", keys.held, scope, -1) <= 0 then
-      redis.call("HDEL", keys.held, scope)
+    if redis.call("HINCRBY", keys.in_use, scope, -1) <= 0 then
+      redis.call("HDEL", keys.in_use, scope)
     end
   end
   for _, scope in ipairs(scopes) do
@@ -119,4 +119,4 @@ function gates.release(attempt)
   return true
 end
 
-return gates
+return limiters

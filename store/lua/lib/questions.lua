@@ -3,8 +3,8 @@ local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local ready = require("ready")
-local signals = require("signals")
 local timers = require("timers")
 
 local PAGE = 100
@@ -24,11 +24,11 @@ function questions.close(question, state)
   question.state = state
   docs.save(keys.question .. question.id, question)
   unlist(question)
-  signals.notify(question.id)
+  pubsub.notify(question.id)
   ready.wake(attempts.load(question.attempt_id))
 end
 
--- Does a share, and leaves the rest to a chore.
+-- Does a share, and leaves the rest to a timer.
 function questions.withdraw_all(attempt)
   local scan = redis.call("SSCAN", keys.asked .. attempt.attempt_id, attempt.withdraw_from or 0, "COUNT", PAGE)
   for _, id in ipairs(scan[2]) do
@@ -45,7 +45,7 @@ function questions.withdraw_all(attempt)
   return #scan[2]
 end
 
--- Likewise. The chore may outlast the attempt and its session.
+-- Likewise. The timer may outlast the attempt and its session.
 function questions.remove_all(attempt_id)
   local ids = redis.call("SPOP", keys.asked .. attempt_id, PAGE)
   for _, id in ipairs(ids) do

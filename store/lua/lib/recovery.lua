@@ -10,7 +10,7 @@ local recovery = {}
 
 -- Leaves it `waiting` with no owner. Returns false if it was cancelled meanwhile, and so has ended.
 function recovery.disown(attempt, event)
-  if endings.if_doomed(attempt) then
+  if endings.end_if_cancelled(attempt) then
     return false
   end
   attempts.note(attempt, event)

@@ -1,20 +1,20 @@
 -- The end of every key: an attempt's content, then its record, and at last its session.
 local attempts = require("attempts")
 local call = require("call")
+local captures = require("captures")
 local content = require("content")
 local delivery = require("delivery")
 local docs = require("docs")
 local endings = require("endings")
-local history = require("history")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local questions = require("questions")
 local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
-local signals = require("signals")
-local sites = require("sites")
 local timers = require("timers")
 local transcripts = require("transcripts")
+local work_dirs = require("work_dirs")
 
 local PAGE = 50
 
@@ -28,7 +28,7 @@ local function drop_content(attempt)
   end
   content.drop_result(attempt)
   if attempt.workspace then
-    sites.expire(attempt)
+    work_dirs.expire(attempt)
   end
   if attempt.has_asked then
     questions.remove_all(id)
@@ -56,7 +56,7 @@ local function remove(attempt)
   end
   redis.call("ZREM", keys.retention, id)
   docs.delete(keys.attempt .. id)
-  signals.notify(id)
+  pubsub.notify(id)
 end
 
 -- Whether a turn has claimed it, its ending has yet to reach its children, or a replay or resume could read it.
@@ -122,7 +122,7 @@ function retention.purge(sid)
   for _, id in ipairs(live) do
     local attempt = attempts.load(id)
     if not attempt.terminal_at then
-      endings.if_doomed(attempt)
+      endings.end_if_cancelled(attempt)
     end
   end
   local ended = #live == 0 and redis.call("ZRANGE", keys.members .. sid, 0, PAGE - 1) or {}
@@ -133,7 +133,7 @@ function retention.purge(sid)
   for _, id in ipairs(planned) do
     runs.remove(runs.load(id))
   end
-  local count = #live + #ended + #planned + (#live == 0 and history.purge(sid, PAGE) or 0)
+  local count = #live + #ended + #planned + (#live == 0 and captures.purge(sid, PAGE) or 0)
   if count > 0 then
     timers.set("purge", sid, call.now)
     return count

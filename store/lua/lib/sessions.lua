@@ -2,8 +2,8 @@
 local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local settings = require("settings")
-local signals = require("signals")
 local timers = require("timers")
 
 local sessions = {}
@@ -36,7 +36,7 @@ end
 -- Wakes whoever waits for the session's turn or follows its events.
 function sessions.notify(session)
   if call.first(session) then
-    signals.notify("session:" .. session.id)
+    pubsub.notify("session:" .. session.id)
   end
 end
 
@@ -49,7 +49,7 @@ function sessions.emit(session, event)
   sessions.notify(session)
 end
 
--- Fences the session and frees its id. The purge chore removes the rest.
+-- Fences the session and frees its id. The purge timer removes the rest.
 function sessions.delete(session)
   session.deleted = true
   sessions.save(session)

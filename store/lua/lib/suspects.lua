@@ -10,9 +10,9 @@ local SPLIT = 4
 
 local suspects = {}
 
-function suspects.fits(attempt, host)
-  local strictest = redis.call("ZRANGE", keys.suspects .. host, 0, 0, "WITHSCORES")[2] or ANY_COMPANY
-  return redis.call("ZCARD", keys.suspects .. host) < math.min(strictest, attempt.company or ANY_COMPANY)
+function suspects.fits(attempt, process)
+  local strictest = redis.call("ZRANGE", keys.suspects .. process, 0, 0, "WITHSCORES")[2] or ANY_COMPANY
+  return redis.call("ZCARD", keys.suspects .. process) < math.min(strictest, attempt.company or ANY_COMPANY)
 end
 
 function suspects.enter(attempt)
@@ -35,10 +35,10 @@ function suspects.clear(attempt)
   end
 end
 
--- A host's leases lapse over several sweeps, so the first one counts the suspects for the rest.
-local function died_with(host)
-  local count = redis.call("ZCARD", keys.suspects .. host)
-  return tonumber(redis.call("SET", keys.verdict .. host, count, "NX", "GET", "PX", settings.lease) or count)
+-- A process's leases lapse over several sweeps, so the first one counts the suspects for the rest.
+local function died_with(process)
+  local count = redis.call("ZCARD", keys.suspects .. process)
+  return tonumber(redis.call("SET", keys.died_with .. process, count, "NX", "GET", "PX", settings.lease) or count)
 end
 
 function suspects.blame(attempt)

@@ -1,5 +1,5 @@
 -- Counts of what happened to attempts, for metrics and the dashboard. An event costs one command:
--- the sweep folds the new ones into the totals, and into the history of throughput.
+-- the sweep folds the new ones into the totals, and into the throughput over time.
 local call = require("call")
 local keys = require("keys")
 
@@ -20,15 +20,15 @@ function tally.hour(at)
 end
 
 function tally.fold()
-  local new, history = redis.call("HGETALL", keys.tally), keys.throughput .. tally.hour(call.now)
+  local new, throughput = redis.call("HGETALL", keys.tally), keys.throughput .. tally.hour(call.now)
   for i = 1, #new, 2 do
     redis.call("HINCRBY", keys.totals, new[i], new[i + 1])
-    redis.call("HINCRBY", history, math.floor(call.now / tally.TICK) .. new[i]:match("/.*"), new[i + 1])
+    redis.call("HINCRBY", throughput, math.floor(call.now / tally.TICK) .. new[i]:match("/.*"), new[i + 1])
   end
   if #new > 0 then
     redis.call("DEL", keys.tally)
     redis.call("PEXPIRE", keys.totals, TOTALS_KEPT)
-    redis.call("PEXPIRE", history, (tally.HOURS_KEPT + 1) * HOUR)
+    redis.call("PEXPIRE", throughput, (tally.HOURS_KEPT + 1) * HOUR)
   end
 end
 

@@ -14,8 +14,8 @@ local function block_of(text, offset)
 end
 
 local function count(record, bytes)
-  local history = sessions.load(record.sid).history
-  history.bytes = history.bytes + bytes
+  local totals = sessions.load(record.sid).history
+  totals.bytes = totals.bytes + bytes
 end
 
 local function is_inside_character(bytes, at)

@@ -1,13 +1,13 @@
--- What happens when a timer is due. A chore does a bounded share, returns how many attempts it touched,
+-- What happens when a timer is due. A handler does a bounded share, returns how many attempts it touched,
 -- and sets its timer again if more is left.
 local attempts = require("attempts")
 local call = require("call")
+local captures = require("captures")
 local delivery = require("delivery")
 local endings = require("endings")
 local executions = require("executions")
-local gates = require("gates")
-local history = require("history")
 local keys = require("keys")
+local limiters = require("limiters")
 local questions = require("questions")
 local ready = require("ready")
 local retention = require("retention")
@@ -16,7 +16,7 @@ local timers = require("timers")
 
 local BUDGET = 50
 
-local function cancel_page(chore, id, parent, before)
+local function cancel_page(kind, id, parent, before)
   local ids = redis.call("ZRANGE", keys.open .. id, "(" .. (parent.cancelled_up_to or 0), before, "BYSCORE",
     "LIMIT", 0, BUDGET)
   for _, child_id in ipairs(ids) do
@@ -25,14 +25,15 @@ local function cancel_page(chore, id, parent, before)
     parent.cancelled_up_to = child.sequence
   end
   if #ids == BUDGET then
-    timers.set(chore, id, call.now)
+    timers.set(kind, id, call.now)
   end
   return #ids
 end
 
-local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers, gate = gates.ring }
+local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers }
 
-handlers.execution = history.expire
+handlers.gate = limiters.wake_workers -- a limiter has opened
+handlers.execution = captures.expire
 handlers.remove_questions = questions.remove_all
 
 function handlers.withdraw_questions(id)
@@ -50,13 +51,13 @@ end
 
 function handlers.deadline(id)
   local attempt = attempts.load(id)
-  if not endings.if_doomed(attempt) then
+  if not endings.end_if_cancelled(attempt) then
     endings.impose(attempt, "timeout")
   end
 end
 
 function handlers.grace(id)
-  endings.if_doomed(attempts.load(id))
+  endings.end_if_cancelled(attempts.load(id))
 end
 
 function handlers.settle(id)
@@ -78,10 +79,10 @@ function handlers.cancel_session(sid)
   return cancel_page("cancel_session", sid, session, session.cancel.sequence)
 end
 
-local chores = {}
+local timer_handlers = {}
 
 -- Returns the ms until the next timer, which is 0 if the budget ran out first.
-function chores.run()
+function timer_handlers.run_due()
   local spent = 0
   while true do
     local timer = redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")
@@ -93,9 +94,9 @@ function chores.run()
       return 0
     end
     redis.call("ZREM", keys.timers, timer[1])
-    local chore, id = timer[1]:match("^(.-):(.*)$")
-    spent = spent + 1 + (handlers[chore](id) or 0)
+    local kind, id = timer[1]:match("^(.-):(.*)$")
+    spent = spent + 1 + (handlers[kind](id) or 0)
   end
 end
 
-return chores
+return timer_handlers

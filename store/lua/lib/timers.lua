@@ -1,16 +1,16 @@
--- Work for later, or too much for one script. chores.lua says what each kind does.
+-- Work for later, or too much for one script. timer_handlers.lua says what each kind does.
 local call = require("call")
 local keys = require("keys")
 
 local timers = {}
 
-function timers.set(chore, id, at)
-  redis.call("ZADD", keys.timers, at, chore .. ":" .. id)
+function timers.set(kind, id, at)
+  redis.call("ZADD", keys.timers, at, kind .. ":" .. id)
   call.alarm(at)
 end
 
-function timers.clear(chore, id)
-  redis.call("ZREM", keys.timers, chore .. ":" .. id)
+function timers.clear(kind, id)
+  redis.call("ZREM", keys.timers, kind .. ":" .. id)
 end
 
 return timers

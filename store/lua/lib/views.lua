@@ -2,8 +2,8 @@
 local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
-local gates = require("gates")
 local keys = require("keys")
+local limiters = require("limiters")
 local runs = require("runs")
 
 local views = {}
@@ -28,7 +28,7 @@ local function waiting_reason(attempt)
   elseif tonumber(redis.call("ZSCORE", keys.served, attempts.route(attempt)) or 0) < call.now then
     return "unserved"
   end
-  return gates.closed(name) or gates.session_is_full(name, attempt.sid) and "session_concurrency" or "queued"
+  return limiters.closed(name) or limiters.session_is_full(name, attempt.sid) and "session_concurrency" or "queued"
 end
 
 local function add_content(view, attempt)
@@ -88,7 +88,7 @@ function views.record(attempt, brief)
 end
 
 -- What a new owner needs to run the attempt.
-function views.claim(attempt)
+function views.assignment(attempt)
   return {
     attempt_id = attempt.attempt_id, token = attempt.owner.token,
     agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,

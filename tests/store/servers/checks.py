@@ -9,6 +9,7 @@ import pytest
 
 from depute import Depute, StoreUnavailable
 from depute.cli.diagnosis import diagnose
+from depute.tasks.core.unwrapping import unwrap
 from tests.store.servers.nodes import SECRET
 from tests.support.waiting import PATIENCE, until
 
@@ -80,7 +81,7 @@ async def findings(url=None, **settings):
     try:
         found = await diagnose(app)
     finally:
-        app._runtime.link.close()
+        unwrap(app).link.close()
     assert SECRET not in repr(found)
     return {finding.check: f"{finding.level}: {finding.text}" for finding in found}
 
@@ -92,7 +93,7 @@ async def refusal(url, **settings):
         with pytest.raises(StoreUnavailable) as raised:
             await app.questions()
     finally:
-        app._runtime.link.close()
+        unwrap(app).link.close()
     assert SECRET not in "".join(traceback.format_exception(raised.value))
     return str(raised.value)
 

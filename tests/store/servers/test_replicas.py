@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from depute import StoreUnavailable
+from depute.tasks.core.unwrapping import unwrap
 from tests.store.servers.acl import USER, grant_store
 from tests.store.servers.checks import findings, persisting, refusal
 from tests.support.waiting import PATIENCE, until
@@ -39,13 +40,13 @@ async def test_neither_a_repeat_nor_a_read_shows_a_write_that_no_replica_has(fle
 
 async def test_a_signal_is_heard_only_once_a_replica_has_what_it_tells_of(fleet, nodes):
     primary, replica = await nodes.replicated()
-    signals = fleet.load("servers", redis_url=primary.url, min_replicas=1).app._runtime.store.signals
+    pubsub = unwrap(fleet.load("servers", redis_url=primary.url, min_replicas=1).app).store.pubsub
 
     async def heard(listener):
-        assert primary.client.publish(signals._channel, "ended") == 1
+        assert primary.client.publish(pubsub.channel, "ended") == 1
         return await listener.next(PATIENCE)
 
-    with signals.listen(["ended"]) as listener:
+    with pubsub.listen(["ended"]) as listener:
         await listener.next(PATIENCE)  # the subscription is made
         assert await heard(listener) == {"ended"}
         primary.cut_off(replica)

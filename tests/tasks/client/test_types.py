@@ -9,7 +9,7 @@ import pytest
 
 import depute
 
-TWINS = [name.removeprefix("Sync") for name in depute.__all__ if name.startswith("Sync")]
+WRAPPED = [name.removeprefix("Sync") for name in depute.__all__ if name.startswith("Sync")]
 
 
 def shapes(function):
@@ -24,28 +24,28 @@ def is_async(member):
     return inspect.iscoroutinefunction(member) or "Async" in str(getattr(member, "__annotations__", {}).get("return"))
 
 
-@pytest.mark.parametrize("name", TWINS)
-def test_every_async_member_has_a_blocking_twin_with_the_same_parameters(name):
-    original, twin = getattr(depute, name), getattr(depute, f"Sync{name}")
+@pytest.mark.parametrize("name", WRAPPED)
+def test_every_async_member_has_a_blocking_form_with_the_same_parameters(name):
+    original, wrapper = getattr(depute, name), getattr(depute, f"Sync{name}")
     members = {name: member for name, member in inspect.getmembers(original) if not name.startswith("_")}
-    # Declarations need no twin: they do no I/O, and stay on the app.
+    # Declarations need no blocking form: they do no I/O, and stay on the app.
     wanted = {key: member for key, member in members.items() if name != "Depute" or is_async(member)}
     wanted.pop("lifespan", None)
 
     assert wanted
-    assert wanted.keys() - {*dir(twin), *twin.__init__.__code__.co_names} == set()
+    assert wanted.keys() - {*dir(wrapper), *wrapper.__init__.__code__.co_names} == set()
     for key, member in wanted.items():
-        if inspect.isfunction(member) and hasattr(twin, key):  # or else the twin holds the very method
-            assert shapes(getattr(twin, key)) == shapes(member), key
-            assert not inspect.iscoroutinefunction(getattr(twin, key)), key
+        if inspect.isfunction(member) and hasattr(wrapper, key):  # or else the wrapper holds the very method
+            assert shapes(getattr(wrapper, key)) == shapes(member), key
+            assert not inspect.iscoroutinefunction(getattr(wrapper, key)), key
 
 
-def test_every_exported_class_with_an_async_member_has_a_twin():
+def test_every_exported_class_with_an_async_member_has_a_sync_wrapper():
     classes = {name: getattr(depute, name) for name in depute.__all__ if inspect.isclass(getattr(depute, name))}
     with_async = {name for name, kind in classes.items() if inspect.getmembers(kind, inspect.iscoroutinefunction)}
 
     assert "Session" in with_async
-    assert with_async - {*TWINS, "Delegator"} == set()
+    assert with_async - {*WRAPPED, "Delegator"} == set()
 
 
 @pytest.mark.heavy

@@ -3,6 +3,7 @@
 import psutil
 import redis
 
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import until
 
 
@@ -34,4 +35,4 @@ def is_alive(pid):
 
 
 def client_of(app):
-    return redis.from_url(app._runtime.store.url, decode_responses=True)
+    return redis.from_url(unwrap(app).store.url, decode_responses=True)

@@ -4,6 +4,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import until
 from tests.tasks.commands.reading import client_of, until_execution, until_printed
 
@@ -12,7 +13,7 @@ HOSTILE = "\x1b[31mred\x1b[0m \x1b]0;title\x07[bold]text\x1b[2J\n"
 
 @pytest.fixture(autouse=True)
 def store_url(app, monkeypatch):
-    monkeypatch.setenv("DEPUTE_REDIS_URL", app._runtime.store.url)
+    monkeypatch.setenv("DEPUTE_REDIS_URL", unwrap(app).store.url)
 
 
 async def test_stored_text_drives_no_terminal_unless_raw(app, depute):

@@ -20,6 +20,7 @@ from depute import (
     NotFound,
     testing,
 )
+from depute.tasks.core.unwrapping import unwrap
 from tests.apps.commands import STUBBORN
 from tests.support.waiting import until, until_record
 from tests.tasks.commands.reading import is_alive, text_of, until_execution, until_printed
@@ -341,7 +342,7 @@ async def test_no_process_of_the_group_survives(local, cause, pty):
     if cause == "cancel":
         await attempt.cancel()
     elif cause == "deadline":
-        app._runtime.store.clock_shift = 601_000
+        unwrap(app).store.clock_shift = 601_000
     elif cause == "fence":
         await app.session("s").delete()
 

@@ -7,6 +7,7 @@ import pytest
 
 from depute import Conflict, Depute, InvalidInput, LimitExceeded, NotFound
 from depute.records.redaction import Redactor
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import until
 from tests.tasks.commands.reading import client_of
 
@@ -65,7 +66,7 @@ async def test_any_mix_of_appends_trims_pages_and_reconnects_gives_the_text_or_a
 
     assert gaps and pages
     for app in apps:
-        app._runtime.link.close()
+        unwrap(app).link.close()
 
 
 async def test_a_snapshot_that_extends_keeps_cursors_and_any_other_needs_a_resync(app):
@@ -129,7 +130,7 @@ async def test_pending_lists_foreground_records_that_run_or_owe_output(app):
 
 
 async def test_a_capture_whose_reply_was_lost_is_stored_once(app):
-    store = app._runtime.store
+    store = unwrap(app).store
     capture = {"execution_token": "k", "capture_id": "once"}
 
     for _ in range(2):
@@ -229,8 +230,8 @@ async def test_an_expired_record_is_not_recreated_by_update_and_shares_no_cursor
     await record("silent", fragment="old")
     cursor = (await executions.read("t")).next_cursor
 
-    app._runtime.store.clock_shift = 86_401_000
-    await app._runtime.link.sweeper.timers()
+    unwrap(app).store.clock_shift = 86_401_000
+    await unwrap(app).link.sweeper.timers()
 
     assert (await executions.list()).records == []
     with pytest.raises(NotFound):

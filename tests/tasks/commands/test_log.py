@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from depute import InvalidInput, NotFound
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import until, until_record
 from tests.tasks.commands.reading import client_of, text_of, until_execution, until_printed
 
@@ -100,7 +101,7 @@ async def test_a_fenced_owner_cannot_add_output(local):
     @app.subagent()
     async def stubborn(ctx) -> None:
         await ctx.log("early\n")
-        ctx._run.lease.on_news, ctx._run.lease.hear = None, lambda news: None  # as if every signal were lost
+        unwrap(ctx).owner.lease.hear = lambda news: None  # as if every notification were lost
         await until_record(app.attempt(ctx.attempt_id), execution_status="cancelled")
         try:
             await ctx.step("late", ctx.log, "late\n")
@@ -217,7 +218,7 @@ async def test_output_refuses_a_foreign_cursor_and_an_unknown_attempt(app):
 @pytest.mark.parametrize(("cut", "stored"), [(3, "key sk-[redacted]!"), (9, "key [redacted][redacted]!")])
 async def test_a_secret_is_redacted_across_a_pause_of_any_length(local, monkeypatch, cut, stored):
     monkeypatch.setenv("SOME_API_KEY", secret := "sk-very-secret")
-    monkeypatch.setattr("depute.tasks.commands.writers._HOLD_SECONDS", 0)
+    monkeypatch.setattr("depute.tasks.commands.writers._PENDING_SECONDS", 0)
     app = await local()
 
     @app.subagent()
@@ -231,7 +232,7 @@ async def test_a_secret_is_redacted_across_a_pause_of_any_length(local, monkeypa
 
 async def test_an_end_that_is_held_back_is_stored_before_its_attempt_is_unloaded(local, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "sk-very-secret")
-    monkeypatch.setattr("depute.tasks.commands.writers._HOLD_SECONDS", 0.2)
+    monkeypatch.setattr("depute.tasks.commands.writers._PENDING_SECONDS", 0.2)
     app = await local(unload_seconds=0)
 
     @app.subagent()

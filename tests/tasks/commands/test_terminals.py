@@ -6,7 +6,8 @@ import pytest
 
 from depute import AttemptFailed, InvalidInput
 from depute.records.plain import PlainStream
-from depute.records.turn_states import View, judge
+from depute.records.turn_states import View, detect
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import until
 from tests.tasks.commands.reading import until_execution, until_printed
 
@@ -101,7 +102,7 @@ async def test_a_registered_commands_input_is_one_argument_or_stdin_and_reaches_
     assert await (await session.delegate(echo, text)).result(30) == f"<{text}>"
     attempt = await session.delegate("cat", text)
     assert await attempt.result(30) == text
-    assert ((await attempt.record()).kind, cat._policy.recoveries) == ("command", 0)
+    assert ((await attempt.record()).kind, unwrap(cat).policy.recoveries) == ("command", 0)
     assert not (tmp_path / "x").exists()
     for bad in (None, ["ls"], "a\0"):
         with pytest.raises(InvalidInput):
@@ -143,11 +144,11 @@ async def test_steering_that_a_command_could_not_take_is_reported_unread(app, tm
 def test_the_default_patterns_tell_questions_and_prompts_from_work(text, while_printing, once_quiet):
     view = View(text, text.rpartition("\n")[2])
 
-    assert [judge(view, {}, is_quiet).turn_state for is_quiet in (False, True)] == [while_printing, once_quiet]
+    assert [detect(view, {}, is_quiet).turn_state for is_quiet in (False, True)] == [while_printing, once_quiet]
 
 
 def test_a_pattern_of_ones_own_goes_before_the_defaults():
-    assert judge(View("Thinking\n> ", "> "), {"busy": [re.compile("Thinking")]}, True).turn_state == "busy"
+    assert detect(View("Thinking\n> ", "> "), {"busy": [re.compile("Thinking")]}, True).turn_state == "busy"
 
 
 def test_control_sequences_are_stripped_wherever_a_page_ends():

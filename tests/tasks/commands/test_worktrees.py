@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from depute import AttemptFailed, Depute, InvalidInput, Worktree, testing
+from depute.tasks.core.unwrapping import unwrap
 from tests.apps.commands import GIT
 from tests.support.waiting import until, until_record
 
@@ -75,19 +76,19 @@ async def test_an_agent_keeps_its_worktree_until_expiry_and_its_commits_for_good
     session, editor = app.session("s"), app.subagent()(append)
     first = await session.delegate(editor, "one", agent_id="a", worktree=Worktree(repo))
     await first.result(60)
-    app._runtime.store.clock_shift = 60_000
+    unwrap(app).store.clock_shift = 60_000
     second = await session.delegate(editor, "two", agent_id="a")
     assert await second.result(60) == "new one two"
     workspace = (await second.record()).workspace
     git(workspace.path, "checkout", "--detach")
     git(workspace.path, "commit", "--allow-empty", "-m", "adrift")
 
-    app._runtime.store.clock_shift = 120_000
+    unwrap(app).store.clock_shift = 120_000
     await until_record(first, retention_status="expired")
-    store = app._runtime.store
-    assert await store.tend_site(site=workspace.host, host=store.host, removed=None) is None
+    store = unwrap(app).store
+    assert await store.visit_work_dir(work_dir=workspace.host, process=store.process_id, removed=None) is None
     assert Path(workspace.path).exists()
-    app._runtime.store.clock_shift = 180_000
+    unwrap(app).store.clock_shift = 180_000
     await until(lambda: workspace.path not in git(repo, "worktree", "list"), "the worktree's removal")
 
     assert not Path(workspace.path).exists()

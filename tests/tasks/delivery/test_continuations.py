@@ -202,7 +202,7 @@ async def test_admission_refuses_a_cause_that_does_not_match_and_repeats_harmles
     echo = rig.echo()
     session = await rig.start()
     record = await ended(attempt := await session.delegate(echo, "hello"))
-    sid = (await rig.store.read_events(session_id="s", host="test", sid="", after=0))["sid"]
+    sid = (await rig.store.read_events(session_id="s", process="test", sid="", after=0))["sid"]
     spec = {"kind": "turn", "subagent_name": "wake", "version": "1", "queue": "q", "recoveries": 3, "notify": "none"}
     cause = {"attempt_id": attempt.id, "digest": record.result_ref.digest, "size_bytes": 5, "expired": False}
 

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from depute import Conflict
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.rig import both_styles, ended
 from tests.support.waiting import until, until_record
 
@@ -225,7 +226,7 @@ async def test_a_stale_turn_cannot_commit_and_is_never_replayed(rig, loss):
         # In strides, since a sweep that seems to have been down gives owners another lease.
         while not (await turn.record()).is_terminal:
             rig.store.clock_shift += 100_000
-            await rig.app._runtime.link.sweeper.leases()
+            await unwrap(rig.app).link.sweeper.leases()
     record = await ended(turn)
     rig.open("lost")
 

@@ -121,7 +121,7 @@ async def test_the_hold_of_a_waiter_that_died_expires(rig):
 
     session = await rig.start(lease_seconds=1000)
     attempt = await session.delegate(echo, "late", delay=1000)
-    await rig.store.watch(ids=[attempt.id], host="dead", session_id="s", claim_id="wait_dead")
+    await rig.store.collect(ids=[attempt.id], process="dead", session_id="s", claim_id="wait_dead")
     await attempt.cancel()
     await rig.sweep()
     assert (await attempt.record()).delivery_status == "undelivered"
@@ -158,9 +158,11 @@ async def test_a_wait_that_is_cancelled_as_it_reads_consumes_nothing(rig, monkey
     script = getattr(rig.store, read)
 
     async def cancel_at_the_reply(**args):
-        await script(**args)
-        waiter.cancel()
-        await asyncio.sleep(0)
+        reply = await script(**args)
+        if args.get("results", True):  # and not only statuses
+            waiter.cancel()
+            await asyncio.sleep(0)
+        return reply
 
     with monkeypatch.context() as patch:
         patch.setattr(rig.store, read, cancel_at_the_reply)

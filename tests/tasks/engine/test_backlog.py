@@ -3,6 +3,7 @@
 import asyncio
 
 from depute import Depute
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import PATIENCE, until
 
 
@@ -20,14 +21,14 @@ async def test_long_attempts_behind_short_ones_fill_every_slot_and_no_more(monke
         return company
 
     async with app.local():
-        store, session = app._runtime.store, app.session("s")
-        claim = store.claim
+        store, session = unwrap(app).store, app.session("s")
+        claim = store.dequeue
 
         async def counted(**arguments):
             sizes.append(len(claims := await claim(**arguments)))
             return claims
 
-        store.claim = counted
+        store.dequeue = counted
         await store.pause(name="job", paused=True)
         attempts = await session.delegate_many(job, [False] * 400 + [True] * 150)
         await store.pause(name="job", paused=False)

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from depute import AttemptFailed, Denied, Depute, StepFailed
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 
 
@@ -31,7 +32,7 @@ async def test_a_traceback_and_that_of_its_cause_begin_in_the_users_code(is_bloc
     async with app.local():
         attempt = await app.session("chat").delegate(app.subagent()(blocking_job if is_blocking else job))
         await failure_of(attempt)
-        text = await Inspector(app._runtime).traceback(attempt.id)
+        text = await Inspector(unwrap(app)).traceback(attempt.id)
 
     assert [part.split('"')[1] for part in text.split("Traceback")[1:]] == [__file__] * 2
 
@@ -48,7 +49,7 @@ async def test_an_error_is_stored_as_its_type_and_message_and_only_operators_see
         record = await failure_of(app.attempt(attempt.id))
         assert (record.failure_category, record.termination) == ("execution_error", "error")
         assert record.result_ref.error == "KeyError: 'missing'"
-        assert __file__ in await Inspector(app._runtime).traceback(attempt.id)
+        assert __file__ in await Inspector(unwrap(app)).traceback(attempt.id)
         async with app.session("chat").turn() as turn:
             shown = turn.prompt + turn.results[0].model_dump_json() + record.model_dump_json()
             assert "KeyError" in turn.prompt

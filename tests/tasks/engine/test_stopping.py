@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from depute import AttemptCancelled, Depute
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import PATIENCE, until, until_record
 
@@ -78,11 +79,11 @@ async def test_code_that_will_not_stop_is_fenced_and_its_next_call_stores_nothin
         else:
             if cause == "cancel":
                 await attempt.cancel()
-            app._runtime.store.clock_shift = 900_000
+            unwrap(app).store.clock_shift = 900_000
             await until_record(attempt, termination="user_abort" if cause == "cancel" else "timeout")
         go_on.set()
         assert await until(lambda: raised) == [asyncio.CancelledError]
-        counts = (await Inspector(app._runtime).fleet()).counts
+        counts = (await Inspector(unwrap(app)).fleet()).counts
         assert (counts["open"], counts["completed"]) == (0, 0)
 
 
@@ -97,12 +98,12 @@ async def test_a_cancel_that_races_a_growing_tree_leaves_nothing_running():
         await asyncio.Event().wait()
 
     async def has_no_open_attempt():
-        return (await Inspector(app._runtime).fleet()).counts["open"] == 0
+        return (await Inspector(unwrap(app)).fleet()).counts["open"] == 0
 
     async with app.local():
         root = await app.session("chat").delegate(grow, 0)
         await until(lambda: len(started) > 20)
         await root.cancel("stop")
         await until(has_no_open_attempt)
-        records = [record async for page in Inspector(app._runtime).pages() for record in page.records]
+        records = [record async for page in Inspector(unwrap(app)).pages() for record in page.records]
     assert {record.cancellation_reason for record in records} == {"stop"}

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import PATIENCE, until
 from tests.tasks.workflows.conftest import Lab
 
@@ -44,7 +45,7 @@ async def test_ps_says_why_a_run_does_not_fit_a_workers_revision(lab, depute, mo
         monkeypatch.setenv("DEPUTE_REDIS_URL", lab.store.url)
         await lab.start()
         attempt_id = (await lab.question()).attempt_id
-        lab.app._runtime.definitions[lab.flow._route] = renamed.flow
+        unwrap(lab.app).declarations[unwrap(lab.flow).route] = unwrap(renamed.flow)
         await lab.hand_over(attempt_id)
 
         await until(says_why, "the reason in ps")

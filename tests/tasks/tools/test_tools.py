@@ -8,6 +8,7 @@ from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
 from depute import InvalidInput, RetryAfter
+from depute.tasks.core.unwrapping import unwrap
 from tests.integrations.clients import attempt_in
 from tests.support.waiting import until, until_record
 
@@ -252,7 +253,7 @@ async def test_output_that_is_full_of_frame_marks_comes_whole_in_bounded_pages(a
 @pytest.mark.parametrize("timeout", [None, 0])
 async def test_a_wait_that_is_cancelled_as_it_takes_results_gives_them_back(app, monkeypatch, timeout):
     async with app.local():
-        tools, store = app.session("s").tools(), app._runtime.store
+        tools, store = app.session("s").tools(), unwrap(app).store
         attempt = app.attempt(await start(tools, "echo", "a"))
         await attempt.result(30)
         collect = store.collect

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from redis import Redis
 
 from depute import Append, AttemptFailed, Collect, Depute, Merge, Sum
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import PATIENCE, until
 
@@ -47,7 +48,7 @@ class Lab:
 
     @property
     def store(self):
-        return self.app._runtime.store
+        return unwrap(self.app).store
 
     async def start(self, state=None, **options):
         return await self.session.start(self.flow, state, **options)
@@ -71,18 +72,18 @@ class Lab:
     async def hand_over(self, attempt_id):
         """Takes the attempt from its owner, as a worker's shutdown would, so that it is replayed."""
         view = await self.store.read_record(attempt_id=attempt_id)
-        leases = list(self.app._runtime.link.keeper._leases.values())
+        leases = list(unwrap(self.app).link.leases.by_token.values())
         await self.store.hand_over(fences=[lease.fence for lease in leases if lease.fence["attempt_id"] == attempt_id])
 
         async def is_replayed():
-            record = await Inspector(self.app._runtime).record(attempt_id)
+            record = await Inspector(unwrap(self.app)).record(attempt_id)
             return record.owner_lease and record.owner_lease.fencing_generation > view["generation"]
 
         await until(is_replayed, "the replay")
 
 
 def client(app):
-    return Redis.from_url(app._runtime.store.url, decode_responses=True)
+    return Redis.from_url(unwrap(app).store.url, decode_responses=True)
 
 
 async def failure(run):

@@ -2,6 +2,7 @@ import pytest
 
 from depute import Action, Goto, InvalidInput, NotFound, ResultExpired, Sequence
 from depute.records.settings import DAY
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.workflows.history import history
 from tests.support.waiting import PATIENCE, until, until_record
 from tests.tasks.workflows.conftest import Lab, State, checkpoints, client, failure, resumed
@@ -36,7 +37,7 @@ async def test_checkpoints_of_all_five_kinds_say_where_the_run_stood_and_never_c
                 await run.checkpoint(absent)
 
     assert {(one.run, one.workflow, one.revision, one.lineage) for one in saved} == {
-        (run.id, "flow", lab.flow._graph.revision, None)
+        (run.id, "flow", unwrap(lab.flow).graph.revision, None)
     }
     assert [
         (one.sequence, one.occurrence, one.kind, one.status, one.action_ordinal, one.position, one.state["log"])

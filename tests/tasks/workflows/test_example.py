@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from depute import Depute
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.fleet import ROOT
 from tests.support.waiting import until
 
@@ -37,4 +38,4 @@ async def test_the_refund_waits_for_approval_and_pays_once_on_the_shops_own_cele
         with closing(sqlite3.connect(fleet.folder / "payments.sqlite")) as provider:
             assert provider.execute("SELECT order_id, cents FROM payments").fetchall() == [("order-7", 25_000)]
     finally:
-        app._runtime.link.close()
+        unwrap(app).link.close()

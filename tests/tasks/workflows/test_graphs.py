@@ -6,6 +6,7 @@ from pydantic import create_model
 
 from depute import Goto, InvalidInput, LimitExceeded
 from depute.records.deltas import diff, patch
+from depute.tasks.core.unwrapping import unwrap
 from tests.tasks.workflows.conftest import Lab, State
 
 
@@ -68,7 +69,7 @@ def test_the_revision_covers_the_graph_and_the_schema_but_not_the_code():
         lab = Lab(state)
         lab.add("a", update)
         lab.add("b", **options)
-        return lab.flow._graph.revision
+        return unwrap(lab.flow).graph.revision
 
     wider = create_model("State", __base__=State, note=(str, ""))
 

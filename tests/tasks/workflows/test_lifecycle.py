@@ -6,6 +6,7 @@ import pytest
 from pydantic import Field
 
 from depute import AttemptCancelled, AttemptFailed, Conflict, Sequence
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import PATIENCE, until, until_record
 from tests.tasks.workflows.conftest import Lab, State, checkpoints, failure, kinds, resumed
 
@@ -373,7 +374,9 @@ async def test_the_prompt_shows_outcome_digest_nodes_and_bounded_exports(runs):
             prompt = turn.prompt
             assert [len(result.output.text) for result in turn.results] == [50_000] * runs
 
-    status = f"outcome: success\nprogram digest: {lab.flow._graph.revision}\nnodes in skipped: b\nnodes in success: a"
+    status = (
+        f"outcome: success\nprogram digest: {unwrap(lab.flow).graph.revision}\nnodes in skipped: b\nnodes in success: a"
+    )
     assert (
         prompt.count(status) == prompt.count('export="n">\n4242\n') == prompt.count("of 100000 bytes left out") == runs
     )

@@ -10,6 +10,7 @@ from pydantic import Field, create_model
 from depute import Conflict
 from depute.records.errors import Fenced
 from depute.store.store import Store, key_prefix
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import PATIENCE, until, until_record
 from tests.tasks.workflows.conftest import Lab, State, checkpoints, client, failure, kinds, resumed
 
@@ -52,7 +53,7 @@ async def check_stops(fleet, module, stride):
     points = [text for text in marks if text.startswith(("before", "after"))]
     activations = Counter(text for text in marks if text.startswith("done"))
     assert expected[0] == [module.Tour(lap=2, log=["a0", "b0", "loop0", "a1", "b1", "loop1", "inner", "parent"])]
-    assert {"after claim 2", "before activation 4", "after checkpoint 6", "before accept 1"} <= set(points)
+    assert {"after dequeue 2", "before activation 4", "after checkpoint 6", "before accept 1"} <= set(points)
 
     for point in points[::stride]:
         found, marks = await tour_with_a_stop(fleet, module, point)
@@ -80,9 +81,9 @@ async def test_an_owner_lost_at_a_write_changes_no_checkpoint_and_repeats_no_fin
     module = fleet.load("workflows", lease_seconds=600, sweep_seconds=0.02)
 
     def stop(write):
-        for lease in list(module.app._runtime.link.keeper._leases.values()):
+        for lease in list(unwrap(module.app).link.leases.by_token.values()):
             lease.hear("lost")
-        if write != "claim":
+        if write != "dequeue":
             raise Fenced
 
     monkeypatch.setattr(Store, "call", module.stopping(Store.call, stop))
@@ -142,7 +143,7 @@ async def test_a_node_that_keeps_losing_its_worker_stops_at_its_own_recoveries(l
     @lab.flow.node(recoveries=1)
     async def a(ctx, state):
         lab.calls["a"] += 1
-        lapse(lab.app, [ctx._run.lease.token])
+        lapse(lab.app, [unwrap(ctx).owner.lease.token])
         await until(lambda: False)
 
     async with lab.app.local():
@@ -197,13 +198,13 @@ async def test_a_run_waits_for_a_revision_that_has_its_nodes_and_keeps_the_defau
 
     async with lab.app.local():
         run = await lab.start()
-        attempt, definitions = lab.app.attempt((await lab.question()).attempt_id), lab.app._runtime.definitions
-        definitions[lab.flow._route] = revision_of(State, "renamed", stamps).flow
+        attempt, definitions = lab.app.attempt((await lab.question()).attempt_id), unwrap(lab.app).declarations
+        definitions[unwrap(lab.flow).route] = unwrap(revision_of(State, "renamed", stamps).flow)
         await lab.hand_over(attempt.id)
         record = await until_record(attempt, waiting_reason="revision")
         assert "has no node 'a'" in record.waiting_detail
 
-        definitions[lab.flow._route] = revision_of(stamped, "a", stamps).flow
+        definitions[unwrap(lab.flow).route] = unwrap(revision_of(stamped, "a", stamps).flow)
         await until(lambda: len(stamps) == 2)
         await lab.hand_over(attempt.id)
         await lab.answer()

@@ -18,8 +18,9 @@ from depute.cli.options import (
     Profile,
     parent_session,
 )
-from depute.cli.printing import as_text, note, print_json, print_text
+from depute.printing import as_text, note, print_json, print_text
 from depute.records.errors import AttemptFailed, InvalidInput, NotFound
+from depute.tasks.core.unwrapping import unwrap
 
 _YES_AND_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
@@ -45,8 +46,8 @@ async def delegate(
 
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
-    schema = (await app._runtime.resolve(name))._entry().input_schema
-    value = None if input is None else read_value(input, schema, app._runtime.settings, f"the input of {name}")
+    schema = (await unwrap(app).resolve(name)).entry().input_schema
+    value = None if input is None else read_value(input, schema, unwrap(app).settings, f"the input of {name}")
     parent, notify = parent_session(app, session, profile)
     started = await parent.delegate(
         name, value, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify
@@ -55,7 +56,7 @@ async def delegate(
     attempt = app.attempt(started.id)
     record = await attempt.record()
     if record.waiting_reason in ("unserved", "paused"):
-        explainer = await Explainer.read(Inspector(app._runtime), record.parent_session_id)
+        explainer = await Explainer.read(Inspector(unwrap(app)), record.parent_session_id)
         note(f"depute: accepted, but it cannot start yet: {explainer.explain(record)}")
     if not wait and max_wait is None:
         return print_json({"record": record}) if as_json else print_text(attempt.id)
@@ -91,7 +92,7 @@ async def cancel(
         raise InvalidInput("cancel takes either attempts' ids or --session")
     app = get_app(context)
     if session is not None:
-        if not (await Inspector(app._runtime).page(session_id=session, limit=1)).records:
+        if not (await Inspector(unwrap(app)).page(session_id=session, limit=1)).records:
             raise NotFound(f"session {session!r} has no attempts; `depute ps` lists those that do")
         await app.session(session).cancel(reason)
         return print_json({"session_id": session}) if as_json else print_text(f"Cancelled the work of {session!r}.")
@@ -118,7 +119,7 @@ async def steer(
 ) -> None:
     """Send a message to a live attempt."""
     app = get_app(context)
-    await app.attempt(attempt_id).steer(read_text(message, app._runtime.settings), key=key)
+    await app.attempt(attempt_id).steer(read_text(message, unwrap(app).settings), key=key)
     print_text(f"{attempt_id} gets the message when it next reads its messages.")
 
 
@@ -132,8 +133,8 @@ async def answer(
     from depute.tasks.engine.inspection import Inspector
 
     app = get_app(context)
-    question = await Inspector(app._runtime).question(question_id)
-    given = read_value(value, question.schema, app._runtime.settings, "the answer")
+    question = await Inspector(unwrap(app)).question(question_id)
+    given = read_value(value, question.schema, unwrap(app).settings, "the answer")
     if question.schema.get("type") == "boolean" and isinstance(given, str):
         given = _YES_AND_NO.get(given.strip().lower(), given)
     await app.session(question.session_id).answer(question_id, given, by=by)

@@ -11,7 +11,8 @@ from depute.cli.loading import get_app
 from depute.cli.options import (
     AsJson,
 )
-from depute.cli.printing import one_line, print_json, print_table, print_text, styled
+from depute.printing import one_line, print_json, print_table, print_text, styled
+from depute.tasks.core.unwrapping import unwrap
 
 if TYPE_CHECKING:
     from depute.records.fleet import CatalogueEntry, WorkerInfo
@@ -42,7 +43,7 @@ async def workers(context: typer.Context, as_json: AsJson = False) -> None:
     """List the live workers, and the definitions that workers have published."""
     from depute.tasks.engine.inspection import Inspector
 
-    inspector = Inspector(get_app(context)._runtime)
+    inspector = Inspector(unwrap(get_app(context)))
     fleet, catalogue = await inspector.fleet(), await inspector.catalogue()
     live = sorted(fleet.workers, key=lambda worker: (worker.hostname, worker.pid))
     if as_json:
@@ -57,8 +58,8 @@ async def workers(context: typer.Context, as_json: AsJson = False) -> None:
 
 
 async def _set_paused(context: typer.Context, name: str, paused: bool) -> None:
-    runtime = get_app(context)._runtime
-    await runtime.link.catalogue.set_paused(name, paused, declared=runtime._named)
+    runtime = unwrap(get_app(context))
+    await runtime.link.catalogue.set_paused(name, paused, declared=runtime.named)
 
 
 async def pause(context: typer.Context, name: Name) -> None:

@@ -10,8 +10,9 @@ from depute.cli.loading import get_app
 from depute.cli.options import (
     AsJson,
 )
-from depute.cli.printing import one_line, print_json, print_text
+from depute.printing import one_line, print_json, print_text
 from depute.records.errors import InvalidInput, StoreUnavailable
+from depute.tasks.core.unwrapping import unwrap
 
 
 def _server_problems(url: str) -> list[str]:
@@ -32,7 +33,7 @@ def _server_problems(url: str) -> list[str]:
 async def _fleet_problems(context: typer.Context, worker: bool, beat: bool) -> list[str]:
     from depute.tasks.engine.inspection import Inspector
 
-    inspector, problems = Inspector(get_app(context)._runtime), []
+    inspector, problems = Inspector(unwrap(get_app(context))), []
     try:
         fleet = await inspector.fleet()
     except StoreUnavailable as error:

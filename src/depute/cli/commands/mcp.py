@@ -9,9 +9,9 @@ import typer
 
 from depute.cli.loading import get_app
 from depute.cli.options import Host, Port
-from depute.cli.printing import note
 from depute.extras import require
 from depute.listening import listen
+from depute.printing import note
 
 
 async def mcp(

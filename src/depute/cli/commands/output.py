@@ -13,7 +13,7 @@ from depute.cli.options import (
     AsJson,
     AttemptId,
 )
-from depute.cli.printing import note, one_line, print_json, print_table
+from depute.printing import note, one_line, print_json, print_table
 from depute.records.errors import NotFound
 from depute.records.plain import PlainStream, plain
 

@@ -14,8 +14,9 @@ from depute.cli.options import (
     LogJson,
     LogLevel,
 )
-from depute.cli.printing import note
+from depute.printing import note
 from depute.records.errors import InvalidInput
+from depute.tasks.core.unwrapping import unwrap
 
 if TYPE_CHECKING:
     from depute.app import Depute
@@ -34,7 +35,7 @@ def _reach_store(app: Depute) -> str:
 
     from depute.records.settings import redact
 
-    store = app._runtime.store
+    store = unwrap(app).store
     asyncio.run(store.read_fleet())
     return f"{redact(store.url)}, namespace {store.settings.namespace}"
 
@@ -55,7 +56,7 @@ def worker(
     from depute.workers.processes import run_worker
 
     app = require_app(context)
-    runtime = app._runtime
+    runtime = unwrap(app)
     chosen = [name.strip() for group in queues or () for name in group.split(",") if name.strip()]
     if queues and not chosen:
         raise InvalidInput("-Q names no queue; leave it out to serve the default ones")
@@ -89,7 +90,7 @@ def dev(context: typer.Context, slots: Slots = None, level: LogLevel = Level.war
         children["the worker"] = ["worker", "-l", level, *(["-c", str(slots)] if slots else [])]
         children = {name: ["-A", context.obj, *arguments] for name, arguments in children.items()}
     with ExitStack() as stack:
-        if url := app._runtime.settings.redis_url:
+        if url := unwrap(app).settings.redis_url:
             note(f"depute: a Redis is set, so none is embedded: {_reach_store(app)}")
         else:
             url = stack.enter_context(embedded_redis(Path(FOLDER).absolute()))

@@ -13,10 +13,11 @@ from depute.cli.options import (
     LogLevel,
     Port,
 )
-from depute.cli.printing import note
 from depute.extras import require
 from depute.listening import is_loopback, listen
+from depute.printing import note
 from depute.records.errors import InvalidInput
+from depute.tasks.core.unwrapping import unwrap
 
 
 def serve(
@@ -33,6 +34,7 @@ def serve(
     require("web", "fastapi", "uvicorn", "prometheus_client")
     from depute.web import create_app
     from depute.web.running import run
+    from depute.workers.embedded import store_url
     from depute.workers.logs import formatter
 
     token, read_token = os.environ.get("DEPUTE_TOKEN") or None, os.environ.get("DEPUTE_READ_TOKEN") or None
@@ -43,7 +45,7 @@ def serve(
         )
     app = get_app(context)
     server = create_app(app, token=token, read_token=read_token)
-    app._redis_url()  # a store that is down may come back, but one that is not named never will
+    store_url(unwrap(app).settings)  # a store that is down may come back, but one that is not named never will
 
     handler = logging.StreamHandler()
     handler.setFormatter(formatter(log_json))

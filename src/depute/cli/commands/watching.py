@@ -10,7 +10,8 @@ from depute.cli.options import (
     AttemptId,
     Cursor,
 )
-from depute.cli.printing import note, print_json, print_view
+from depute.printing import note, print_json, print_view
+from depute.tasks.core.unwrapping import unwrap
 
 
 async def ps(
@@ -36,7 +37,7 @@ async def ps(
     from depute.cli.listing import Listing
     from depute.tasks.engine.inspection import Inspector
 
-    inspector = Inspector(get_app(context)._runtime)
+    inspector = Inspector(unwrap(get_app(context)))
 
     async def read() -> Listing:
         return await Listing.read(

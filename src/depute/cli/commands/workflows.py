@@ -20,8 +20,9 @@ from depute.cli.options import (
     Profile,
     parent_session,
 )
-from depute.cli.printing import as_text, note, print_json, print_text, print_view
+from depute.printing import as_text, note, print_json, print_text, print_view
 from depute.records.errors import AttemptFailed, InvalidInput
+from depute.tasks.core.unwrapping import unwrap
 
 if TYPE_CHECKING:
     from depute.app import Depute
@@ -34,7 +35,7 @@ Wait = Annotated[bool, typer.Option("--wait", "-w", help="Show progress, and pri
 def _read_object(app: Depute, argument: str | None, what: str) -> dict[str, Any] | None:
     if argument is None:
         return None
-    value = read_value(argument, {"type": "object"}, app._runtime.settings, what)
+    value = read_value(argument, {"type": "object"}, unwrap(app).settings, what)
     if not isinstance(value, dict):
         raise InvalidInput(f'{what} must be a JSON object of fields, such as {{"name": "value"}}')
     return value
@@ -45,7 +46,7 @@ async def _report(app: Depute, run_id: str, wait: bool, max_wait: float | None, 
     from depute.cli.runs import follow_run, why_waiting
 
     run = app.workflow_run(run_id)
-    attempt = app.attempt(await run._attempt_id())
+    attempt = app.attempt(await unwrap(run).attempt_id())
     if not wait and max_wait is None:
         for reason in await why_waiting(app, attempt):
             note(f"depute: accepted, but it waits: {reason}")
@@ -164,9 +165,9 @@ async def restore(
     changes = _read_object(app, overrides, "--overrides")
     source = await (await find_run(app, run_id)).status()
     parent, notify = parent_session(app, session, profile)
-    definition = await app._runtime.resolve(source.workflow)
+    declaration = await unwrap(app).resolve(source.workflow)
     run = app.workflow_run(
-        await plan(parent._parent, definition, source.run_id, selector, position, changes, None, key, notify=notify)
+        await plan(unwrap(parent), declaration, source.run_id, selector, position, changes, None, key, notify=notify)
     )
     status = await run.status()
     if wait:
@@ -189,5 +190,5 @@ async def graph(
 
     app = get_app(context)
     status = await (await find_run(app, name)).status() if is_id(name) else None
-    found = status.graph if status else graph_of(await app._runtime.resolve(name))
+    found = status.graph if status else graph_of(await unwrap(app).resolve(name))
     return print_json(found) if as_json else print_text(found.mermaid(status.nodes if status else None))

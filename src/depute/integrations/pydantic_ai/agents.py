@@ -13,8 +13,8 @@ from depute.records.errors import InvalidInput
 from depute.records.names import check_seconds
 from depute.records.options import SubagentOptions
 from depute.tasks.client.context import Context
-from depute.tasks.core.definitions import Subagent
-from depute.tasks.delivery.turns import Turn
+from depute.tasks.client.turn import Turn
+from depute.tasks.engine.subagents import Subagent
 from depute.tasks.tools.offer import Subagents, check_subagents
 
 Out = TypeVar("Out")

@@ -5,9 +5,9 @@ from pydantic_ai.usage import RunUsage
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import NotFound
 from depute.tasks.client.context import Context
-from depute.tasks.core.leases import persist
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
-from depute.tasks.journal.journal import value_entry
+from depute.tasks.journal.entries import Value
 
 # One more round with tools and then the last call make two, each with a longer prompt than the one before.
 _CALLS_IN_RESERVE = {"turns": 2, "tokens": 3, "cost": 3}
@@ -15,9 +15,9 @@ _CALLS_IN_RESERVE = {"turns": 2, "tokens": 3, "cost": 3}
 
 class Meter:
     def __init__(self, context: Context) -> None:
-        self._context, self._run = context, context._run
+        self._context, self._owner = context, unwrap(context).owner
         self._charged = self._latest = {"turns": 0.0, "tokens": 0.0, "cost": 0.0}
-        self._budgeted: list[str] | None = [] if self._run.is_turn else None
+        self._budgeted: list[str] | None = [] if self._owner.is_turn else None
 
     async def charge(self, usage: RunUsage, run_step: int) -> None:
         """Charges what the run has used since the last charge."""
@@ -31,15 +31,14 @@ class Meter:
 
     async def is_nearly_spent(self) -> bool:
         """Whether the attempt's budget, or an ancestor's, leaves room for only one more call."""
-        run, identity = self._run, self._run.identify("budget")
+        owner, identity = self._owner, self._owner.identify("budget")
         if self._budgeted == []:
             return False
 
-        async def decide() -> str:
-            is_low = any(map(self._is_low, await persist(run.store, self._records)))
-            return await run.journal.write(identity, value_entry("true" if is_low else "false"))
+        async def decide() -> Value:
+            return Value.of(any(map(self._is_low, await owner.store.persist(self._records))))
 
-        return bool((await run.journal.once(identity, decide))["value"])
+        return bool(await owner.journal.value(identity, decide))
 
     def _is_low(self, record: AttemptRecord) -> bool:
         limits = record.budget.model_dump(exclude_none=True) if record.budget else {}
@@ -50,10 +49,10 @@ class Meter:
         )
 
     async def _records(self) -> list[AttemptRecord]:
-        read = Inspector(self._run.runtime).record
+        read = Inspector(self._owner.runtime).record
         if self._budgeted is not None:
             return [await read(attempt_id) for attempt_id in self._budgeted]
-        line = [await read(self._run.attempt_id)]
+        line = [await read(self._owner.attempt_id)]
         # A detached attempt has no parent attempt, yet shares the budget of the one that started it.
         while line[-1].kind != "turn" and line[-1].parent_run_id:
             try:

@@ -26,8 +26,8 @@ from pydantic_ai.models import Model
 from depute.records.options import StepPolicy
 from depute.records.values import ANY
 from depute.tasks.client.context import Context
-from depute.tasks.engine.steps import _try, run_step
-from depute.tasks.journal.journal import value_entry
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.journal.entries import Value
 
 Body = Callable[[], Awaitable[object]]
 
@@ -36,7 +36,8 @@ class Journaled:
     """One run of an agent, in a scope of its own."""
 
     def __init__(self, context: Context, request_timeout: float | None) -> None:
-        self.context, self._run, self._request_timeout = context, context._run, request_timeout
+        self.context, self._owner, self._request_timeout = context, unwrap(context).owner, request_timeout
+        self._steps = unwrap(context).steps
         self.run_id = context.idempotency_key
         self._answers: Counter[int] = Counter()
 
@@ -45,24 +46,27 @@ class Journaled:
 
         So an error keeps its type for a fallback to judge, and a replay goes straight to the answer that was used.
         """
-        run = self._run
-        identity = run.identify("model", key=f"{run_step}.{self._answers[run_step]}")
-        is_new = run.journal.get(identity) is None
-        if is_new:
+        owner = self._owner
+        identity = owner.identify("model", key=f"{run_step}.{self._answers[run_step]}")
+        is_new = identity not in owner.journal.entries
+
+        async def ask() -> Value:
             try:
-                answer = await _try(run, identity, body, self._request_timeout)
+                answer = await self._steps.try_once(identity, body, self._request_timeout)
             except TimeoutError as error:
                 raise ModelTimeoutError(model_name, f"{model_name} gave {error} (request_timeout)") from None
-            await run.journal.write(identity, value_entry(ANY.encode("a model's answer", answer, run.runtime.settings)))
+            return Value(ANY.encode("a model's answer", answer, owner.runtime.settings))
+
+        answer = await owner.journal.value(identity, ask)
         self._answers[run_step] += 1
         record_durable_unit(executed=is_new)
-        return run.journal.read(identity)["value"]
+        return answer
 
     async def step(self, name: str, call_id: str | None, body: Body) -> object:
         """Parallel calls of one tool share a name and start in any order, so the call's id tells them apart."""
-        identity = self._run.identify("unit", [name, call_id])
-        is_new = self._run.journal.get(identity) is None
-        value = await run_step(self._run, f"step {name!r}", identity, body, ANY, StepPolicy())
+        identity = self._owner.identify("unit", [name, call_id])
+        is_new = identity not in self._owner.journal.entries
+        value = await self._steps.run(f"step {name!r}", identity, body, ANY, StepPolicy())
         record_durable_unit(executed=is_new)
         return value
 
@@ -73,7 +77,7 @@ _current: ContextVar[Journaled] = ContextVar("depute_agent_run")
 @asynccontextmanager
 async def journaled(context: Context, identity: str, request_timeout: float | None) -> AsyncIterator[None]:
     """An agent with `Durability` that runs inside this is journaled."""
-    async with context._run.enter(identity):
+    async with unwrap(context).owner.enter(identity):
         token = _current.set(Journaled(context, request_timeout))
         try:
             with replay_scope():

@@ -25,7 +25,8 @@ from depute.integrations.pydantic_ai.toolset import Tools
 from depute.records.errors import InvalidInput, RetryAfter
 from depute.records.names import check_seconds
 from depute.tasks.client.context import Context
-from depute.tasks.delivery.turns import Turn
+from depute.tasks.client.turn import Turn
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.tools.offer import Subagents
 
 Out = TypeVar("Out")
@@ -53,11 +54,11 @@ async def run(
     if not isinstance(ctx, Context):
         raise InvalidInput("run takes the context of an `async def` subagent or node, or a turn")
     check_seconds("request_timeout", request_timeout)
-    history = ctx._run.claim["kind"] != "workflow" if history is None else history
+    history = unwrap(ctx).owner.assignment["kind"] != "workflow" if history is None else history
     results = ctx.prompt if isinstance(ctx, Turn) else ""
     if prompt is None and not results:
         raise InvalidInput("the agent has nothing to answer; pass a prompt")
-    identity = ctx._run.identify("agent", [agent.name, prompt if isinstance(prompt, str) else None])
+    identity = unwrap(ctx).owner.identify("agent", [agent.name, prompt if isinstance(prompt, str) else None])
     async with journaled(ctx, identity, request_timeout):
         entries = await ctx.transcript() if history else []
         before, tools = transcripts.messages(entries), ctx.tools(subagents)
@@ -81,7 +82,7 @@ async def run(
                 capabilities=capabilities,
             )
         except Exception as error:
-            if (seconds := _cooldown(error)) is not None and not ctx._run.is_explicit_turn:
+            if (seconds := _cooldown(error)) is not None and not unwrap(ctx).owner.is_explicit_turn:
                 raise RetryAfter(seconds) from error
             raise
         if history:

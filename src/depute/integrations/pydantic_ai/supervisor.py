@@ -15,7 +15,8 @@ from depute.integrations.pydantic_ai.budgets import Meter
 from depute.integrations.pydantic_ai.transcripts import Results, Steering
 from depute.records.names import clip
 from depute.tasks.client.context import Context
-from depute.tasks.tools.toolset import Toolset
+from depute.tasks.client.toolset import Toolset
+from depute.tasks.core.unwrapping import unwrap
 
 _LAST_CALL = "Your budget is nearly spent, so your tools are gone. Give your final answer now, from what you have."
 
@@ -24,7 +25,7 @@ class Supervisor(AbstractCapability[Any]):
     def __init__(self, context: Context, tools: Toolset, opening: str) -> None:
         """`opening` is the results that go with the first request."""
         self._context, self._tools, self._opening = context, tools, opening
-        self._is_turn, self._traits = context._run.is_turn, context._run.traits
+        self._is_turn, self._traits = unwrap(context).owner.is_turn, unwrap(context).owner.traits
         self._meter = Meter(context)
         self._is_last_call = False
 
@@ -84,7 +85,7 @@ class Supervisor(AbstractCapability[Any]):
     ) -> DeferredToolResults | None:
         async def ask(call: ToolCallPart) -> tuple[str, bool]:
             text = f"Allow {call.tool_name} with {call.args_as_json_str()}?"
-            short = clip(text, min(1000, self._context._run.runtime.settings.max_message_bytes - 3))
+            short = clip(text, min(1000, unwrap(self._context).owner.runtime.settings.max_message_bytes - 3))
             data = {"tool": call.tool_name, "arguments": call.args_as_dict()}
             key = f"{ctx.run_step}/{clip(call.tool_call_id, 256)}"
             return call.tool_call_id, await self._context.ask(short + "…" * (short != text), data=data, key=key)

@@ -5,7 +5,8 @@ from typing import Any
 from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
-from depute.tasks.tools.toolset import Toolset
+from depute.tasks.client.toolset import Toolset
+from depute.tasks.core.unwrapping import unwrap
 
 
 class _AsSent:
@@ -25,7 +26,7 @@ class Tools(AbstractToolset[Any]):
         self._toolset = toolset
         self._definitions = [
             ToolDefinition(name=name, description=description, parameters_json_schema=schema, strict=False)
-            for name, description, schema in toolset._specs()
+            for name, description, schema in unwrap(toolset).specs()
         ]
 
     @property

@@ -1,5 +1,6 @@
 """Between a transcript's entries and pydantic-ai's messages."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -20,18 +21,21 @@ from pydantic_core import to_json
 from depute.records.errors import invalid
 from depute.records.prompt import as_data
 from depute.records.values import ANY
-from depute.store.bindings.attempts import Entry
+from depute.store.bindings.attempts import TranscriptEntry
 from depute.tasks.client.context import Context
+from depute.tasks.core.unwrapping import unwrap
+
+# pydantic-ai frames a part in its tag, which `as_data` guards since it begins with "depute", or else in `<pyai:data>`.
+_OWN_FRAME = re.compile(r"<(?=[\s/]*pyai:)", re.IGNORECASE)
 
 
-# The tags begin with "depute", so that text which has been through `as_data` cannot close them.
 @dataclass(kw_only=True)
 class Results(DataCapabilityPart[str], namespace="depute", tag="depute_news"):
     """What background work came to."""
 
     @classmethod
     def of(cls, text: str) -> "Results":
-        return cls(content=str(text), source=ModelSource("subagent"))
+        return cls(content=_OWN_FRAME.sub("&lt;", text), source=ModelSource("subagent"))
 
 
 @dataclass(kw_only=True)
@@ -45,7 +49,7 @@ class Steering(
 
     @classmethod
     def of(cls, text: str) -> "Steering":
-        return cls(content=as_data(text), source=ModelSource("parent"))
+        return cls(content=_OWN_FRAME.sub("&lt;", as_data(text)), source=ModelSource("parent"))
 
 
 def _text(entry: Any, role: str) -> str | None:
@@ -75,7 +79,9 @@ def instructions(entries: Iterable[Any]) -> list[str]:
 
 async def store(context: Context, new: list[ModelMessage]) -> None:
     """`append` knows a call by its entries, whose timestamps differ in a replay, so this names the call itself."""
-    run = context._run
+    owner = unwrap(context).owner
     dumped = ModelMessagesTypeAdapter.dump_python(new, mode="json")
-    entries = [Entry(text=ANY.encode("a message", one, run.runtime.settings), system=False) for one in dumped]
-    await context._append(run.identify("append", key="messages"), entries)
+    entries = [
+        TranscriptEntry(text=ANY.encode("a message", one, owner.runtime.settings), system=False) for one in dumped
+    ]
+    await unwrap(context).parent.append(owner.identify("append", key="messages"), entries)

@@ -11,8 +11,9 @@ from depute.records.errors import ResultExpired
 from depute.records.overview import JournalEntry
 from depute.records.results import Result
 from depute.records.watching import Question
-from depute.tasks.delivery.inbox import result_of
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.parents import Observer
+from depute.tasks.delivery.results import result_of
 from depute.tasks.engine import questions
 from depute.web.routes.parameters import MAX_WAIT_SECONDS, NO_REASON, App, Body, Inspect, Key, Reason, while_connected
 
@@ -90,8 +91,8 @@ async def read_result(
 ) -> Result | Response:
     """How it ended, well or not, with its whole output."""
     await inspector.record(attempt_id)
-    for stored in await while_connected(request, Observer(app._runtime).results([attempt_id], "all", wait)):
-        if (result := await result_of(app._runtime, stored)).expired:
+    for stored in await while_connected(request, Observer(unwrap(app)).inbox.wait([attempt_id], "all", wait)):
+        if (result := await result_of(unwrap(app), stored)).expired:
             raise ResultExpired(f"the result of attempt {attempt_id} has expired; its record still has the digest")
         return result
     return Response(status_code=204)
@@ -137,4 +138,4 @@ async def list_questions(inspector: Inspect, session_id: str | None = None, curs
 @router.post("/questions/{question_id}/answer", status_code=204)
 async def answer_question(app: App, inspector: Inspect, question_id: str, body: Answer) -> None:
     """The first answer that fits the question's schema wins. The same again is accepted, and another is a 409."""
-    await questions.answer(app._runtime, await inspector.question(question_id), body.value, body.by)
+    await questions.answer(unwrap(app), await inspector.question(question_id), body.value, body.by)

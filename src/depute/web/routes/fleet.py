@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from depute.records.fleet import CatalogueEntry
 from depute.records.overview import Overview, Period
+from depute.tasks.core.unwrapping import unwrap
 from depute.web.routes.parameters import App, Inspect
 
 router = APIRouter(tags=["fleet"])
@@ -27,7 +28,7 @@ class Throughput(BaseModel):
 @router.get("/caller")
 async def read_caller(app: App, request: Request) -> Caller:
     """What this caller may do."""
-    return Caller(namespace=app._runtime.settings.namespace, may_write=request.state.may_write)
+    return Caller(namespace=unwrap(app).settings.namespace, may_write=request.state.may_write)
 
 
 @router.get("/overview")
@@ -52,10 +53,10 @@ async def list_definitions(inspector: Inspect) -> list[CatalogueEntry]:
 @router.post("/definitions/{name}/pause", status_code=204)
 async def pause(app: App, name: str) -> None:
     """Starts no more of its attempts. Those that run go on."""
-    await app._runtime.link.catalogue.set_paused(name, True)
+    await unwrap(app).link.catalogue.set_paused(name, True)
 
 
 @router.post("/definitions/{name}/unpause", status_code=204)
 async def unpause(app: App, name: str) -> None:
     """Lets its attempts start again."""
-    await app._runtime.link.catalogue.set_paused(name, False)
+    await unwrap(app).link.catalogue.set_paused(name, False)

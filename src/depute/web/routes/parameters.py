@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from depute.app import Depute
 from depute.records.options import Budget, Capabilities, Notify
 from depute.tasks.client.session import Session
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ App = Annotated[Depute, Depends(_app)]
 
 
 async def _inspector(app: App) -> Inspector:
-    return Inspector(app._runtime)
+    return Inspector(unwrap(app))
 
 
 Inspect = Annotated[Inspector, Depends(_inspector)]

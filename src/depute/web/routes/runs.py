@@ -9,7 +9,9 @@ from depute.records.changes import ChangeSet
 from depute.records.workflows import Checkpoint, HistoryPage, Position, RunStatus
 from depute.tasks.client.workflow_run import WorkflowRun
 from depute.tasks.core.telemetry import continuing
-from depute.web.routes.parameters import NO_REASON, App, Body, InSession, Inspect, Key, Options, Reason
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.workflows.history import changes
+from depute.web.routes.parameters import NO_REASON, App, Body, InSession, Key, Options, Reason
 
 router = APIRouter(tags=["workflows"])
 
@@ -85,9 +87,9 @@ async def read_history(run: OfRun, cursor: str | None = None, limit: int = 100) 
 
 
 @router.get("/runs/{run_id}/changes")
-async def read_changes(inspector: Inspect, run_id: str, cursor: str | None = None) -> Changes:
+async def read_changes(app: App, run: OfRun, cursor: str | None = None) -> Changes:
     """What each checkpoint changed, in short, newest first."""
-    found, more = await inspector.changes(run_id, cursor)
+    found, more = await changes(unwrap(app).store, run.id, cursor)
     return Changes(checkpoints=found, next=more)
 
 

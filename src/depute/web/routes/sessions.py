@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field
 from depute.records.results import Result
 from depute.records.watching import Event, RailRow
 from depute.tasks.core.telemetry import continuing
-from depute.tasks.delivery import parents
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.delivery import transcripts
 from depute.tasks.delivery.inbox import Until
 from depute.web.routes.parameters import (
     NO_REASON,
@@ -93,7 +94,7 @@ async def read_transcript(
     limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
 ) -> list[Any]:
     """What the session's turns have committed, from the entry at `start`. Fewer than `limit` are the last."""
-    return await parents.read_transcript(app._runtime.store, session.id, start, start + limit)
+    return await transcripts.read_transcript(unwrap(app).store, session.id, start, start + limit)
 
 
 @router.post("/cancel", status_code=204)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from depute.records.errors import Conflict
 from depute.records.results import Result
+from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery import remote_turns
 from depute.tasks.delivery.remote_turns import RemoteTurn
 from depute.web.routes.parameters import App, Body, InSession, Key, WaitSeconds, while_connected
@@ -48,25 +49,27 @@ async def open_turn(
     """Takes the session's one turn, with the pending results. It lapses unless renewed within `lease_seconds`."""
     body = body or Opening()
     try:
-        opened = await while_connected(request, remote_turns.open_turn(session, key, body.timeout, body.interrupt))
+        opened = await while_connected(
+            request, remote_turns.open_turn(unwrap(session), key, body.timeout, body.interrupt)
+        )
     except TimeoutError:
         raise Conflict("the session still has another turn; ask again, or set interrupt") from None
-    return OpenTurn(**opened._asdict(), lease_seconds=app._runtime.settings.lease_seconds)
+    return OpenTurn(**opened._asdict(), lease_seconds=unwrap(app).settings.lease_seconds)
 
 
 @router.post("/turns/{turn_id}/renew", status_code=204)
 async def renew_turn(app: App, turn_id: str, body: Holder) -> None:
     """Extends the lease. A 409 says that the turn is lost or cancelled, and that its work should stop."""
-    await RemoteTurn(app._runtime, turn_id, body.token).renew()
+    await RemoteTurn(unwrap(app), turn_id, body.token).renew()
 
 
 @router.post("/turns/{turn_id}/commit", status_code=204)
 async def commit_turn(app: App, turn_id: str, body: Commit) -> None:
     """Stores the entries and marks the turn's results delivered, in one step. It is safe to repeat."""
-    await RemoteTurn(app._runtime, turn_id, body.token).commit(body.entries, body.exclude)
+    await RemoteTurn(unwrap(app), turn_id, body.token).commit(body.entries, body.exclude)
 
 
 @router.post("/turns/{turn_id}/abort", status_code=204)
 async def abort_turn(app: App, turn_id: str, body: Holder) -> None:
     """Stores nothing, and leaves the turn's results to a later one."""
-    await RemoteTurn(app._runtime, turn_id, body.token).abort()
+    await RemoteTurn(unwrap(app), turn_id, body.token).abort()

@@ -4,7 +4,7 @@ from contextlib import redirect_stdout
 
 import pytest
 
-from depute.cli.printing import as_text, print_text
+from depute.printing import as_text, print_text
 
 
 def printed(value, encoding):

@@ -1,0 +1,123 @@
+"""Definitions, as users hold them, and the declarations behind them, from which attempts are made."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, Self
+
+from depute.records.attempts import Kind
+from depute.records.errors import InvalidInput
+from depute.records.fleet import CatalogueEntry
+from depute.records.options import Policy
+from depute.records.settings import Settings
+from depute.records.values import ANY, Codec, check_schema
+
+
+def annotation_of(function: Callable[..., Any], name: str) -> Any:
+    """The type of one parameter, or of "return". The others may name types that exist only for a type checker."""
+    while isinstance(function, partial):
+        function = function.func
+    if inspect.isclass(function):
+        return Any
+    function = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
+    annotations = getattr(function, "__annotations__", {})
+    if name not in annotations:
+        return Any
+    only: Any = SimpleNamespace(__annotations__={name: annotations[name]})
+    try:
+        return typing.get_type_hints(only, getattr(function, "__globals__", {}), include_extras=True)[name]
+    except NameError as error:
+        raise InvalidInput(
+            f"the type of {name!r} in {function.__qualname__} cannot be resolved ({error}); "
+            "define or import it at the top level of its module"
+        ) from None
+
+
+def arity(function: Callable[..., Any], shapes: dict[int, str]) -> list[str]:
+    """The names of the parameters that will be passed: as many as the longest of `shapes` that the function takes."""
+    signature = inspect.signature(function)
+    for count in sorted(shapes, reverse=True):
+        try:
+            signature.bind(*range(count))
+        except TypeError:
+            continue
+        return [*signature.parameters, *[""] * count][:count]
+    name = getattr(function, "__name__", function)
+    raise InvalidInput(f"{name} must take {' or '.join(shapes.values())}; several values go in one model or dict")
+
+
+class Definition:
+    """Something that attempts are made of."""
+
+    kind: Kind
+    _declaration: "Declaration"
+
+    def __init__(self, kind: Kind, name: str, description: str = "") -> None:
+        self.kind, self.name, self.description = kind, name, description
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name} version {self._declaration.policy.version}>"
+
+    def __unwrap__(self) -> "Declaration":
+        return self._declaration
+
+
+class Declaration:
+    """All that the engine knows of a definition: its policy, its route and its types."""
+
+    def __init__(self, definition: Definition, policy: Policy) -> None:
+        self.definition, self.policy = definition, policy
+        self.kind, self.name = definition.kind, definition.name
+        self.route = f"{policy.queue}/{self.name}@{policy.version}"
+
+    def __unwrap__(self) -> Self:
+        return self
+
+    @property
+    def input(self) -> Codec[Any]:
+        return ANY
+
+    @property
+    def output(self) -> Codec[Any]:
+        return ANY
+
+    def encode(self, value: object, settings: Settings) -> str:
+        """Checks an input, and returns its JSON."""
+        return self.input.encode(f"the input of {self.name}", value, settings)
+
+    def spec(self) -> dict[str, Any]:
+        """What the record of each of its attempts starts with."""
+        policy = self.policy
+        spec = {"kind": self.kind, "subagent_name": self.name, "version": policy.version, "queue": policy.queue}
+        return spec | {"recoveries": policy.recoveries}
+
+    def entry(self) -> CatalogueEntry:
+        return CatalogueEntry(
+            kind=self.kind,
+            name=self.name,
+            description=self.definition.description,
+            input_schema=self.input.schema(),
+            output_schema=self.output.schema(),
+            policy=self.policy,
+        )
+
+
+class Published(Declaration):
+    """A declaration that only the workers have. Its input is checked against its published schema."""
+
+    def __init__(self, entry: CatalogueEntry) -> None:
+        super().__init__(Definition(entry.kind, entry.name, entry.description), entry.policy)
+        self._entry = entry
+
+    def encode(self, value: object, settings: Settings) -> str:
+        text = super().encode(value, settings)
+        check_schema(f"the input of {self.name}", text, self._entry.input_schema)
+        return text
+
+    def entry(self) -> CatalogueEntry:
+        return self._entry
+
+
+Target = Definition | Declaration | str

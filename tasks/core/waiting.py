@@ -1,0 +1,42 @@
+"""The one loop that waits for the store: it listens, reads, and reads again when it is notified."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from depute.store.store import Store
+
+T = TypeVar("T")
+
+
+def deadline_in(seconds: float | None) -> float:
+    """The time on the monotonic clock at which a time-out is over."""
+    return math.inf if seconds is None else time.monotonic() + seconds
+
+
+def slow_timer(store: Store) -> float:
+    """How long a waiter trusts its notifications before it reads the store again."""
+    return min(3 * store.settings.lease_seconds, 30)
+
+
+async def wait_until(
+    store: Store,
+    topics: Iterable[str],
+    read: Callable[[set[str]], Awaitable[T | None]],
+    deadline: float = math.inf,
+    interval: float = math.inf,
+) -> T | None:
+    """Returns the first value of `read` that is not None, or None at the deadline.
+
+    `read` is called at once, at each notification, and at least every `interval` seconds. It is given the topics that
+    were notified, or none if anything may have changed. Its script must ask for this process to be notified.
+    """
+    interval, heard = min(interval, slow_timer(store)), set[str]()
+    read_all_at = time.monotonic() + interval
+    with store.pubsub.listen(topics) as listener:
+        while (found := await read(heard)) is None and time.monotonic() < deadline:
+            heard = await listener.next(min(read_all_at, deadline) - time.monotonic())
+            if not heard or time.monotonic() >= read_all_at:
+                heard, read_all_at = set(), time.monotonic() + interval
+    return found

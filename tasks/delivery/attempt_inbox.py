@@ -1,0 +1,169 @@
+"""The inboxes of a running attempt and of a turn, whose waits are fenced and journaled."""
+
+import asyncio
+import math
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+from depute.records.results import ContinuationCause, Result, StoredResult
+from depute.store.store import pages
+from depute.tasks.delivery.inbox import Inbox, Until, Wait, owed_to_session, read_results, read_statuses
+from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.entries import Child, Claiming, Read, Value
+from depute.tasks.journal.journal import Effect
+from depute.tasks.journal.scopes import DEADLINE, Scope
+
+_CONSUMED_WITH_ENTRY = 50
+
+
+class AttemptInbox(Inbox):
+    """An attempt consumes its children's results, together with the entry that says which it read."""
+
+    def __init__(self, owner: Owner) -> None:
+        super().__init__(owner.runtime)
+        self.owner, self._journal, self._store = owner, owner.journal, owner.store
+        self._taking: dict[str, list[str]] = {}
+        """What each wait has set out to take, until it returns. No wait beside it takes those too."""
+        self._given_back: set[str] = set()
+
+    async def unread(self, scope: Scope | None = None) -> list[str]:
+        """The children of a scope, by default the caller's, whose results no wait has returned."""
+        scope, read = scope or self.owner.scope, self._read_ids()
+        own = [entry for identity, entry in self._journal.of_kind(Child).items() if scope.has_reached(identity)]
+        own.sort(key=lambda entry: entry.place)
+        return list(dict.fromkeys(entry.child for entry in own if entry.awaited and entry.child not in read))
+
+    async def wait(
+        self,
+        ids: Sequence[str] | None,
+        until: Until,
+        timeout: float | None,
+        *,
+        for_prompt: bool = False,
+        scope: Scope | None = None,
+    ) -> list[StoredResult]:
+        owner = self.owner
+        identity = owner.identify("take") if for_prompt else owner.identify("wait", [ids, until, timeout])
+
+        async def work() -> Effect | None:
+            deadline = -math.inf if timeout == 0 else await owner.deadline(identity + DEADLINE, timeout)
+            wait = Wait(identity, ids, until, deadline, for_prompt)
+            taken = await self._receive(wait, partial(self.unread, scope))
+            if for_prompt and not taken:  # the step of the tool call journals that
+                return None
+            statuses = await read_statuses(self._store, taken)
+            read = Read(taken, failed=wait.timed_out or any(status != "completed" for status in statuses))
+            return Effect(partial(self._store.consume, ids=taken[:_CONSUMED_WITH_ENTRY]), read)
+
+        try:
+            entry = await self._journal.record(identity, work)
+            if isinstance(entry, Value):  # format 1 journaled a tool's choice, and then a wait for it
+                return await self.wait(entry.parsed(), "all", None)
+            taken = entry.read if isinstance(entry, Read) else []
+            # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
+            for page in pages(taken[_CONSUMED_WITH_ENTRY:]):
+                await owner.lease.write(self._store.consume, ids=page)
+            return await read_results(self._store, taken)
+        except asyncio.CancelledError:
+            if identity in self._taking:  # otherwise an earlier owner's wait did return, and its entry stands
+                self._undo(identity, self._taking[identity])
+            raise
+        finally:
+            self._taking.pop(identity, None)
+
+    def give_back(self, results: list[StoredResult]) -> None:
+        ids, reads = [result.attempt_id for result in results], self._journal.of_kind(Read)
+        if identity := next((one for one in reversed(list(reads)) if reads[one].read == ids), None):
+            self._undo(identity, ids)
+
+    def read_ahead(self, scope: Scope, call: str) -> list[list[str]]:
+        """What an earlier owner read in each of the scope's calls of this kind that the function has not come to."""
+        return [
+            entry.read
+            for identity, entry in self._journal.of_kind(Read).items()
+            if identity.startswith(f"{scope.path}/#{call}") and not scope.has_reached(identity)
+        ]
+
+    def _undo(self, identity: str, ids: list[str]) -> None:
+        self._given_back.update(ids)
+        self._journal.forget_soon(identity)
+
+    def _read_ids(self) -> set[str]:
+        return set[str]().union(*(entry.read for entry in self._journal.of_kind(Read).values()), *self._taking.values())
+
+    async def _until_ended(
+        self, wait: Wait, ids: Sequence[str], on_block: Callable[[Collection[str]], None] | None = None
+    ) -> list[str]:
+        async with self.owner.activity.wait(self.owner.scope, "children", wait.deadline) as waiting:
+            return await super()._until_ended(wait, ids, waiting.block)
+
+    async def _take(self, wait: Wait, ended: list[str]) -> list[str]:
+        self._taking.pop(wait.id, None)
+        read = self._read_ids() if wait.ids is None else ()
+        self._taking[wait.id] = [one for one in ended if one not in read]
+        return self._taking[wait.id]
+
+    def _gives_up_at(self, wait: Wait) -> float:
+        return math.inf
+
+
+class TurnInbox(AttemptInbox):
+    """A turn claims its session's results. Its commit delivers them."""
+
+    def __init__(
+        self, owner: Owner, opened_with: list[StoredResult], results: list[Result], causes: list[ContinuationCause]
+    ) -> None:
+        """It is opened with the results that were pending, as they are stored and as `results` that were read."""
+        super().__init__(owner)
+        self._opened_with, self.results, self.causes = opened_with, results, causes
+        self.excluded: set[str] = set()
+        """The results that it delivers without showing them."""
+
+    @property
+    def shown(self) -> list[StoredResult]:
+        """The results that it was opened with, but for those that it has excluded."""
+        return [result for result in self._opened_with if result.attempt_id not in self.excluded]
+
+    async def unread(self, scope: Scope | None = None) -> list[str]:
+        owed = await self._store.persist(partial(owed_to_session, self._runtime, self.owner.assignment["session_id"]))
+        return [one for one in dict.fromkeys(self._unread_claims() + owed) if one not in self.excluded]
+
+    def read_ahead(self, scope: Scope, call: str) -> list[list[str]]:
+        return [[one for one in ids if one not in self.excluded] for ids in super().read_ahead(scope, call)]
+
+    async def settle(self) -> None:
+        """Leaves it with a claim on just the results that it has seen or excluded, which its commit then delivers."""
+        write, opened_with = self.owner.lease.write, {result.attempt_id for result in self._opened_with}
+        reads = self._journal.of_kind(Read)
+        seen = {one for identity, entry in reads.items() if identity not in self._taking for one in entry.read}
+        unseen = self._given_back.union(self._unread_claims(), *self._taking.values()) - seen
+        for page in pages(list(self.excluded - opened_with)):
+            await write(self._store.consume, ids=page)
+        for page in pages(list(unseen - self.excluded - opened_with)):
+            await write(self._store.release, ids=page)
+
+    async def _take(self, wait: Wait, ended: list[str]) -> list[str]:
+        taken = await super()._take(wait, ended)
+        if wait.ids is None and taken:
+            # A claim outlasts the wait that made it, so a wait that runs afresh has to find it in the journal.
+            own, write = self._child_ids(), self.owner.lease.write
+            claiming = Claiming(self._claims_of(wait.id) | {one: one in own for one in taken})
+            await self._journal.record(f"{wait.id}/#claiming", claiming, replace=True)
+            taken = [one for page in pages(taken) for one in await write(self._store.consume, ids=page)]
+            self._taking[wait.id] = taken
+        return taken
+
+    def _claims_of(self, identity: str) -> dict[str, bool]:
+        earlier = self._journal.of_kind(Claiming).get(f"{identity}/#claiming")
+        return earlier.claiming if earlier else {}
+
+    def _child_ids(self) -> set[str]:
+        return {entry.child for entry in self._journal.of_kind(Child).values()}
+
+    def _unread_claims(self) -> list[str]:
+        """A child that a retry has forgotten is left out, as another takes its place."""
+        read, own = self._read_ids(), self._child_ids()
+        claims = {
+            one: is_own for entry in self._journal.of_kind(Claiming).values() for one, is_own in entry.claiming.items()
+        }
+        return [one for one, is_own in claims.items() if one not in read and (one in own or not is_own)]

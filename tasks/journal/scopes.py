@@ -1,0 +1,78 @@
+"""What identifies each step and call of a function, so that a replay finds its entry.
+
+An identity is a path: `/fetch/#sleep:<digest of the arguments>:0` is the first such sleep inside the step "fetch".
+"""
+
+from urllib.parse import unquote
+
+from depute.records.errors import InvalidInput, LimitExceeded
+from depute.records.values import fingerprint
+
+DEADLINE = "/#deadline"
+_ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
+
+
+def activation_identity(wave: int | str, node: str, index: int) -> str:
+    return f"/{wave}:{node}:{index}"
+
+
+def path_of(identity: str) -> list[str]:
+    """The names of the steps that it lies in, and last its own, for people to read."""
+    names = identity.split("/")[1:] or [identity]
+    return [unquote(name[1:].partition(":")[0] if name.startswith("#") else name) for name in names]
+
+
+def is_step(identity: str) -> bool:
+    return not identity.rpartition("/")[2].startswith("#")
+
+
+class Scope:
+    """An attempt, a workflow activation or a step: names and counts are unique within it."""
+
+    __slots__ = ("_size", "blocked", "counts", "is_open", "limit", "path")
+
+    def __init__(self, path: str, limit: int) -> None:
+        self.path, self.limit = path, limit
+        self.counts: dict[str, int] = {}
+        self._size = 0
+        self.blocked = 0
+        """How many of its own waits and steps are under way."""
+        self.is_open = True
+
+    def _count(self, name: str, repeats: bool) -> int:
+        before = self.counts.get(name, 0)
+        if repeats or not before:
+            if self._size >= self.limit:
+                raise LimitExceeded(
+                    f"one scope may journal {self.limit:,} steps and calls (max_journal_entries); "
+                    "group them inside steps, or split the work among children"
+                )
+            self._size += 1
+        self.counts[name] = before + 1
+        return before
+
+    def step(self, name: str) -> str:
+        identity = f"{self.path}/{name.translate(_ESCAPES)}"
+        if self._count(identity, repeats=False):
+            raise InvalidInput(
+                f"the step name {name!r} was already used here; a name must be unique in its scope, "
+                "so add what tells the calls apart, such as a loop's index"
+            )
+        return identity
+
+    def call(self, call: str, arguments: object = None, key: str | None = None) -> str:
+        """Returns a call's identity. Calls with the same arguments are told apart by how many came before."""
+        if key is not None:
+            identity = f"{self.path}/#{call}={key.translate(_ESCAPES)}"
+            self._count(identity, repeats=False)
+            return identity
+        stem = f"{self.path}/#{call}:{fingerprint(arguments)}"
+        return f"{stem}:{self._count(stem, repeats=True)}"
+
+    def has_reached(self, identity: str) -> bool:
+        """Whether the function has come to that call, or to the step around it. A retry's journal has later ones."""
+        if not identity.startswith(f"{self.path}/"):
+            return False
+        own = f"{self.path}/{identity[len(self.path) + 1 :].partition('/')[0]}"
+        stem, _, count = own.rpartition(":")
+        return own in self.counts or (count.isdecimal() and int(count) < self.counts.get(stem, 0))
