@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import TypeVar
 
+from depute.records.errors import NewerFormat
+
 T = TypeVar("T")
 
 _PAUSES = (0, 0.02, 0.05, 0.1)
@@ -15,12 +17,15 @@ async def retry(
     errors: type[Exception] | tuple[type[Exception], ...],
     goes_on: Callable[[int], bool] = lambda failures: True,
 ) -> T:
-    """Repeats the call after those errors, for as long as `goes_on` says so. Then it raises the last of them."""
+    """Repeats the call after those errors, for as long as `goes_on` says so. Then it raises the last of them.
+
+    A newer stored format is never waited out.
+    """
     failures = count(1)
     while True:
         try:
             return await call()
-        except errors:
-            if not goes_on(number := next(failures)):
+        except errors as error:
+            if isinstance(error, NewerFormat) or not goes_on(number := next(failures)):
                 raise
         await asyncio.sleep(_PAUSES[min(number, len(_PAUSES)) - 1])

@@ -9,9 +9,12 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from depute.records.names import milliseconds
 from depute.records.outcomes import IMPOSED
 from depute.records.settings import Settings
+from depute.store.fleet_settings import stored_form
+
+FORMAT = 2
+"""The newest stored format that these scripts read. lua/lib/formats.lua raises a namespace to it."""
 
 _REQUIRE = re.compile(r'^local (\w+) = require\("\1"\)$', re.MULTILINE)
 _KEY = re.compile(r"^  (\w+) = (prefix \.\. \S+),", re.MULTILINE)
@@ -31,19 +34,20 @@ class Script(NamedTuple):
 
 
 @cache
-def _read(*path: str) -> str:
+def read_source(*path: str) -> str:
     return _COMMENT.sub("", files("depute.store").joinpath("lua", *path).read_text(encoding="utf-8"))
 
 
-def _constants(settings: Settings) -> dict[str, str]:
-    """The Lua that stands for each key and numeric setting. `x_seconds` is `settings.x`, in milliseconds."""
-    constants = {f"keys.{name}": text for name, text in _KEY.findall(_read("lib", "keys.lua"))}
+def _constants(settings: Settings, followed: Container[str]) -> dict[str, str]:
+    """The Lua that stands for each key and numeric setting."""
+    constants = {f"keys.{name}": text for name, text in _KEY.findall(read_source("lib", "keys.lua"))}
     for name, value in settings:
         if isinstance(value, int | float) and not isinstance(value, bool):
-            number = milliseconds(value) if name.endswith("_seconds") else value
-            constants[f"settings.{name.removesuffix('_seconds')}"] = f"({number})"
+            short, own = stored_form(name, value)
+            published = f'tonumber(redis.call("HGET", {constants["keys.meta"]}, "setting:{short}")) or '
+            constants[f"settings.{short}"] = f"({published if name in followed else ''}{own})"
     endings = {cause: outcome.header() | {"error": outcome.error} for cause, outcome in IMPOSED.items()}
-    return constants | {"settings.endings": f"[==[{json.dumps(endings)}]==]"}
+    return constants | {"settings.format": str(FORMAT), "settings.endings": f"[==[{json.dumps(endings)}]==]"}
 
 
 def _without_unused_functions(source: str, modules: Container[str]) -> str:
@@ -58,15 +62,15 @@ def _without_unused_functions(source: str, modules: Container[str]) -> str:
 
 
 @cache
-def _link(name: str) -> str:
+def link(name: str) -> str:
     """Redis has no `require`, so each module becomes a local of the same name, defined before those that use it."""
-    shebang, _, main = _read(f"{name}.lua").partition("\n")
+    shebang, _, main = read_source(f"{name}.lua").partition("\n")
     modules: dict[str, str] = {}
 
     def resolve(source: str) -> str:
         for module in _REQUIRE.findall(source):
             if module not in modules and module not in ("keys", "settings"):
-                body = resolve(_read("lib", f"{module}.lua")).replace(f"local {module} = {{}}\n", "")
+                body = resolve(read_source("lib", f"{module}.lua")).replace(f"local {module} = {{}}\n", "")
                 modules[module] = f"local {module} = setmetatable({{ function({module})\n{body}end }}, on_demand)"
         return _REQUIRE.sub("", source)
 
@@ -74,7 +78,8 @@ def _link(name: str) -> str:
     return _without_unused_functions("\n".join([shebang, _PRELUDE, *modules.values(), main]), modules)
 
 
-def build(name: str, settings: Settings) -> Script:
-    constants = _constants(settings)
-    source = _CONSTANT.sub(lambda match: constants[match[0]], _link(name))
+def build(name: str, settings: Settings, followed: Container[str] = ()) -> Script:
+    """For each setting that is `followed`, the script reads the value that workers have published, if there is one."""
+    constants = _constants(settings, followed)
+    source = _CONSTANT.sub(lambda match: constants[match[0]], link(name))
     return Script(hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source)

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from depute.records.attempts import SCHEMA_VERSION
-from depute.records.errors import REFUSALS, StoreUnavailable
-from depute.records.settings import Settings
+from depute.records.errors import REFUSALS, NewerFormat, StoreUnavailable, UpgradePending
+from depute.records.settings import SHARED, Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings
 from depute.store.bindings.inspection import InspectionBindings
@@ -20,6 +19,7 @@ from depute.store.bindings.journal import JournalBindings
 from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.sessions import SessionBindings
 from depute.store.connections import check_server
+from depute.store.fleet_settings import from_stored, to_stored
 from depute.store.pipeline import Call, Interrupted, Pipeline
 from depute.store.pubsub import PubSub
 from depute.store.retries import retry
@@ -34,7 +34,7 @@ _FREQUENT = frozenset(
     {"accept", "checkpoint", "dequeue", "commit", "collect", "write_entry", "park", "resume", "consume"}
 )
 _LIGHT_BYTES = 2048
-_REFUSALS = REFUSALS | {"Interrupted": Interrupted}
+_REFUSALS = REFUSALS | {error.__name__: error for error in (Interrupted, NewerFormat, UpgradePending)}
 
 
 def key_prefix(namespace: str) -> str:
@@ -62,7 +62,12 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         on_lease_news: Callable[[str, str], None],
     ) -> None:
         """A script may owe wake-ups to queues, ask for the timers to be fired in some seconds, or stop an owner."""
-        self.settings, self.url = settings, url
+        self.url, self._own_settings = url, settings
+        self.settings = settings
+        """Its own, and the last known of the published ones that it follows."""
+        self._followed = set(SHARED) - settings.model_fields_set
+        self._is_worker = self._has_checked_in = False
+        self._stale_at = 0.0
         self.on_wakeups, self.on_alarm = on_wakeups, on_alarm
         self.process_id = f"{socket.gethostname()[:32]}:{os.getpid()}:{os.urandom(3).hex()}"
         """What records show as `host_instance_id`."""
@@ -88,8 +93,34 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         self.pipeline.close()
         self.pubsub.close()
 
+    def become_worker(self) -> None:
+        """From now on it follows no published setting, and publishes its own when it checks in."""
+        self._is_worker, self._has_checked_in = True, False
+        self.settings, self._followed, self._scripts = self._own_settings, set(), {}
+
+    async def sync_settings(self, *, as_beat: bool = False) -> None:
+        """Checks in. That raises the stored format for a worker or beat, or else raises `UpgradePending`."""
+        own = to_stored(self._own_settings, [name for name in SHARED if name not in self._followed])
+        published = await self.check_in(
+            process=self.process_id,
+            role="worker" if self._is_worker else "beat" if as_beat else "client",
+            own=to_json(own).decode(),
+            is_starting=not self._has_checked_in,
+        )
+        followed = {name: value for name, value in from_stored(published).items() if name in self._followed}
+        self.settings = self._own_settings.model_copy(update=followed)
+        self._has_checked_in, self._stale_at = True, time.monotonic() + self.settings.sweep_seconds
+
+    async def fresh_settings(self) -> Settings:
+        """Its settings, with published ones that are at most a sweep old. Use them to check a caller's values."""
+        if not self._is_worker and time.monotonic() >= self._stale_at:
+            await self.sync_settings()
+        return self.settings
+
     async def call(self, name: str, args: dict[str, Any]) -> Any:
-        script = self._scripts.get(name) or self._scripts.setdefault(name, build(name, self.settings))
+        script = self._scripts.get(name) or self._scripts.setdefault(
+            name, build(name, self._own_settings, self._followed)
+        )
         small: dict[str, Any] = {}
         large: list[str | bytes] = []
         for argument, value in args.items():
@@ -137,13 +168,10 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
     def _greet(self, connection: Any) -> None:
         check_server(connection, self.url)
         hello = build("hello", self.settings).source
-        connection.send_command("EVAL", hello, 1, self._prefix, to_json([{"format": SCHEMA_VERSION}]), 0)
-        (stored,) = self._read(connection.read_response())
-        if stored != SCHEMA_VERSION:
-            raise StoreUnavailable(
-                f"namespace {self.settings.namespace!r} is stored in format {stored}, and this release of Depute "
-                f"reads format {SCHEMA_VERSION}; upgrade Depute"
-            )
+        connection.send_command("EVAL", hello, 1, self._prefix, "[{}]", 0)
+        (refusal,) = self._read(connection.read_response())
+        if refusal:
+            raise refusal
 
     def _read(self, reply: list[bytes]) -> list[Any]:
         """Passes on what the script owes, and returns the outcome of each call."""

@@ -9,6 +9,7 @@ from depute.tasks.core.runtime import Link, Runtime
 from depute.tasks.core.threads import background_loop, spawn
 from depute.tasks.delivery.continuations import admit
 from depute.tasks.engine.heartbeat import Heartbeat, Load
+from depute.tasks.engine.registration import Registration
 from depute.tasks.engine.runner import Bodies
 from depute.tasks.engine.worker import Worker
 from depute.workers.embedded import embedded_redis
@@ -17,13 +18,18 @@ from depute.workers.embedded import embedded_redis
 @asynccontextmanager
 async def local_stack(runtime: Runtime, bodies: Bodies = BODIES) -> AsyncIterator[None]:
     """Attempts run on the caller's event loop. The worker serves every queue, remote ones too."""
-    loop = asyncio.get_running_loop()
+    loop, registration = asyncio.get_running_loop(), Registration(runtime)
+
+    async def publish_and_serve(queue: str, woken: bool) -> None:
+        if not registration.covers(queue):  # the app has declared more since the last heartbeat
+            await registration.publish(store, list(runtime.declarations.values()))
+        await worker.serve(queue, woken)
 
     def serve(queue: str, woken: bool = False) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(lambda: worker.is_draining or spawn(worker.serve(queue, woken)))
+            loop.call_soon_threadsafe(lambda: worker.is_draining or spawn(publish_and_serve(queue, woken)))
 
-    def publish(wakeups: Mapping[str, int]) -> None:
+    def wake(wakeups: Mapping[str, int]) -> None:
         for queue, count in wakeups.items():
             for _ in range(count):
                 serve(queue, woken=True)
@@ -35,11 +41,11 @@ async def local_stack(runtime: Runtime, bodies: Bodies = BODIES) -> AsyncIterato
         redis = embedded_redis()
         url = await asyncio.to_thread(redis.__enter__)
         stack.push_async_callback(asyncio.to_thread, redis.__exit__, None, None, None)
-        stack.enter_context(runtime.linked_to(Link(runtime.settings, url, publish, admit)))
-        worker = Worker(runtime, runtime.settings.slots, loop, bodies)
+        stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit)))
+        store, worker = runtime.store, Worker(runtime, runtime.settings.slots, loop, bodies)
         await worker.start()
         stack.push_async_callback(worker.stop, 0)
-        heartbeat = Heartbeat(runtime, "local", "local", load, serve)
+        heartbeat = Heartbeat(runtime, registration, "local", "local", load, serve)
         await heartbeat.beat()
         stack.callback(asyncio.run_coroutine_threadsafe(heartbeat.run(), background_loop("maintenance")).cancel)
         yield

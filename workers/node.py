@@ -13,6 +13,7 @@ from typing import TypeVar
 from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import background_loop
+from depute.tasks.engine.registration import Registration
 from depute.tasks.engine.worker import Worker
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ log = logging.getLogger("depute")
 class Node:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
+        self.registration = Registration(runtime)
         self.worker: Worker | None = None
         self._stopping: Future[None] | None = None
         self._grace_ends_at = math.inf

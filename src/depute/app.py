@@ -212,9 +212,8 @@ class Depute:
         return self._runtime
 
     def _connect(self) -> Link:
-        return Link(
-            self._runtime.settings, store_url(self._runtime.settings), KombuPublisher(lambda: self.celery), admit
-        )
+        settings = self._runtime.own_settings
+        return Link(settings, store_url(settings), KombuPublisher(lambda: self.celery), admit)
 
 
 class SyncDepute(SyncWrapper):

@@ -1,12 +1,20 @@
 """The fleet: its catalogue, its heartbeats and its sweeps."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from depute.store.bindings.binding import Bindings, script
 
+Role = Literal["worker", "beat", "client"]
+
 
 class FleetBindings(Bindings):
+    @script
+    async def check_in(self, *, process: str, role: Role, own: str, is_starting: bool) -> dict[str, str]: ...
+
+    @script
+    async def read_settings(self) -> dict[str, Any]: ...
+
     @script
     async def register(self, *, definitions: Sequence[Mapping[str, Any]]) -> None: ...
 

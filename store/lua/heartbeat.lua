@@ -5,6 +5,7 @@
 -- Returns {ready, sweep, unregistered}: queues whose work no wake-up has brought it, whether to stand in
 --   for beat, and whether the store lacks its definitions.
 local call = require("call")
+local fleet_settings = require("fleet_settings")
 local keys = require("keys")
 local ready = require("ready")
 local settings = require("settings")
@@ -15,7 +16,7 @@ local function sweep_is_overdue()
 end
 
 return call.run(function(args)
-  local lapses_at, reply = call.now + math.max(settings.lease / 2, 3 * settings.sweep), { ready = {} }
+  local lapses_at, reply = fleet_settings.lapses_at(), { ready = {} }
   if args.info then
     redis.call("HSET", keys.workers, args.process, cjson.encode({ info = args.info, seen_at = call.now }))
   end

@@ -1,10 +1,8 @@
 #!lua flags=allow-oom
--- Marks a new namespace with the stored format.
--- Args: format. Returns the namespace's format.
+-- Tries a new connection, and marks a new namespace with the oldest format. Only check_in.lua raises the mark.
 local call = require("call")
 local keys = require("keys")
 
-return call.run(function(args)
-  redis.call("HSETNX", keys.meta, "format", args.format)
-  return tonumber(redis.call("HGET", keys.meta, "format"))
+return call.run(function()
+  redis.call("HSETNX", keys.meta, "format", 1)
 end)

@@ -4,6 +4,7 @@
 local call = require("call")
 local keys = require("keys")
 local limiters = require("limiters")
+local timers = require("timers")
 
 local function backlogs()
   -- A route whose sessions are all at their limit has no route queue, but is served.
@@ -30,7 +31,7 @@ local function backlogs()
 end
 
 return call.run(function()
-  local totals, timer = {}, redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")
+  local totals, timer = {}, timers.first()
   for _, key in ipairs({ keys.totals, keys.tally }) do
     local rows = redis.call("HGETALL", key)
     for i = 1, #rows, 2 do
@@ -39,6 +40,6 @@ return call.run(function()
   end
   return {
     backlogs = backlogs(), totals = totals, questions = redis.call("ZCARD", keys.questions .. "all"),
-    leases = redis.call("ZCARD", keys.leases), overdue = timer[1] and math.max(call.now - timer[2], 0) or 0,
+    leases = redis.call("ZCARD", keys.leases), overdue = timer and math.max(call.now - timer.at, 0) or 0,
   }
 end)

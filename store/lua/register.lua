@@ -14,5 +14,7 @@ return call.run(function(args)
     redis.call("HSET", keys.catalogue, definition.route,
       cjson.encode({ name = definition.name, entry = definition.entry, sequence = call.sequence() }))
     redis.call("ZADD", keys.served, "NX", call.now - 1, definition.route)
+    -- The worker has dropped the wake-ups that reached it before now.
+    redis.call("HDEL", keys.wakeups, definition.queue)
   end
 end)

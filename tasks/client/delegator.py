@@ -17,6 +17,7 @@ from depute.tasks.client.toolset import Toolset
 from depute.tasks.client.workflow_run import WorkflowRun
 from depute.tasks.core.declarations import Definition
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.core.waiting import deadline_in
 from depute.tasks.delivery.inbox import Until
 from depute.tasks.delivery.parents import Parent
 from depute.tasks.delivery.results import result_of
@@ -126,7 +127,7 @@ class Delegator:
         elif isinstance(attempts, str) or not isinstance(attempts, Iterable):
             raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
         else:
-            most = runtime.settings.max_open_attempts
+            most = (await runtime.store.persist(self._parent.settings, deadline_in(timeout))).max_open_attempts
             if len(given := list(islice(attempts, most + 1))) > most:  # and perhaps endless
                 raise LimitExceeded(f"one wait may name {most:,} attempts (max_open_attempts); wait for them in parts")
             named = [

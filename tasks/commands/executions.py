@@ -83,7 +83,7 @@ class Executions:
         self, execution_id: str, cursor: str | None = None, *, source: Source = "output", limit: int | None = None
     ) -> OutputPage:
         """A page of at most `limit` bytes, from the cursor or else from the oldest text that is kept."""
-        limit = self._runtime.settings.output_page_bytes if limit is None else limit
+        limit = (await self._runtime.store.fresh_settings()).output_page_bytes if limit is None else limit
         if not isinstance(limit, int) or not MIN_PAGE_BYTES <= limit <= MAX_PAGE_BYTES:
             raise InvalidInput(f"a page holds {MIN_PAGE_BYTES} to {MAX_PAGE_BYTES:,} bytes, not {limit!r:.80}")
         [found] = await self._observe([self._item(execution_id, source, cursor)], limit)
@@ -107,15 +107,16 @@ class Executions:
 
     async def record(self, execution_id: str, **capture: Unpack[CaptureOptions]) -> ExecutionRecord:
         """Stores a capture of an outside terminal, under an id of your choice. The first one makes its record."""
-        return await self._capture(execution_id, **self._arguments(capture), creates=True)
+        return await self._capture(execution_id, **await self._arguments(capture), creates=True)
 
     async def update(self, execution_id: str, **capture: Unpack[CaptureOptions]) -> ExecutionRecord:
         """Like `record`, but raises `NotFound` where that would make a record, as after its expiry."""
-        return await self._capture(execution_id, **self._arguments(capture))
+        return await self._capture(execution_id, **await self._arguments(capture))
 
     async def mark_unknown(self, execution_id: str, reason: str) -> ExecutionRecord:
         """Says that an outside terminal is out of sight. One that has exited stays so."""
-        check_text("the reason", reason, self._runtime.settings.max_reason_bytes, "max_reason_bytes")
+        settings = await self._runtime.store.fresh_settings()
+        check_text("the reason", reason, settings.max_reason_bytes, "max_reason_bytes")
         return await self._capture(execution_id, {"unknown_reason": Redactor(os.environ).redact(reason)})
 
     def _scope(self, listing: str, *within: str) -> tuple[str, ...]:
@@ -169,9 +170,9 @@ class Executions:
                 observations.append(Observation(error=describe(self._missing(execution_id))))
         return observations
 
-    def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    async def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         capture = Capture.parse("a capture", given).model_dump(exclude_none=True)
-        redact, limit = Redactor(os.environ).redact, self._runtime.settings.max_value_bytes
+        redact, limit = Redactor(os.environ).redact, (await self._runtime.store.fresh_settings()).max_value_bytes
         for field in capture.keys() & {"label", "explanation"}:
             capture[field] = redact(capture[field])
         texts = {

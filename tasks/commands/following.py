@@ -26,7 +26,8 @@ def follow_output(
 async def _follow(
     runtime: Runtime, attempt_id: str, scope: tuple[str, ...], position: dict[str, Any], follow: bool
 ) -> AsyncGenerator[OutputPage, None]:
-    store, limit = runtime.store, runtime.settings.output_page_bytes
+    store = runtime.store
+    limit = (await (store.persist(store.fresh_settings) if follow else store.fresh_settings())).output_page_bytes
     process = store.process_id if follow else None
 
     async def next_reply(heard: set[str]) -> dict[str, Any] | None:

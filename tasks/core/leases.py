@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Concatenate, NoReturn, ParamSpec, TypeVar
 
-from depute.records.errors import Fenced, Stopping, StoreUnavailable
+from depute.records.errors import Fenced, NewerFormat, Stopping, StoreUnavailable
 from depute.records.names import new_id
 from depute.store.bindings.attempts import Assignment
 from depute.store.bindings.binding import Fence
@@ -85,8 +85,8 @@ class Lease:
         self.writes_in_flight += 1
         try:
             return await retry(send, StoreUnavailable)
-        except (Fenced, Stopping) as refusal:
-            await self.stop("lost" if isinstance(refusal, Fenced) else "stop")
+        except (Fenced, NewerFormat, Stopping) as refusal:
+            await self.stop("stop" if isinstance(refusal, Stopping) else "lost")
         finally:
             self.writes_in_flight -= 1
 
@@ -141,6 +141,9 @@ class LeaseRenewer:
             began = time.monotonic()
             try:
                 await retry(self._renew, StoreUnavailable)
+            except NewerFormat:  # the heartbeat reports that
+                for token in list(self.by_token):
+                    self.tell("lost", token)
             except Exception:
                 log.exception("leases could not be renewed")
 

@@ -57,7 +57,7 @@ os.register_at_fork(before=_linking.acquire, after_in_parent=_linking.release, a
 
 class Runtime:
     def __init__(self, settings: Settings, connect: Callable[[], Link]) -> None:
-        self.settings = settings
+        self.own_settings = settings
         self.declarations: dict[str, Declaration] = {}
         """By route. One name may stand in several versions, and the last to be declared gets new work."""
         self.routes: dict[str, dict[str, str]] = {}
@@ -67,6 +67,11 @@ class Runtime:
         """The last that was declared under each name."""
         self.connect = connect
         self._link: Link | None = None
+
+    @property
+    def settings(self) -> Settings:
+        """Its own, and the last known of those that it takes from the workers."""
+        return self._link.store.settings if self._link else self.own_settings
 
     @property
     def link(self) -> Link:

@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from depute.records.errors import StoreUnavailable
 from depute.store.store import Store
@@ -28,7 +29,8 @@ class Sweeper:
 
     def sweep_soon(self, *, by_beat: bool = False) -> None:
         """From any thread. A sweep that is still running from last time is left to it."""
-        background_loop("maintenance").call_soon_threadsafe(self._start_all, by_beat, context=contextvars.Context())
+        start = partial(self._start, "anything", self._tick) if by_beat else self._start_all
+        background_loop("maintenance").call_soon_threadsafe(start, context=contextvars.Context())
 
     async def leases(self, *, by_beat: bool = False) -> None:
         while await self._store.sweep_leases(by_beat=by_beat):
@@ -45,20 +47,28 @@ class Sweeper:
         while await self._store.sweep_retention():
             pass
 
-    def _start_all(self, by_beat: bool) -> None:
+    async def _tick(self) -> None:
+        """Beat sweeps nothing until the namespace has this release's format."""
+        await self._store.sync_settings(as_beat=True)
+        self._start_all(by_beat=True)
+
+    def _start_all(self, by_beat: bool = False) -> None:
         self._next_sweep_at = time.monotonic() + 1.5 * self._store.settings.sweep_seconds
-        sweeps = {"leases": lambda: self.leases(by_beat=by_beat), "timers": self.timers, "retention": self.retention}
-        for name, sweep in sweeps.items():
-            if name not in self._running:
-                self._running.add(name)
-                spawn(self._guard(name, sweep()))
+        self._start("leases", partial(self.leases, by_beat=by_beat))
+        self._start("timers", self.timers)
+        self._start("retention", self.retention)
+
+    def _start(self, name: str, sweep: Callable[[], Awaitable[None]]) -> None:
+        if name not in self._running:
+            self._running.add(name)
+            spawn(self._guard(name, sweep()))
 
     async def _guard(self, name: str, sweep: Awaitable[None]) -> None:
         try:
             await sweep
         except StoreUnavailable as error:
             log.log(
-                logging.WARNING if name == "leases" and not self._store.is_closed else logging.DEBUG,
+                logging.WARNING if name in ("leases", "anything") and not self._store.is_closed else logging.DEBUG,
                 "no sweep of %s: %s",
                 name,
                 error,

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from depute.records.errors import Conflict, LimitExceeded
+from depute.records.settings import Settings
 from depute.records.values import ANY, codec_for
 from depute.store.bindings.attempts import Item, TranscriptEntry
 from depute.store.bindings.binding import Fence
@@ -42,6 +43,10 @@ class AttemptParent(Parent):
     @property
     def key_scope(self) -> str:
         return "" if self.owner.is_turn else self.owner.origin_id + self.owner.scope.path
+
+    async def settings(self) -> Settings:
+        """A worker's own, or those that an explicit turn was opened with."""
+        return self.runtime.settings
 
     async def resolve(self, target: Target) -> Declaration:
         return await self._store.persist(partial(self.runtime.resolve, target))

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from depute.records.errors import InvalidInput
 from depute.records.names import check_text, new_id
+from depute.records.settings import Settings
 from depute.records.traits import ROOT, Traits
 from depute.store.bindings.binding import Fence
 from depute.tasks.core.declarations import Declaration, Target
@@ -42,6 +43,10 @@ class Observer:
         """Where the sync wrappers run its calls."""
         return background_loop("calls")
 
+    async def settings(self) -> Settings:
+        """What to check its caller's values against."""
+        return await self.runtime.store.fresh_settings()
+
     async def observe(self, call: str, arguments: object, kind: type[T], read: Callable[[], Awaitable[T]]) -> T:
         """Reads something that changes. The other arguments are for the journal of a running attempt."""
         return await read()
@@ -52,7 +57,7 @@ class Observer:
 
     async def check_reason(self, reason: str | None) -> None:
         if reason is not None:
-            check_text("the reason", reason, self.runtime.settings.max_reason_bytes, "max_reason_bytes")
+            check_text("the reason", reason, (await self.settings()).max_reason_bytes, "max_reason_bytes")
 
     async def cancel(self, attempt_id: str, reason: str | None) -> None:
         await self.check_reason(reason)
@@ -64,7 +69,7 @@ class Observer:
 
     async def steer(self, attempt_id: str, message: str, key: str | None) -> None:
         runtime = self.runtime
-        check_text("the message", message, runtime.settings.max_message_bytes, "max_message_bytes")
+        check_text("the message", message, (await self.settings()).max_message_bytes, "max_message_bytes")
         stored_key = new_id("msg") if key is None else runtime.check_id("key", key)
         steer = partial(runtime.store.steer, attempt_id=attempt_id, message=message, key=stored_key)
         await self.act("steer", [attempt_id, message, key], steer)
@@ -81,7 +86,10 @@ class Parent(Observer, ABC):
         return ""
 
     async def resolve(self, target: Target) -> Declaration:
-        return await self.runtime.resolve(target)
+        """Finds the declaration. Every start of work begins here, so this also brings the settings up to date."""
+        declaration = await self.runtime.resolve(target)
+        await self.settings()
+        return declaration
 
     async def request(
         self, target: Target, inputs: Iterable[object], options: Mapping[str, Any], many: bool

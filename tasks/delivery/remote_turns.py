@@ -50,7 +50,8 @@ class RemoteTurn:
     async def commit(self, entries: Sequence[object], exclude: Sequence[str]) -> None:
         """Stores the entries and delivers the turn's results, with those in `exclude`. It is safe to repeat."""
         runtime = self._runtime
-        staged = [transcript_entry(entry, runtime.settings) for entry in entries]
+        settings = await runtime.store.fresh_settings()
+        staged = [transcript_entry(entry, settings) for entry in entries]
         try:
             for page in pages([runtime.check_id("an attempt id", one) for one in exclude]):
                 await runtime.store.consume(self._fence, ids=page)

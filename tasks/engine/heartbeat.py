@@ -7,14 +7,12 @@ import socket
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from depute.records.errors import DeputeError
+from depute.records.errors import DeputeError, UpgradePending
 from depute.records.fleet import CONTINUATION, WorkerInfo
-from depute.records.options import rate_interval
-from depute.store.store import present
-from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.runtime import Runtime
+from depute.tasks.engine.registration import Registration
 
 log = logging.getLogger("depute")
 
@@ -26,27 +24,21 @@ class Load(NamedTuple):
     is_draining: bool
 
 
-def _publication(declaration: Declaration) -> dict[str, Any]:
-    policy = declaration.policy
-    return present(
-        route=declaration.route,
-        queue=policy.queue,
-        name=declaration.name,
-        entry=declaration.entry().model_dump_json(),
-        concurrency=policy.concurrency,
-        session_concurrency=policy.session_concurrency,
-        interval=policy.rate and rate_interval(policy.rate) * 1000,
-    )
-
-
 class Heartbeat:
     def __init__(
-        self, runtime: Runtime, node: str, pool: str, load: Callable[[], Load], wake: Callable[[str], None]
+        self,
+        runtime: Runtime,
+        registration: Registration,
+        node: str,
+        pool: str,
+        load: Callable[[], Load],
+        wake: Callable[[str], None],
     ) -> None:
         """`wake` starts a slot for a queue in this very worker."""
         self._runtime, self._link = runtime, runtime.link
         self._node, self._pool, self._load, self._wake = node, pool, load, wake
-        self._published: set[str] = set()
+        self._registration = registration
+        self._link.store.become_worker()
         self._fed: dict[str, int] = {}
         self._had_room = True
 
@@ -55,28 +47,27 @@ class Heartbeat:
         self._fed[queue] = 1
 
     async def run(self) -> None:
-        is_down = False
+        complaint = None
         while True:
             began = time.monotonic()
             try:
                 await self.beat()
             except Exception as error:
-                if not is_down and not self._link.store.is_closed:
+                is_news = complaint is None or (isinstance(error, UpgradePending) and str(error) != complaint)
+                if is_news and not self._link.store.is_closed:
                     log.warning("no heartbeat: %s", error, exc_info=not isinstance(error, DeputeError))
-                is_down = True
+                complaint = str(error)
             else:
-                if is_down:
+                if complaint is not None:
                     log.warning("the heartbeat is back")
-                is_down = False
+                complaint = None
             await asyncio.sleep(began + self._runtime.settings.sweep_seconds - time.monotonic())
 
     async def beat(self) -> None:
         store, load = self._link.store, self._load()
         served = [d for d in list(self._runtime.declarations.values()) if d.policy.queue in load.queues]
         served = [] if load.is_draining else served
-        if new := [declaration for declaration in served if declaration.route not in self._published]:
-            await store.register(definitions=[_publication(declaration) for declaration in new])
-            self._published.update(declaration.route for declaration in new)
+        await self._registration.publish(store, served)
         info = WorkerInfo(
             host_instance_id=store.process_id,
             node=self._node,
@@ -102,7 +93,7 @@ class Heartbeat:
             fed=dict(fed),
         )
         if reply.get("unregistered"):
-            self._published.clear()
+            self._registration.forget()
         for queue in reply["ready"]:
             self._wake(queue)
         if reply["sweep"]:

@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple, get_args
 from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import InvalidInput, NotFound, suggest
-from depute.records.fleet import CatalogueEntry, Fleet
+from depute.records.fleet import CatalogueEntry, Fleet, Override
 from depute.records.overview import IdleRun, JournalEntry, Load, Overview, Period
 from depute.records.values import ANY
 from depute.records.watching import AgentProcess, Question, RailRow, process_of, rail_row_of
+from depute.store.fleet_settings import to_overrides
 from depute.store.views import to_fleet, to_question, to_record
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.journal.entries import preview
@@ -160,6 +161,11 @@ class Inspector:
 
     async def fleet(self) -> Fleet:
         return to_fleet(await self._runtime.store.read_fleet())
+
+    async def overrides(self) -> list[Override]:
+        """The processes that have lately used other limits or retention than the published ones."""
+        await self._runtime.store.fresh_settings()  # this one, too
+        return to_overrides(await self._runtime.store.read_settings())
 
     async def load(self) -> Load:
         found = await self._runtime.store.read_load()

@@ -67,7 +67,7 @@ async def _await_answer(owner: Owner, question_id: str, expires_at: int | None) 
 
 
 async def answer(runtime: Runtime, question: Question, value: object, by: str | None) -> None:
-    text = ANY.encode("the answer", value, runtime.settings)
+    text = ANY.encode("the answer", value, await runtime.store.fresh_settings())
     check_schema("the answer", text, question.schema)
     by = None if by is None else runtime.check_id("by", by)
     digest = fingerprint(ANY.decode("the answer", text))

@@ -69,6 +69,7 @@ class Worker:
         self._grace: asyncio.Timeout | None = None
         self._grace_is_over = False
         self._link = runtime.link
+        self._link.store.become_worker()
         self._owners: set[Owner] = set()
         self._earned: dict[str, int] = {}
         """By queue, how many the next dequeue may take. Only short attempts raise it, so long ones are not hoarded."""

@@ -102,7 +102,7 @@ async def select(store: Store, run_id: str, kind: str, value: int | None) -> Che
 
 
 async def history(store: Store, run_id: str, cursor: str | None, limit: int) -> HistoryPage:
-    most = store.settings.max_history_page
+    most = (await store.fresh_settings()).max_history_page
     if type(limit) is not int or not 1 <= limit <= most:
         raise InvalidInput(f"a page of history holds 1 to {most:,} checkpoints (max_history_page), not {limit!r:.40}")
     scope = ("checkpoints", store.settings.namespace, run_id)

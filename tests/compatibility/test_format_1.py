@@ -20,6 +20,7 @@ HEADER, ROWS = dumps.read(dumps.FORMAT_1)
 IDS, CURSORS = HEADER["ids"], HEADER["cursors"]
 NOTE = {"text": 'naïve "🙂"', "weights": [0.1, 1e300]}
 PLAN = [{"role": "system", "content": "Plan."}, "Hello."]
+FORMAT_2_KEYS = {"timers_2", "overrides"}
 HOUR = 3_600_000
 
 # The status and the delivery in the fixture, and the result in the end.
@@ -78,7 +79,12 @@ def test_the_fixture_holds_every_kind_of_key_that_outlives_a_process():
     patterns = dict(re.findall(r'^  (\w+) = .*?"(.+?)"', (ROOT / "store/lua/lib/keys.lua").read_text(), re.M))
     keys = {re.sub(r":.*", ":", row["key"].removeprefix(dumps.PREFIX), flags=re.S) for row in ROWS}
     assert keys <= set(patterns.values())
-    assert {name for name, pattern in patterns.items() if pattern not in keys} <= {"channel", "listeners", "died_with"}
+    assert {name for name, pattern in patterns.items() if pattern not in keys} <= {
+        "channel",
+        "listeners",
+        "died_with",
+        *FORMAT_2_KEYS,
+    }
 
 
 async def test_all_that_format_1_holds_can_be_read(app, fleet):

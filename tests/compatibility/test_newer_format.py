@@ -6,13 +6,13 @@ import httpx
 import pytest
 
 from depute import StoreUnavailable
-from depute.records.attempts import SCHEMA_VERSION
+from depute.store.scripts import FORMAT
 from depute.web import create_app
 from tests.compatibility import dumps
 from tests.support.waiting import until
 
 HEADER, ROWS = dumps.read(dumps.FORMAT_1)
-REFUSAL = f"stored in format {SCHEMA_VERSION + 1}"
+REFUSAL = f"stored in format {FORMAT + 1}"
 
 
 @contextmanager
@@ -25,10 +25,8 @@ def untouched(redis):
 
 
 def take_over(redis):
-    """As docs/compatibility.md says that a later release does."""
-    with redis.client.pipeline() as transaction:
-        transaction.hset(f"{dumps.PREFIX}meta", "format", SCHEMA_VERSION + 1)
-        transaction.client_kill_filter(_type="normal").execute()
+    """Raises the mark, as a later release does. It closes nobody's connection."""
+    redis.client.hset(f"{dumps.PREFIX}meta", "format", FORMAT + 1)
 
 
 @pytest.fixture

@@ -11,7 +11,9 @@ def test_what_is_public_is_as_listed():
 
 
 def test_the_package_has_no_other_names_than_its_exports_and_its_modules():
-    others = {name: thing for name, thing in vars(depute).items() if name[0] != "_" and name not in depute.__all__}
+    others = {
+        name: thing for name, thing in vars(depute).copy().items() if name[0] != "_" and name not in depute.__all__
+    }
     assert [name for name, thing in others.items() if getattr(thing, "__name__", "") != f"depute.{name}"] == []
 
 

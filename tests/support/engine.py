@@ -41,7 +41,7 @@ class PlayedOwner(Owner):
 class Engine:
     def __init__(self, server, **settings):
         slow = {"lease_seconds": LEASE, "sweep_seconds": LEASE, "cancel_grace_seconds": GRACE}
-        self.app = Depute(server.url, namespace=new_id("test"), **slow | settings)
+        self.app = Depute(server.url, **{"namespace": new_id("test")} | slow | settings)
         self.runtime, self.client = unwrap(self.app), server.client
         self.prefix = key_prefix(self.runtime.settings.namespace)
         self._stack = ExitStack()

@@ -117,7 +117,7 @@ class Rig:
 
     async def start(self, **settings):
         """Starts the store and the worker, and returns a session."""
-        unwrap(self.app).settings = load_settings(**{"sweep_seconds": 0.1, "coalesce_seconds": 0.01} | settings)
+        unwrap(self.app).own_settings = load_settings(**{"sweep_seconds": 0.1, "coalesce_seconds": 0.01} | settings)
         await self.stack.enter_async_context(self.app.local())
         return self.session("s")
 

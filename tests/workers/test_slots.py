@@ -6,6 +6,7 @@ import pytest
 
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.heartbeat import Heartbeat, Load
+from depute.tasks.engine.registration import Registration
 from tests.support.waiting import PATIENCE, until, until_record
 from tests.workers.watching import POOLS, failure, heavy, results
 
@@ -46,7 +47,9 @@ async def test_a_heartbeat_replaces_wakeups_only_after_a_whole_beat_with_room_in
     await module.app.session("s").delegate(module.double, 1)
     await module.app.session("s").delegate(module.held_aside, "aside")
     load, woken = Load(["depute", "aside"], slots=1, busy=0, is_draining=False), []
-    heartbeat = Heartbeat(unwrap(module.app), "node", "asyncio", lambda: load, woken.append)
+    heartbeat = Heartbeat(
+        unwrap(module.app), Registration(unwrap(module.app)), "node", "asyncio", lambda: load, woken.append
+    )
 
     async def beat(busy):
         nonlocal load

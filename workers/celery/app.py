@@ -1,5 +1,6 @@
 """Makes Depute's own Celery app, or adds Depute to a user's."""
 
+import logging
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
@@ -85,6 +86,21 @@ def install(celery: Any, runtime: Runtime) -> None:
         raise InvalidInput("this Celery app already has a Depute app; give each its own")
     node = Node(runtime)
 
+    class RunTask(Task):
+        def start_strategy(self, app: Any, consumer: Any, **options: Any) -> Any:
+            """Drops the wake-ups of a queue whose limits are unpublished. The heartbeat then finds its work.
+
+            This is the one place that sees a wake-up in the main process, on every pool.
+            """
+            receive = super().start_strategy(app, consumer, **options)
+
+            def receive_if_published(message: Any, body: Any, ack: Any, *rest: Any, **more: Any) -> Any:
+                if node.registration.covers(message.payload[0][0]):
+                    return receive(message, body, ack, *rest, **more)
+                return ack(logging.getLogger("depute"), consumer.connection_errors)
+
+            return receive_if_published
+
     class SweepTask(Task):
         def apply_async(self, *args: Any, **options: Any) -> None:
             """Beat sweeps in its own process. So a sweep needs no free slot, and no ticks pile up in the broker."""
@@ -98,7 +114,7 @@ def install(celery: Any, runtime: Runtime) -> None:
 
     # The store, not the broker, keeps an attempt safe, so the app's own acks and limits must not apply.
     options = {"shared": False, "ignore_result": True, "acks_late": False}
-    celery.task(name=RUN_TASK, base=Task, node=node, rate_limit=0, **options)(run)
+    celery.task(name=RUN_TASK, base=RunTask, node=node, rate_limit=0, **options)(run)
     celery.task(name=SWEEP_TASK, base=SweepTask, **options)(sweep)
     celery.steps["worker"].add(DeputeStep)
     celery.steps["consumer"].add(IntakeStep)

@@ -57,7 +57,7 @@ class DeputeStep(bootsteps.StartStopStep):
         if isinstance(pool, ThreadPool):
             self._wake_hub_after_each_task(pool)
         name = "asyncio" if isinstance(pool, AsyncioPool) else type(pool).__module__.rpartition(".")[2]
-        self._heartbeat = Heartbeat(node.runtime, worker.hostname, name, self._load, self._wake)
+        self._heartbeat = Heartbeat(node.runtime, node.registration, worker.hostname, name, self._load, self._wake)
         signals.task_received.connect(self._on_task)
         signals.worker_ready.connect(self._on_ready)
         signals.worker_shutting_down.connect(self._on_signal)

@@ -7,11 +7,11 @@ from typing import Any, Literal
 from redis import RedisError
 
 from depute.app import Depute
-from depute.cli.explaining import why_unserved
+from depute.cli.explaining import why_unserved, worker_name
 from depute.printing import counted, duration
 from depute.records.attempts import Record
 from depute.records.errors import InvalidInput, StoreUnavailable
-from depute.records.fleet import CatalogueEntry, Fleet
+from depute.records.fleet import CatalogueEntry, Fleet, Override
 from depute.records.options import DEFAULT_QUEUE
 from depute.records.settings import MIB, Settings, redact
 from depute.store.connections import CONNECT_SECONDS, connect, disconnect, server_info
@@ -148,6 +148,17 @@ def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Setting
         yield _finding("artifacts", "warning", f"{usage}; past that large results fail, so raise artifact_quota_bytes")
 
 
+def check_settings(overrides: list[Override]) -> Iterator[Finding]:
+    for one in overrides:
+        differences = ", ".join(f"{name}={own:.15g} (not {one.published[name]:.15g})" for name, own in one.own.items())
+        cure = "give every worker the same settings" if one.role == "worker" else "unset that to follow the workers"
+        yield _finding(
+            "settings", "warning", f"the {one.role} {worker_name(one.process_id)} uses {differences}; {cure}"
+        )
+    if not overrides:
+        yield _finding("settings", "ok", "no process disagrees with the workers' limits and retention")
+
+
 def check_broker(celery: Any) -> Finding:
     try:
         urls = str(celery.conf.broker_write_url or "Celery's default broker")
@@ -199,7 +210,9 @@ async def diagnose(app: Depute) -> list[Finding]:
         findings += check_replicas(info, kind, settings.min_replicas)
         findings += [check_sentinels(url)] if kind == "sentinel" else []
         inspector = Inspector(unwrap(app))
-        findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), settings)
+        overrides = await inspector.overrides()
+        findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), unwrap(app).settings)
+        findings += check_settings(overrides)
     except StoreUnavailable as error:
         if not any(finding.level == "failure" for finding in findings):
             findings.append(_finding("redis", "failure", str(error)))

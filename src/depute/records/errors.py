@@ -87,6 +87,14 @@ class StoreUnavailable(DeputeError):
     """Redis cannot be reached or cannot be used."""
 
 
+class NewerFormat(StoreUnavailable):
+    """A later release has raised the namespace's format. Waiting does not help."""
+
+
+class UpgradePending(StoreUnavailable):
+    """A worker or beat cannot raise the namespace's format yet."""
+
+
 class RetryAfter(Exception):
     """Raise this to run again after `seconds`. It uses up no retry, and cools the subagent down fleet-wide."""
 

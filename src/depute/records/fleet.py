@@ -42,6 +42,15 @@ class WorkerInfo(Record):
     seen_at: datetime | None = None
 
 
+class Override(Record):
+    """A process that has set some settings to other values than the workers published."""
+
+    role: str
+    process_id: str
+    own: dict[str, float]
+    published: dict[str, float]
+
+
 class Fleet(Record):
     now: datetime
     workers: list[WorkerInfo]

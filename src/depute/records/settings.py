@@ -130,6 +130,16 @@ class Settings(BaseSettings):
         return self
 
 
+SHARED = [
+    name
+    for name in Settings.model_fields
+    if name.startswith("max_")
+    or name.endswith(("_bytes", "retention_seconds"))
+    or name in ("cancel_grace_seconds", "coalesce_seconds", "worktree_wait_seconds")
+]
+"""The limits and retention that workers publish. The other settings describe one process."""
+
+
 def load_settings(**given: Any) -> Settings:
     """Arguments win over the environment. One that is None counts as not given."""
     for variable in list(os.environ):

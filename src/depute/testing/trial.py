@@ -121,7 +121,7 @@ class Trial:
 
     def runtime_like(self, original: Runtime) -> Runtime:
         """With no continuation, and with the stubbed children that the app does not declare."""
-        runtime = Runtime(original.settings, original.connect)
+        runtime = Runtime(original.own_settings, original.connect)
 
         @asynccontextmanager
         async def redirected() -> AsyncIterator[None]:

@@ -1,6 +1,7 @@
 """What every request passes before it is routed, and what every response carries."""
 
 import re
+from contextlib import suppress
 from urllib.parse import unquote
 
 from starlette.datastructures import MutableHeaders
@@ -8,6 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from depute.records.errors import StoreUnavailable
+from depute.records.settings import MIB
+from depute.tasks.core.runtime import Runtime
 from depute.web.access import Access
 from depute.web.errors import refuse
 
@@ -42,8 +46,8 @@ def _without_range(scope: Scope) -> Scope:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, access: Access, max_body_bytes: int) -> None:
-        self._app, self._access, self._max_body_bytes = app, access, max_body_bytes
+    def __init__(self, app: ASGIApp, access: Access, runtime: Runtime) -> None:
+        self._app, self._access, self._runtime = app, access, runtime
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -62,8 +66,8 @@ class Guard:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            if received > self._max_body_bytes:
-                raise HTTPException(413, f"a body may hold {self._max_body_bytes:,} bytes (max_value_bytes and 1 MiB)")
+            if received > MIB and received > (most := await self._max_body_bytes()):
+                raise HTTPException(413, f"a body may hold {most:,} bytes (max_value_bytes and 1 MiB)")
             return message
 
         try:
@@ -71,6 +75,11 @@ class Guard:
         except HTTPException as error:
             return await refuse(error)(scope, receive, send_with_headers)
         await self._app(scope, receive_bounded, send_with_headers)
+
+    async def _max_body_bytes(self) -> int:
+        with suppress(StoreUnavailable):  # the route reports that
+            await self._runtime.store.fresh_settings()
+        return self._runtime.settings.max_value_bytes + MIB
 
     def _admit(self, request: HTTPConnection, is_public: bool) -> None:
         self._access.check_source(request)

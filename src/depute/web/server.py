@@ -9,7 +9,6 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from depute.app import Depute
-from depute.records.settings import MIB
 from depute.tasks.core.unwrapping import unwrap
 from depute.web import errors
 from depute.web.access import Access
@@ -39,7 +38,7 @@ def create_app(
     )
     server.state.depute = app
     errors.install(server)
-    server.add_middleware(Guard, access=access, max_body_bytes=unwrap(app).settings.max_value_bytes + MIB)
+    server.add_middleware(Guard, access=access, runtime=unwrap(app))
 
     # The guard checks the token. This only puts it in the OpenAPI document.
     bearer = [Depends(HTTPBearer(auto_error=False))] if access.needs_token else []

@@ -14,6 +14,9 @@ local time = redis.call("TIME")
 local call = {}
 call.now = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2]
 
+local meta = redis.call("HMGET", keys.meta, "format", "sequence")
+call.format = tonumber(meta[1] or 1)
+
 local reply, wanted, done, alarm, sequence = { false }, {}, {}, nil, nil
 
 -- Ends the script with an error for the caller. Redis rolls nothing back, so refuse before writing.
@@ -22,7 +25,7 @@ function call.refuse(kind, message, ...)
 end
 
 function call.sequence()
-  sequence = (sequence or tonumber(redis.call("HGET", keys.meta, "sequence") or 0)) + 1
+  sequence = (sequence or tonumber(meta[2] or 0)) + 1
   return sequence
 end
 
@@ -69,6 +72,11 @@ local function owed_wakeups()
   return owed
 end
 
+local function refuse_newer_format()
+  call.refuse("NewerFormat", "this namespace is stored in format %d, and this release of Depute reads up to format %d; "
+    .. "upgrade Depute", call.format, settings.format)
+end
+
 local function answer(body, args)
   local ok, value = pcall(body, args)
   if ok then
@@ -85,7 +93,7 @@ function call.run(body)
     calls[1][ARGV[i]] = ARGV[i + 1]
   end
   for i, args in ipairs(calls) do
-    answers[i] = answer(body, args)
+    answers[i] = answer(call.format > settings.format and refuse_newer_format or body, args)
   end
   if sequence then
     redis.call("HSET", keys.meta, "sequence", sequence)

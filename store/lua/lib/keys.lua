@@ -6,7 +6,8 @@
 local prefix = KEYS[1]
 
 return {
-  meta = prefix .. "meta",                -- hash: format, sequence, artifact_bytes, swept_at, beat_at, amnesty
+  meta = prefix .. "meta",                -- hash: format, sequence, artifact_bytes, swept_at, beat_at, amnesty,
+                                          --   setting:<name>, settings_by, settings_until
 
   attempt = prefix .. "attempt:",         -- <attempt> document: the record
   content = prefix .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report
@@ -68,6 +69,7 @@ return {
   died_with = prefix .. "verdict:",       -- <process> string, expiring: how many suspects it died with
 
   timers = prefix .. "timers",            -- zset: <kind>:<id>, by when it is due
+  timers_2 = prefix .. "timers-2",        -- zset: the same, for the kinds that format 1 does not know
   retention = prefix .. "retention",      -- zset: attempts, planned runs and sids, by their next expiry
   by_status = prefix .. "by-status:",     -- open, completed, failed or cancelled, zset: attempts by sequence
   by_name = prefix .. "by-name:",         -- <name> zset: attempts by sequence
@@ -82,6 +84,7 @@ return {
   profiles = prefix .. "profiles",        -- zset: profiles with a continuation, likewise
   workers = prefix .. "workers",          -- hash: worker -> its last heartbeat
   alive = prefix .. "alive",              -- zset: worker, by when its last heartbeat lapses
+  overrides = prefix .. "overrides",      -- zset, expiring: processes whose settings differ from the published ones
 
   listeners = prefix .. "listeners:",     -- <topic> set, expiring: processes to notify once
   channel = prefix .. "signals:",         -- <process> pub/sub channel

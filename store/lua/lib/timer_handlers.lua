@@ -12,6 +12,7 @@ local questions = require("questions")
 local ready = require("ready")
 local retention = require("retention")
 local sessions = require("sessions")
+local settings = require("settings")
 local timers = require("timers")
 
 local BUDGET = 50
@@ -79,23 +80,31 @@ function handlers.cancel_session(sid)
   return cancel_page("cancel_session", sid, session, session.cancel.sequence)
 end
 
+local function fire(timer)
+  local kind, id = timer.name:match("^(.-):(.*)$")
+  redis.call("ZREM", timer.key, timer.name)
+  if handlers[kind] then
+    return handlers[kind](id)
+  end
+  -- A later release set it, and one of its processes will fire it.
+  timers.set(kind, id, call.now + settings.lease)
+end
+
 local timer_handlers = {}
 
 -- Returns the ms until the next timer, which is 0 if the budget ran out first.
 function timer_handlers.run_due()
   local spent = 0
   while true do
-    local timer = redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")
-    local wait = timer[1] and math.max(timer[2] - call.now, 0)
+    local timer = timers.first()
+    local wait = timer and math.max(timer.at - call.now, 0)
     if wait ~= 0 then
       return wait
     elseif spent >= BUDGET then
       call.alarm(call.now)
       return 0
     end
-    redis.call("ZREM", keys.timers, timer[1])
-    local kind, id = timer[1]:match("^(.-):(.*)$")
-    spent = spent + 1 + (handlers[kind](id) or 0)
+    spent = spent + 1 + (fire(timer) or 0)
   end
 end
 

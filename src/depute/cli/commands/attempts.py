@@ -47,7 +47,8 @@ async def delegate(
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
     schema = (await unwrap(app).resolve(name)).entry().input_schema
-    value = None if input is None else read_value(input, schema, unwrap(app).settings, f"the input of {name}")
+    settings = await unwrap(app).store.fresh_settings()
+    value = None if input is None else read_value(input, schema, settings, f"the input of {name}")
     parent, notify = parent_session(app, session, profile)
     started = await parent.delegate(
         name, value, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify
@@ -119,7 +120,7 @@ async def steer(
 ) -> None:
     """Send a message to a live attempt."""
     app = get_app(context)
-    await app.attempt(attempt_id).steer(read_text(message, unwrap(app).settings), key=key)
+    await app.attempt(attempt_id).steer(read_text(message, await unwrap(app).store.fresh_settings()), key=key)
     print_text(f"{attempt_id} gets the message when it next reads its messages.")
 
 
@@ -134,7 +135,7 @@ async def answer(
 
     app = get_app(context)
     question = await Inspector(unwrap(app)).question(question_id)
-    given = read_value(value, question.schema, unwrap(app).settings, "the answer")
+    given = read_value(value, question.schema, await unwrap(app).store.fresh_settings(), "the answer")
     if question.schema.get("type") == "boolean" and isinstance(given, str):
         given = _YES_AND_NO.get(given.strip().lower(), given)
     await app.session(question.session_id).answer(question_id, given, by=by)

@@ -32,10 +32,10 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or that o
 Wait = Annotated[bool, typer.Option("--wait", "-w", help="Show progress, and print the final state instead of the id.")]
 
 
-def _read_object(app: Depute, argument: str | None, what: str) -> dict[str, Any] | None:
+async def _read_object(app: Depute, argument: str | None, what: str) -> dict[str, Any] | None:
     if argument is None:
         return None
-    value = read_value(argument, {"type": "object"}, unwrap(app).settings, what)
+    value = read_value(argument, {"type": "object"}, await unwrap(app).store.fresh_settings(), what)
     if not isinstance(value, dict):
         raise InvalidInput(f'{what} must be a JSON object of fields, such as {{"name": "value"}}')
     return value
@@ -86,7 +86,7 @@ async def start(
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
     parent, notify = parent_session(app, session, profile)
-    given = _read_object(app, state, f"the state of {name}")
+    given = await _read_object(app, state, f"the state of {name}")
     run = await parent.start(name, given, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify)
     await _report(app, run.id, wait, max_wait, as_json)
 
@@ -162,7 +162,7 @@ async def restore(
         raise InvalidInput("restore takes either --sequence or --action")
     selector: Selector = Action(action) if action is not None else "latest" if sequence is None else Sequence(sequence)
     app = get_app(context)
-    changes = _read_object(app, overrides, "--overrides")
+    changes = await _read_object(app, overrides, "--overrides")
     source = await (await find_run(app, run_id)).status()
     parent, notify = parent_session(app, session, profile)
     declaration = await unwrap(app).resolve(source.workflow)

@@ -1,0 +1,45 @@
+-- Raises the namespace's stored format to that of this release.
+local call = require("call")
+local keys = require("keys")
+local settings = require("settings")
+
+-- The place for migrations. MIGRATIONS[n] rewrites a bounded share of what format n stored, and returns true once
+-- none is left. Format 2 is a superset of format 1, and so needs none.
+local MIGRATIONS = {}
+
+local NAMED_WORKERS, LEAST_BEAT_SILENCE = 20, 3000
+
+local formats = {}
+
+-- Format 1 scripts never look at the mark, so its workers and beat would go on beside the new ones. No later release
+-- sends a heartbeat or a beat's tick before it has raised the mark, so all that are live are of format 1.
+local function refuse_while_format_1_runs()
+  local live = {}
+  for i, process in ipairs(redis.call("ZRANGE", keys.alive, call.now, "+inf", "BYSCORE", "LIMIT", 0, NAMED_WORKERS)) do
+    local worker = cjson.decode(cjson.decode(redis.call("HGET", keys.workers, process)).info)
+    live[i] = ("the worker on %s (pid %d)"):format(worker.hostname, worker.pid)
+  end
+  table.sort(live)
+  if call.now - (redis.call("HGET", keys.meta, "beat_at") or 0) < math.max(3 * settings.sweep, LEAST_BEAT_SILENCE) then
+    live[#live + 1] = "beat, wherever it runs"
+  end
+  if live[1] then
+    call.refuse("UpgradePending", "an older release of Depute is still at work in this namespace, so this process "
+      .. "waits to raise its format to %d; stop %s", settings.format, table.concat(live, ", "))
+  end
+end
+
+function formats.upgrade()
+  if call.format == 1 then
+    refuse_while_format_1_runs()
+  end
+  for from = call.format, settings.format - 1 do
+    if MIGRATIONS[from] and not MIGRATIONS[from]() then
+      call.refuse("UpgradePending", "this namespace is being migrated from format %d", from)
+    end
+    redis.call("HSET", keys.meta, "format", from + 1)
+    call.format = from + 1
+  end
+end
+
+return formats
