@@ -161,7 +161,7 @@ async def test_ps_says_why_a_result_is_suppressed(served, depute):
 
 
 async def test_one_wrong_id_cancels_nothing_and_a_cancel_is_safe_to_repeat(served, depute):
-    first, second = await served.app.session("doomed").delegate_many("echo", [1, 2], delay=600)
+    first, second = await served.app.session("unwanted").delegate_many("echo", [1, 2], delay=600)
 
     assert (await depute("cancel", first.id, "att_none")).refused(3, "att_none")
     assert not (await first.record()).is_terminal
@@ -170,8 +170,8 @@ async def test_one_wrong_id_cancels_nothing_and_a_cancel_is_safe_to_repeat(serve
     assert (await first.record()).cancellation_reason == "too slow"
 
     assert (await depute("cancel", "--session", "domed")).refused(3, "no attempts")
-    assert (await depute("cancel", "--session", "doomed")).code == 0
-    assert "its session was cancelled" in (await depute("ps", "-s", "doomed")).row(second.id)
+    assert (await depute("cancel", "--session", "unwanted")).code == 0
+    assert "its session was cancelled" in (await depute("ps", "-s", "unwanted")).row(second.id)
 
 
 async def test_steer_reaches_a_live_attempt_and_not_a_finished_one(served, depute):

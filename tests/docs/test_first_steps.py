@@ -44,11 +44,11 @@ async def test_the_tutorial_ends_with_a_woken_parent(fleet, tutorial):
 async def test_the_tutorials_second_worker_repeats_only_the_source_in_flight(fleet, tutorial):
     await tutorial()
     worker = "-m", "depute", "-A", "agents:app", "worker"
-    doomed, chat = fleet.spawn(*worker, CRASH="1"), fleet.spawn("chat.py", "leases")
-    assert await fleet.until_exited(doomed) == -signal.SIGKILL
+    killed, chat = fleet.spawn(*worker, CRASH="1"), fleet.spawn("chat.py", "leases")
+    assert await fleet.until_exited(killed) == -signal.SIGKILL
     sound = fleet.spawn(*worker)
 
     assert await fleet.until_exited(chat) == 0
     assert chat.log.read_text().count("News") == 1
-    read = [re.findall(r"reading source (\d)", process.log.read_text()) for process in (doomed, sound)]
+    read = [re.findall(r"reading source (\d)", process.log.read_text()) for process in (killed, sound)]
     assert read == [["1", "2"], ["2", "3"]]

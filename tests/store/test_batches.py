@@ -29,7 +29,7 @@ async def test_a_dequeue_of_many_among_many_route_queues_does_little_more_work_t
     async def reads(size):
         before = engine.client.info("commandstats")["cmdstat_zrange"]["calls"]
         tokens = [new_id("own") for _ in range(size)]
-        assert await engine.store.dequeue(queue="depute", routes=routes, process="host", tokens=tokens)
+        assert await engine.store.dequeue(queue="depute", routes=routes, process="worker", tokens=tokens)
         return engine.client.info("commandstats")["cmdstat_zrange"]["calls"] - before
 
     assert await reads(32) < 3 * await reads(1)

@@ -67,7 +67,7 @@ async def test_a_stale_owner_can_neither_renew_nor_hand_over(engine):
     assert engine.snapshot() == before
 
 
-async def test_each_claim_raises_the_generation_and_the_timeline_says_whose_it_was(engine):
+async def test_each_dequeue_raises_the_generation_and_the_timeline_says_whose_it_was(engine):
     attempt = await engine.session.delegate(engine.job)
     await engine.dequeue(process="first")
     lease = (await attempt.record()).owner_lease
@@ -98,40 +98,40 @@ async def test_the_timeline_is_bounded_and_keeps_its_first_and_latest_entries(en
     assert (len(events), events[0], events[-1]) == (32, "accepted", "completed")
 
 
-async def test_a_claim_that_is_sent_again_returns_the_same_attempts(engine):
+async def test_a_dequeue_that_is_sent_again_returns_the_same_attempts(engine):
     attempts = await engine.session.delegate_many(engine.job, [1, 2, 3])
     request = {"queue": "depute", "routes": {unwrap(engine.job).route: "job"}, "process": "h", "tokens": ["t", "u"]}
-    for claims in await engine.store.dequeue(**request), await engine.store.dequeue(**request):
-        assert [(one["attempt_id"], one["token"], one["generation"], one["attachment"]) for one in claims] == [
+    for assignments in await engine.store.dequeue(**request), await engine.store.dequeue(**request):
+        assert [(one["attempt_id"], one["token"], one["generation"], one["attachment"]) for one in assignments] == [
             (attempts[0].id, "t", 1, "1"),
             (attempts[1].id, "u", 1, "2"),
         ]
 
 
-async def test_a_claim_of_many_keeps_to_priorities_turns_and_limits(engine):
+async def test_a_dequeue_of_many_keeps_to_priorities_turns_and_limits(engine):
     await engine.publish(engine.job, concurrency=5)
     for session, count in ("a", 4), ("b", 2):
         await engine.app.session(session).delegate_many(engine.job, [f"{session}{n}" for n in range(count)])
     await engine.app.session("b").delegate(engine.job, "urgent", priority=1)
 
-    claims = await engine.store.dequeue(
+    assignments = await engine.store.dequeue(
         queue="depute", routes={unwrap(engine.job).route: "job"}, process="h", tokens=[*"1234567"]
     )
 
-    assert [claim["attachment"].strip('"') for claim in claims] == ["urgent", "a0", "b0", "a1", "b1"]
+    assert [one["attachment"].strip('"') for one in assignments] == ["urgent", "a0", "b0", "a1", "b1"]
 
 
-async def test_a_claim_of_many_stops_at_a_mebibyte_of_input(engine):
+async def test_a_dequeue_of_many_stops_at_a_mebibyte_of_input(engine):
     await engine.session.delegate_many(engine.job, ["x" * 600_000] * 3)
 
-    claims = await engine.store.dequeue(
+    assignments = await engine.store.dequeue(
         queue="depute", routes={unwrap(engine.job).route: "job"}, process="h", tokens=[*"123"]
     )
 
-    assert len(claims) == 2
+    assert len(assignments) == 2
 
 
-async def test_an_expired_lease_may_be_renewed_until_the_sweep_reclaims_it(engine):
+async def test_an_expired_lease_may_be_renewed_until_the_sweep_redequeues_it(engine):
     (_, late), (_, gone) = await engine.start(), await engine.start()
     await engine.store.sweep_leases()
     engine.advance(LEASE + 1)
@@ -151,7 +151,7 @@ async def test_after_a_gap_in_the_sweeps_owners_get_one_lease_length_to_renew(en
         assert (await attempt.record()).execution_status == status
 
 
-async def test_one_sweep_script_reclaims_a_bounded_share_and_says_that_more_is_left(engine):
+async def test_one_sweep_script_redequeues_a_bounded_share_and_says_that_more_is_left(engine):
     for _ in range(60):
         await engine.start()
     engine.advance(LEASE + 1)

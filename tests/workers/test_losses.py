@@ -53,9 +53,9 @@ async def test_only_losses_in_a_row_while_running_count_against_recoveries(fleet
 async def test_a_loss_while_starting_is_free(fleet):
     module = fleet.load("faults")
     fleet.open_gate("once")
-    doomed = await fleet.worker(CRASH_AT="before begin")
+    killed = await fleet.worker(CRASH_AT="before begin")
     attempt = await module.app.session("s").delegate(module.held_once, "once")
-    assert await fleet.until_exited(doomed) == -signal.SIGKILL
+    assert await fleet.until_exited(killed) == -signal.SIGKILL
     assert (await attempt.record()).execution_status == "starting"
 
     await fleet.worker()

@@ -18,10 +18,10 @@ async def pending_result(module):
 async def test_a_parent_killed_before_it_commits_leaves_one_copy_in_the_transcript(fleet):
     module = fleet.load("faults", lease_seconds=1)
     session, result = module.app.session("s"), await pending_result(module)
-    doomed = parent(fleet, "doomed")
+    killed = parent(fleet, "killed")
     await fleet.until_marked("turn")
 
-    doomed.kill()
+    killed.kill()
     async with session.turn(timeout=PATIENCE) as turn:
         await turn.append({"by": "heir", "results": [result.attempt_id for result in turn.results]})
 
@@ -41,7 +41,7 @@ async def test_of_two_processes_that_open_a_turn_one_gets_the_pending_result(fle
     assert [entry["results"] for entry in await module.app.session("s").transcript()] == [[result], []]
 
 
-async def test_work_ends_though_its_caller_dies_before_it_can_ring_the_broker(fleet):
+async def test_work_ends_though_its_caller_dies_before_it_can_send_a_wakeup(fleet):
     module = fleet.load("faults")
     await fleet.worker()
     code = "from tests.apps.faults import app; app.sync.session('s').delegate('double', 21)"

@@ -26,7 +26,7 @@ async def until_draining(fleet):
     ("pool", "kill"),
     [("asyncio", os.kill), heavy("threads", os.kill), heavy("prefork", os.kill), ("prefork", os.killpg)],
 )
-async def test_sigterm_lets_running_work_finish_unloads_waiting_work_and_claims_no_more(fleet, pool, kill):
+async def test_sigterm_lets_running_work_finish_unloads_waiting_work_and_takes_no_more(fleet, pool, kill):
     module = load(fleet, grace=600)
     worker = await fleet.worker("-c", "1", pool=pool)
     session = module.app.session("s")
@@ -141,7 +141,7 @@ async def test_a_waiting_attempt_outlives_a_recycled_child_and_is_not_replayed_u
 
 
 @pytest.mark.heavy
-async def test_a_worker_stopped_amid_claims_leaves_no_attempt_under_its_lease(fleet):
+async def test_a_worker_stopped_amid_dequeues_leaves_no_attempt_under_its_lease(fleet):
     module = load(fleet, grace=0)
     attempts = await module.app.session("s").delegate_many(module.held, ["held"] * 1000)
     worker = fleet.spawn("-m", "depute", "-A", fleet.target, "worker")

@@ -42,7 +42,7 @@ async def sweeps(fleet, count):
 
 
 async def beat(fleet, **env):
-    """Starts beat, and waits for a sweep by it or by a twin."""
+    """Starts beat, and waits for a sweep by it or by another beat."""
     process = fleet.spawn("-m", "depute", "-A", fleet.target, "beat", **env)
     await until_beat_swept(fleet)
     return process

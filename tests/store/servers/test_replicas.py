@@ -38,7 +38,7 @@ async def test_neither_a_repeat_nor_a_read_shows_a_write_that_no_replica_has(fle
     assert (await persisting(lambda: repeater.app.session("s").delegate(repeater.double, 1, key="once"))).id == first.id
 
 
-async def test_a_signal_is_heard_only_once_a_replica_has_what_it_tells_of(fleet, nodes):
+async def test_a_notification_is_heard_only_once_a_replica_has_what_it_tells_of(fleet, nodes):
     primary, replica = await nodes.replicated()
     pubsub = unwrap(fleet.load("servers", redis_url=primary.url, min_replicas=1).app).store.pubsub
 

@@ -14,13 +14,13 @@ from tests.tasks.commands.reading import client_of
 EXITED = {"process_status": "exited", "exit_code": 0}
 
 
-def history(app, session="s"):
+def executions_of(app, session="s"):
     executions = app.session(session).executions
     return executions, partial(executions.record, execution_token="k")
 
 
 async def test_pages_end_on_a_character_boundary(app):
-    executions, record = history(app)
+    executions, record = executions_of(app)
     await record("t", fragment="aé🙂z\n")
 
     pages = [await executions.read("t", limit=4)]
@@ -35,7 +35,7 @@ async def test_any_mix_of_appends_trims_pages_and_reconnects_gives_the_text_or_a
     rng = random.Random(seed)
     settings = {"max_output_bytes": limit, "max_session_output_bytes": 2 * limit}
     apps = [Depute(redis.url, **settings) for _ in range(2)]
-    executions, record = history(apps[0])
+    executions, record = executions_of(apps[0])
     written = dict.fromkeys("abc", b"")
     readers = {}
     for name in written:
@@ -55,7 +55,7 @@ async def test_any_mix_of_appends_trims_pages_and_reconnects_gives_the_text_or_a
             assert max(sizes) <= limit and sum(sizes) <= 2 * limit
             continue
         (cursor, offset), size = readers[name], rng.choice([4, 5, 7, 64, 4064, 5000, 65_536])
-        page = await history(rng.choice(apps))[0].read(name, cursor, limit=size)
+        page = await executions_of(rng.choice(apps))[0].read(name, cursor, limit=size)
         assert page.gap == page.resync_required == (offset < page.retained_start)
         expected = "" if page.gap else written[name][offset : offset + size].decode(errors="ignore")
         assert page.text == expected
@@ -70,7 +70,7 @@ async def test_any_mix_of_appends_trims_pages_and_reconnects_gives_the_text_or_a
 
 
 async def test_a_snapshot_that_extends_keeps_cursors_and_any_other_needs_a_resync(app):
-    executions, record = history(app)
+    executions, record = executions_of(app)
     await record("t", snapshot="one", screen="$")
     cursor = (await executions.read("t")).next_cursor
     screen = (await executions.read("t", source="screen")).next_cursor
@@ -88,7 +88,7 @@ async def test_a_snapshot_that_extends_keeps_cursors_and_any_other_needs_a_resyn
 
 
 async def test_a_capture_of_another_command_is_a_conflict(app):
-    executions, record = history(app)
+    executions, record = executions_of(app)
     before = await record("t", command_generation=3, fragment="kept", **EXITED)
 
     for capture in (
@@ -104,7 +104,7 @@ async def test_a_capture_of_another_command_is_a_conflict(app):
 
 
 async def test_running_after_exited_and_older_activity_are_ignored(app):
-    executions, record = history(app)
+    executions, record = executions_of(app)
     await record("t", snapshot="new", activity_seq=5, turn_state="busy")
     stale = await record("t", snapshot="old", activity_seq=4, turn_state="awaiting_input")
     assert (stale.turn_state, stale.activity_seq) == ("busy", 5)
@@ -117,7 +117,7 @@ async def test_running_after_exited_and_older_activity_are_ignored(app):
 
 
 async def test_pending_lists_foreground_records_that_run_or_owe_output(app):
-    executions, record = history(app)
+    executions, record = executions_of(app)
     await record("running")
     await record("background", background_id="1")
     await record("done", snapshot="all", **EXITED)
@@ -140,7 +140,7 @@ async def test_a_capture_whose_reply_was_lost_is_stored_once(app):
 
 
 async def test_a_full_session_trims_finished_records_first_and_oldest_first(local):
-    executions, record = history(await local(max_session_output_bytes=30))
+    executions, record = executions_of(await local(max_session_output_bytes=30))
     await record("running", fragment="r" * 10)
     await record("older", fragment="o" * 10, **EXITED)
     await record("newer", fragment="n" * 10, **EXITED)
@@ -152,7 +152,7 @@ async def test_a_full_session_trims_finished_records_first_and_oldest_first(loca
 
 
 async def test_at_the_record_cap_the_earliest_finished_goes_and_changes_asks_for_a_resync(local):
-    executions, record = history(await local(max_executions=2))
+    executions, record = executions_of(await local(max_executions=2))
     for name in "ab":
         await record(name)
     with pytest.raises(LimitExceeded, match="max_executions"):
@@ -169,7 +169,7 @@ async def test_at_the_record_cap_the_earliest_finished_goes_and_changes_asks_for
 
 
 async def test_changes_blocks_until_a_watched_record_moves(app):
-    executions, record = history(app)
+    executions, record = executions_of(app)
     await asyncio.gather(*(record(f"t{number}") for number in range(120)))
     listed = await executions.list()
     assert [one.sequence for one in listed.records] == list(range(120, 0, -1))
@@ -186,7 +186,7 @@ async def test_changes_blocks_until_a_watched_record_moves(app):
 
 
 async def test_observe_shares_one_budget_and_a_bad_item_fails_alone(app):
-    executions, record = history(app)
+    executions, record = executions_of(app)
     for name in "ab":
         await record(name, fragment=name * 60_000, screen="screen")
 
@@ -200,7 +200,7 @@ async def test_observe_shares_one_budget_and_a_bad_item_fails_alone(app):
 
 
 async def test_another_sessions_id_is_not_found_and_its_cursor_is_refused(app):
-    (mine, record), (theirs, record_theirs) = history(app), history(app, "other")
+    (mine, record), (theirs, record_theirs) = executions_of(app), executions_of(app, "other")
     await record("t", fragment="mine")
     with pytest.raises(NotFound):
         await theirs.get("t")
@@ -225,7 +225,7 @@ async def test_another_sessions_id_is_not_found_and_its_cursor_is_refused(app):
 
 
 async def test_an_expired_record_is_not_recreated_by_update_and_shares_no_cursor_with_its_namesake(app):
-    executions, record = history(app)
+    executions, record = executions_of(app)
     await record("t", fragment="old", **EXITED)
     await record("silent", fragment="old")
     cursor = (await executions.read("t")).next_cursor
@@ -240,13 +240,13 @@ async def test_an_expired_record_is_not_recreated_by_update_and_shares_no_cursor
     assert (await executions.read("t", cursor)).gap
 
 
-async def test_a_deleted_session_leaves_no_key_of_its_history(app):
+async def test_a_deleted_session_leaves_no_key_of_its_execution_records(app):
     @app.subagent()
     async def talker(ctx) -> None:
         await ctx.log("text")
         await asyncio.Event().wait()
 
-    _, record = history(app)
+    _, record = executions_of(app)
     await asyncio.gather(*(record(f"t{number}", fragment="a", screen="b") for number in range(60)))
     await anext((await app.session("s").delegate(talker)).output())
 

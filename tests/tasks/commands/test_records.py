@@ -48,11 +48,11 @@ async def test_delegating_to_a_registered_command_evades_no_restriction(app, opt
 
 async def test_every_text_of_an_outside_terminal_is_redacted(app, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", secret := "sk-very-secret")
-    history = app.session("s").executions
+    executions = app.session("s").executions
     texts = dict.fromkeys(["label", "explanation", "fragment", "screen", "detection"], secret)
 
-    records = [await history.record("t", execution_token="k", **texts), await history.mark_unknown("t", secret)]
-    pages = [await history.read("t", source=source) for source in ("output", "screen", "detection")]
+    records = [await executions.record("t", execution_token="k", **texts), await executions.mark_unknown("t", secret)]
+    pages = [await executions.read("t", source=source) for source in ("output", "screen", "detection")]
 
     shown = {records[0].label, records[0].explanation, records[1].unknown_reason, *(page.text for page in pages)}
     assert shown == {"[redacted]"}

@@ -22,11 +22,11 @@ async def test_long_attempts_behind_short_ones_fill_every_slot_and_no_more(monke
 
     async with app.local():
         store, session = unwrap(app).store, app.session("s")
-        claim = store.dequeue
+        dequeue = store.dequeue
 
         async def counted(**arguments):
-            sizes.append(len(claims := await claim(**arguments)))
-            return claims
+            sizes.append(len(assignments := await dequeue(**arguments)))
+            return assignments
 
         store.dequeue = counted
         await store.pause(name="job", paused=True)

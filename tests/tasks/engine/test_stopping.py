@@ -10,7 +10,7 @@ from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import PATIENCE, until, until_record
 
-# No renewal and no grace period ends within a test, so only the signal can bring the news.
+# No renewal and no grace period ends within a test, so only the notification can bring the news.
 PATIENT = {"lease_seconds": 1000, "sweep_seconds": 0.05, "cancel_grace_seconds": 500}
 
 

@@ -195,13 +195,13 @@ async def test_an_attempt_keeps_the_version_that_it_was_accepted_under(rig):
     assert await (await session.delegate("agent")).result() == "new"
 
 
-async def test_a_version_that_nobody_has_says_so_rings_no_stream_and_starts_once_served(rig):
+async def test_a_version_that_nobody_has_says_so_wakes_no_worker_and_starts_once_served(rig):
     rig.echo(name="agent", version="1")
     session = await rig.start(sweep_seconds=0.02)
     newer = type(rig)("async").echo(name="agent", version="2")
     attempt = await session.delegate(newer, "hello")
-    rung = []
-    rig.store.on_wakeups = rung.append
+    woken = []
+    rig.store.on_wakeups = woken.append
 
     async def has_beaten():
         return (await rig.inspector.fleet()).workers[0].seen_at
@@ -210,7 +210,7 @@ async def test_a_version_that_nobody_has_says_so_rings_no_stream_and_starts_once
     while len(beats) < 5:
         beats.add(await until(has_beaten))
     assert (await attempt.record()).waiting_reason == "unserved"
-    assert rung == []
+    assert woken == []
 
     rig.echo(name="agent", version="2")
     assert await attempt.result() == "hello"

@@ -93,15 +93,15 @@ async def test_an_owner_lost_at_a_write_changes_no_checkpoint_and_repeats_no_fin
 
 async def test_a_killed_node_with_no_recoveries_needs_recovery_and_runs_again_only_when_told(fleet):
     module = fleet.load("workflows", lease_seconds=600, sweep_seconds=0.1)
-    session, doomed = module.app.session("s"), await fleet.worker()
+    session, killed = module.app.session("s"), await fleet.worker()
     run = module.app.workflow_run((await session.start(module.payout)).id)
 
     async def is_halfway():
         return fleet.count("paying") and (await run.status()).nodes["sibling"] == "success"
 
     await until(is_halfway)
-    doomed.kill()
-    await fleet.until_exited(doomed)
+    killed.kill()
+    await fleet.until_exited(killed)
     lapse(module.app, fleet.redis.client.zrange(f"{key_prefix('default')}leases", 0, -1))
     fleet.open_gate("pay")
     await fleet.worker()

@@ -37,7 +37,7 @@ async def test_lifespans_and_task_signals_surround_the_attempts_of_each_process(
 
 
 @pytest.mark.parametrize("pool", POOLS)
-async def test_a_lifespan_that_fails_stops_the_worker_before_it_claims(fleet, pool):
+async def test_a_lifespan_that_fails_stops_the_worker_before_it_takes_work(fleet, pool):
     module = fleet.load("hosted")
     attempt = await module.app.session("s").delegate(module.in_lifespan)
     stock = ["celery", "-A", f"{fleet.target}.celery", "worker", "--pool", pool, "--without-mingle"]

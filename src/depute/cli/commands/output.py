@@ -88,8 +88,8 @@ async def executions(
     as_json: AsJson = False,
 ) -> None:
     """List a session's commands and logs, the latest to change first."""
-    history = get_app(context).session(session).executions
-    records = await history.pending() if pending else (await history.list()).records
+    of_session = get_app(context).session(session).executions
+    records = await of_session.pending() if pending else (await of_session.list()).records
     if as_json:
         return print_json(records)
     if not records:

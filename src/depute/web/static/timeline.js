@@ -1,4 +1,4 @@
-// An attempt's life: a lane for each owner, and the transitions in order.
+// An attempt's life: a track for each owner, and the transitions in order.
 import { h } from "./dom.js";
 import { between, clock, duration } from "./format.js";
 import { tone } from "./parts.js";
@@ -19,7 +19,7 @@ const TOLD = {
   cancelled: "Cancelled",
 };
 
-function lanes(record) {
+function tracks(record) {
   const total = Math.max(between(record.accepted_at, record.terminal_at), 0.001);
   const share = (from, to) => `${(100 * between(from, to)) / total}%`;
   const found = new Map();
@@ -27,18 +27,18 @@ function lanes(record) {
     const next = record.timeline[index + 1];
     if (!next && record.terminal_at) return;
     const generation = (!DISOWNING.includes(step.event) && step.fencing_generation) || 0;
-    const lane = found.get(generation) ?? { generation, host: generation && step.host_instance_id, spans: [] };
+    const track = found.get(generation) ?? { generation, host: generation && step.host_instance_id, spans: [] };
     const style = { left: share(record.accepted_at, step.at), width: share(step.at, next?.at) };
     const title = `${generation ? step.event : "no owner"} for ${duration(between(step.at, next?.at))}`;
     const end = generation && next && tone(next.event) === "bad" && "broken";
-    lane.spans.push(h("i", { class: `${generation ? tone(step.event) : "quiet"} ${end || ""}`, style, title }));
-    found.set(generation, lane);
+    track.spans.push(h("i", { class: `${generation ? tone(step.event) : "quiet"} ${end || ""}`, style, title }));
+    found.set(generation, track);
   });
   const row = ({ generation, host, spans }) => [
     h(".owner", generation ? [`Generation ${generation} `, h("code.muted", host)] : h("span.muted", "No owner")),
     h(".track", spans),
   ];
-  return h(".lanes", [...found.values()].map(row));
+  return h(".tracks", [...found.values()].map(row));
 }
 
 export function timeline(record) {
@@ -51,5 +51,5 @@ export function timeline(record) {
       h("span.muted", `+${duration(between(record.accepted_at, step.at))}`),
       h("time.muted", { datetime: step.at, title: new Date(step.at).toLocaleString() }, clock(step.at)),
     );
-  return [lanes(record), h("ol.transitions", record.timeline.map(row))];
+  return [tracks(record), h("ol.transitions", record.timeline.map(row))];
 }
