@@ -16,7 +16,7 @@ import psutil
 import redis
 
 from bench.lab import Lab
-from bench.profile import logged_runs
+from bench.profile import logged_batches
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 
@@ -52,7 +52,7 @@ class Bench:
 
 
 async def recovery(bench: Bench) -> dict[str, Any]:
-    """Seconds from kill -9 to the attempt's next run. The kills fall at different points between two renewals."""
+    """Seconds from kill -9 to the attempt's replay. The kills fall at different points between two renewals."""
     bench.lab.python("-m", "depute", "-A", "bench.app:app", "beat")
     await bench.worker()
     seconds = []
@@ -68,25 +68,25 @@ async def recovery(bench: Bench) -> dict[str, Any]:
     return {"seconds": seconds}
 
 
-async def _hold(bench: Bench, name: str, *options: object) -> dict[str, Any]:
+async def _keep_asleep(bench: Bench, name: str, *options: object) -> dict[str, Any]:
     worker = psutil.Process((await bench.worker(*options)).pid)
     attempts = await bench.session.delegate_many(name, [40] * 10_000)
-    waiting, held, memory = asyncio.create_task(bench.session.wait(attempts)), 0, 0
+    waiting, at_once, memory = asyncio.create_task(bench.session.wait(attempts)), 0, 0
     while not waiting.done():
-        held, memory = max(held, bench.leases()), max(memory, worker.memory_info().rss)
+        at_once, memory = max(at_once, bench.leases()), max(memory, worker.memory_info().rss)
         await asyncio.sleep(0.25)
     lost = sum(result.output != 1 for result in waiting.result())
-    return {"at_once": held, "peak_rss_mib": round(memory / MIB), "leases_lost": lost}
+    return {"at_once": at_once, "peak_rss_mib": round(memory / MIB), "leases_lost": lost}
 
 
 async def sleepers(bench: Bench) -> dict[str, Any]:
     """10,000 attempts in `ctx.sleep` on one worker."""
-    return await _hold(bench, "sleeper")
+    return await _keep_asleep(bench, "sleeper")
 
 
 async def nappers(bench: Bench) -> dict[str, Any]:
     """10,000 attempts in `asyncio.sleep`, on one worker with as many slots."""
-    return await _hold(bench, "napper", "-c", 10_000)
+    return await _keep_asleep(bench, "napper", "-c", 10_000)
 
 
 async def waking(bench: Bench) -> dict[str, Any]:
@@ -116,12 +116,12 @@ async def unloaded(bench: Bench) -> dict[str, Any]:
 
 
 async def claims(bench: Bench) -> dict[str, Any]:
-    """Redis's microseconds for a claim, by the number of attempts that are queued or held back by a limit."""
+    """Redis's microseconds for a dequeue, by the number of attempts that are queued or held back by a limit."""
     store, routes = unwrap(bench.module.app).store, unwrap(bench.module.app).routes["depute"]
     (worker := await bench.worker()).terminate()  # it has published the limits
     worker.wait()
 
-    async def claim() -> float:
+    async def dequeue() -> float:
         await bench.module.app.session("probe").delegate_many("echo", range(100))
         bench.redis.config_resetstat()
         for _ in range(100):
@@ -134,7 +134,7 @@ async def claims(bench: Bench) -> dict[str, Any]:
             for part in range(10):
                 await bench.module.app.session(f"{name} {part}").delegate_many(name, range(more // 10))
             label = "held" if name == "limited" else "queued"
-            figures[f"{total} {label}"] = statistics.median([await claim() for _ in range(7)])
+            figures[f"{total} {label}"] = statistics.median([await dequeue() for _ in range(7)])
     return figures
 
 
@@ -212,15 +212,15 @@ async def scale(bench: Bench) -> dict[str, Any]:
         await link.sweeper.retention()
         link.store.clock_shift = 0
         await bench.session.delete()
-    runs = logged_runs(bench.redis)
+    batches = logged_batches(bench.redis)
     figures: dict[str, Any] = {
         str(count): dict(zip(("queue", "run", "read"), map(statistics.median, zip(*rows, strict=True)), strict=True))
         for count, rows in rounds.items()
     }
     return figures | {
-        "script_runs": bench.redis.info("commandstats")["cmdstat_evalsha"]["calls"],
-        "over_20_ms": sum(microseconds > 20_000 for times in runs.values() for microseconds in times),
-        "slowest_ms": {name: round(max(times) / 1000, 1) for name, times in runs.items()},
+        "batches": bench.redis.info("commandstats")["cmdstat_evalsha"]["calls"],
+        "over_20_ms": sum(microseconds > 20_000 for times in batches.values() for microseconds in times),
+        "slowest_ms": {name: round(max(times) / 1000, 1) for name, times in batches.items()},
     }
 
 

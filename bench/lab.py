@@ -1,4 +1,4 @@
-"""The servers and workers of one benchmark run, all on loopback and in a scratch folder."""
+"""The servers and workers of one measurement, all on loopback and in a scratch folder."""
 
 import os
 import shutil

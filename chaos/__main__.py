@@ -26,7 +26,7 @@ def _positive(text: str) -> float:
 
 
 def _plan() -> Plan:
-    parser = argparse.ArgumentParser("scripts/chaos", description="Runs a fleet under faults, and checks its history.")
+    parser = argparse.ArgumentParser("scripts/chaos", description="Runs a fleet under faults, and checks what it saw.")
     add = parser.add_argument
     add("--seed", type=int, default=1, help="fixes the faults and the load; default 1")
     add("--seconds", type=_positive, default=60, help="how long the load runs; default 60")
@@ -60,8 +60,8 @@ def main() -> int:
     run = Run(plan, folder)
     asyncio.run(run.run())
 
-    history, trends = run.history(), list(soak.trends(run.series))
-    violations = check(history) + [Violation("growth", str(trend)) for trend in trends if not trend.is_flat]
+    observations, trends = run.observations(), list(soak.trends(run.series))
+    violations = check(observations) + [Violation("growth", str(trend)) for trend in trends if not trend.is_flat]
     for trend in trends:
         print(trend)
     kinds = Counter[str]()
@@ -70,12 +70,12 @@ def main() -> int:
         if kinds[kind] <= _SHOWN_OF_A_KIND:
             print(f"{kind}: {detail}")
     if violations:
-        print(f"the history, the logs and Redis's data are kept in {folder}")
+        print(f"the observations, the logs and Redis's data are kept in {folder}")
     else:
         shutil.rmtree(folder)
-    print(f"checked: {_listed(evidence(history))}")
-    faults = _total("faults", Counter(fault.kind for fault in history.of(Fault)))
-    print(f"seed {plan.seed}: {len(attempts(history))} attempts, {faults}, {_total('violations', kinds)}")
+    print(f"checked: {_listed(evidence(observations))}")
+    faults = _total("faults", Counter(fault.kind for fault in observations.of(Fault)))
+    print(f"seed {plan.seed}: {len(attempts(observations))} attempts, {faults}, {_total('violations', kinds)}")
     return bool(violations)
 
 

@@ -28,7 +28,7 @@ class Job(BaseModel):
 
 
 class Answer(BaseModel):
-    """No two runs of a function return the same."""
+    """No two calls of a function return the same."""
 
     generation: int
     nonce: str

@@ -1,4 +1,4 @@
-"""A client that no fault is aimed at. It follows the history, and adds how each attempt and session ended."""
+"""A client that no fault is aimed at. It follows the observations, and adds how each attempt and session ended."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ class Auditor:
         self._open: dict[str, str] = {}
         """The session of each attempt that has not been seen to end."""
         self._left_until: dict[str, float] = {}
-        """Open attempts that the history says nothing new of."""
+        """Open attempts that the observations say nothing new of."""
         self._stirred_at: dict[str, float] = {}
         self._settling: dict[str, asyncio.Task[None]] = {}
 

@@ -76,7 +76,7 @@ class Act:
         await self._delegate(agents.leaf, 40, priority=self.dice.randint(0, 2), notify=notify)
 
     async def call(self) -> None:
-        """With no key, only the id that the caller minted makes a repeat of the script harmless."""
+        """With no key, only the id that the caller made makes a repeat of the script harmless."""
         job = Job(request=self.request, owed_to=self.session.id)
         attempt = await self.session.delegate(self.dice.choice([agents.leaf, agents.blocking]), job)
         note_accepted(self.session.id, [attempt], [job])
@@ -148,7 +148,7 @@ class Act:
         await self.session.cancel("stop everything")
 
     async def delete_session(self) -> None:
-        self.session = app.session(f"doomed-{self.request}")
+        self.session = app.session(f"deleted-{self.request}")
         note(Deleting(self.session.id))
         await self._delegate(self.dice.choice([agents.tree, agents.commander]), depth=2)
         await asyncio.sleep(self.dice.uniform(0, 0.6))

@@ -1,4 +1,4 @@
-"""What users' code does to leave evidence: in the history, in its results and in transcripts."""
+"""What users' code does to leave evidence: in the observations, in its results and in transcripts."""
 
 import asyncio
 import time

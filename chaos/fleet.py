@@ -44,7 +44,7 @@ class Member:
         self.environment: dict[str, str] = {}
         self._lives = 0
         self._child: Tethered | None = None
-        self._is_doomed = self._is_retired = False
+        self._should_exit = self._is_retired = False
         self._down_until = 0.0
 
     @property
@@ -63,7 +63,7 @@ class Member:
 
     async def supervise(self) -> None:
         while not self._is_retired:
-            self._lives, self._is_doomed = self._lives + 1, False
+            self._lives, self._should_exit = self._lives + 1, False
             with (self._folder / "logs" / f"{self.life}.log").open("w") as log:
                 environment = os.environ | self.environment | {"CHAOS_PROCESS": self.life}
                 child = Tethered(self._argv, cwd=self._folder, env=environment, stdout=log, stderr=subprocess.STDOUT)
@@ -76,14 +76,14 @@ class Member:
             finally:
                 child.stop()
             # A worker or a beat that starts during an outage says so and exits.
-            if not self._is_doomed and child.process.returncode != Code.UNAVAILABLE:
+            if not self._should_exit and child.process.returncode != Code.UNAVAILABLE:
                 note(Surprise(self.life, f"exited by itself with code {child.process.returncode}"))
             await asyncio.sleep(self._down_until - time.monotonic())
 
     def kill(self, down_seconds: float = 0) -> bool:
         """Only the process itself: what it started must end without help. Returns whether it was alive."""
         if pid := self.pid:
-            self._is_doomed, self._down_until = True, time.monotonic() + down_seconds
+            self._should_exit, self._down_until = True, time.monotonic() + down_seconds
             self._signal_group(signal.SIGCONT)
             os.kill(pid, signal.SIGKILL)
         return bool(pid)
@@ -98,7 +98,7 @@ class Member:
 
     async def terminate(self) -> bool:
         if pid := self.pid:
-            self._is_doomed = True
+            self._should_exit = True
             os.kill(pid, signal.SIGTERM)
             if not await until(lambda: self.pid != pid, self._patience):
                 note(Surprise(self.life, f"still ran {self._patience:g} s after SIGTERM; its log has its stacks"))

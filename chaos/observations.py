@@ -105,7 +105,7 @@ class Stepping(NamedTuple):
 
 
 class Stepped(NamedTuple):
-    """After a step returned. The fields are its value, and so name the run of it that was journaled."""
+    """After a step returned. The fields are its value, and so name the call of it that was journaled."""
 
     step: str
     attempt: str
@@ -187,7 +187,7 @@ _KINDS = {kind.__name__: kind for kind in get_args(Event)}
 @cache
 def _file(folder: str, pid: int) -> int:
     name = f"{os.environ.get('CHAOS_PROCESS', 'harness')}-{pid}.jsonl"
-    return os.open(Path(folder, "history", name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    return os.open(Path(folder, "observations", name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
 
 def note(*events: Event) -> None:
@@ -197,7 +197,7 @@ def note(*events: Event) -> None:
 
 class Reader:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder / "history"
+        self._folder = folder / "observations"
         self._offsets: dict[Path, int] = defaultdict(int)
 
     def news(self) -> Iterator[Event]:
@@ -213,7 +213,7 @@ class Reader:
                     yield _KINDS[kind](*fields)
 
 
-class History:
+class Observations:
     def __init__(self, events: Iterable[Event]) -> None:
         self._events: dict[type, list[Event]] = defaultdict(list)
         for event in events:

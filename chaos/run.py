@@ -14,7 +14,7 @@ from chaos.checks import check, is_left_over
 from chaos.faults import Blow, inflict
 from chaos.fleet import BROKER_DATABASE, Fleet, Member, until
 from chaos.mutations import copy_source
-from chaos.observations import History, Key, Reader, Surprise, note
+from chaos.observations import Key, Observations, Reader, Surprise, note
 from chaos.settings import SETTINGS
 from depute import Depute
 
@@ -40,7 +40,7 @@ class Run:
     def __init__(self, plan: Plan, folder: Path) -> None:
         self._plan, self._folder = plan, folder
         self.series: soak.Series = {}
-        for name in ("history", "logs"):
+        for name in ("observations", "logs"):
             (folder / name).mkdir()
         copy_source(folder / "source", plan.broken)
         for name in [name for name in os.environ if name.startswith(("DEPUTE_", "CELERY_"))]:
@@ -54,8 +54,8 @@ class Run:
         self._auditor = Auditor(Depute(f"unix://{fleet.socket}", **settings), folder)
         self._duties: list[asyncio.Task[None]] = []
 
-    def history(self) -> History:
-        return History(Reader(self._folder).news())
+    def observations(self) -> Observations:
+        return Observations(Reader(self._folder).news())
 
     async def run(self) -> None:
         await self._fleet.open_proxies()
@@ -65,7 +65,7 @@ class Run:
                 await self._load()
                 await self._drain()
                 # After a violation the store is worth more as it is.
-                if not await asyncio.to_thread(lambda: check(self.history())):
+                if not await asyncio.to_thread(lambda: check(self.observations())):
                     await self._outlast_retention()
                 for duty in self._duties:
                     duty.cancel()

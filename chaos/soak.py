@@ -33,8 +33,8 @@ class Trend(NamedTuple):
         return self.late - self.early <= self.allowed
 
     def __str__(self) -> str:
-        verdict = "flat" if self.is_flat else f"grew by more than {self.allowed:g}"
-        return f"{self.process} {self.measure}: {self.early:.1f} to {self.late:.1f}, {verdict}"
+        trend = "flat" if self.is_flat else f"grew by more than {self.allowed:g}"
+        return f"{self.process} {self.measure}: {self.early:.1f} to {self.late:.1f}, {trend}"
 
 
 def trends(series: Series) -> Iterator[Trend]:

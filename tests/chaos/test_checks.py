@@ -1,4 +1,4 @@
-"""Each check, on a small history that breaks its rule and on those that only seem to."""
+"""Each check, on a few observations that break its rule and on some that only seem to."""
 
 import pytest
 
@@ -11,9 +11,9 @@ from chaos.observations import (
     Ended,
     Expected,
     Held,
-    History,
     Key,
     Ledger,
+    Observations,
     Paced,
     Process,
     Stepped,
@@ -137,9 +137,9 @@ SOUND = {
 @pytest.mark.parametrize("kind", [one.__name__ for one in CHECKS])
 def test_a_broken_rule_is_reported_as_that_and_nothing_else(kind):
     for case, events in BROKEN[kind].items():
-        assert {violation.kind for violation in check(History(events))} == {kind}, case
+        assert {violation.kind for violation in check(Observations(events))} == {kind}, case
 
 
 @pytest.mark.parametrize("case", SOUND)
 def test_what_faults_may_cause_is_no_violation(case):
-    assert check(History(SOUND[case])) == []
+    assert check(Observations(SOUND[case])) == []

@@ -14,8 +14,8 @@ from chaos.soak import trends
 
 def test_a_line_that_a_kill_tore_is_not_read(tmp_path, monkeypatch):
     monkeypatch.setenv("CHAOS_FOLDER", str(tmp_path))
-    (tmp_path / "history").mkdir()
-    (tmp_path / "history/dead.jsonl").write_text('["Up", "first"]\n["Up", "to')
+    (tmp_path / "observations").mkdir()
+    (tmp_path / "observations/dead.jsonl").write_text('["Up", "first"]\n["Up", "to')
     reader = Reader(tmp_path)
     assert list(reader.news()) == [Up("first")]
     note(Up("second"))
