@@ -1,6 +1,7 @@
 """One process's way to a namespace in Redis."""
 
 import asyncio
+import contextvars
 import math
 import os
 import socket
@@ -13,7 +14,7 @@ from pydantic_core import from_json, to_json
 from depute.records.errors import REFUSALS, NewerFormat, StoreUnavailable, UpgradePending
 from depute.records.settings import SHARED, Settings
 from depute.store.bindings.attempts import AttemptBindings
-from depute.store.bindings.fleet import FleetBindings
+from depute.store.bindings.fleet import FleetBindings, Role
 from depute.store.bindings.inspection import InspectionBindings
 from depute.store.bindings.journal import JournalBindings
 from depute.store.bindings.runs import RunBindings
@@ -66,7 +67,9 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         self.settings = settings
         """Its own, and the last known of the published ones that it follows."""
         self._followed = set(SHARED) - settings.model_fields_set
-        self._is_worker = self._has_checked_in = False
+        self._is_worker = False
+        self._since: int | None = None
+        self._syncing: asyncio.Task[None] | None = None
         self._stale_at = 0.0
         self.on_wakeups, self.on_alarm = on_wakeups, on_alarm
         self.process_id = f"{socket.gethostname()[:32]}:{os.getpid()}:{os.urandom(3).hex()}"
@@ -95,26 +98,31 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
 
     def become_worker(self) -> None:
         """From now on it follows no published setting, and publishes its own when it checks in."""
-        self._is_worker, self._has_checked_in = True, False
-        self.settings, self._followed, self._scripts = self._own_settings, set(), {}
+        if not self._is_worker:
+            self._is_worker = True
+            self.settings, self._followed, self._scripts = self._own_settings, set(), {}
 
-    async def sync_settings(self, *, as_beat: bool = False) -> None:
+    async def sync_settings(self, role: Role = "client") -> None:
         """Checks in. That raises the stored format for a worker or beat, or else raises `UpgradePending`."""
         own = to_stored(self._own_settings, [name for name in SHARED if name not in self._followed])
-        published = await self.check_in(
-            process=self.process_id,
-            role="worker" if self._is_worker else "beat" if as_beat else "client",
-            own=to_json(own).decode(),
-            is_starting=not self._has_checked_in,
+        publishes = self._is_worker and role == "worker"
+        reply = await self.check_in(
+            process=self.process_id, role=role, own=to_json(own).decode(), publishes=publishes, since=self._since
         )
-        followed = {name: value for name, value in from_stored(published).items() if name in self._followed}
+        if publishes:
+            self._since = self._since or reply["now"]
+        followed = {name: value for name, value in from_stored(reply["published"]).items() if name in self._followed}
         self.settings = self._own_settings.model_copy(update=followed)
-        self._has_checked_in, self._stale_at = True, time.monotonic() + self.settings.sweep_seconds
+        self._stale_at = time.monotonic() + self.settings.sweep_seconds
 
     async def fresh_settings(self) -> Settings:
         """Its settings, with published ones that are at most a sweep old. Use them to check a caller's values."""
         if not self._is_worker and time.monotonic() >= self._stale_at:
-            await self.sync_settings()
+            # Concurrent callers share one call, and go on in the order in which they came.
+            if not (syncing := self._syncing) or syncing.done() or syncing.get_loop() is not asyncio.get_running_loop():
+                syncing = self._syncing = asyncio.create_task(self.sync_settings(), context=contextvars.Context())
+                syncing.add_done_callback(lambda task: task.cancelled() or task.exception())  # if all have left
+            await asyncio.shield(syncing)
         return self.settings
 
     async def call(self, name: str, args: dict[str, Any]) -> Any:

@@ -1,6 +1,5 @@
 """The embedded Redis: a real server on a Unix socket, for development, demos and tests."""
 
-import asyncio
 import fcntl
 import hashlib
 import os
@@ -13,8 +12,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
@@ -25,6 +24,22 @@ from depute.workers.processes import Tethered
 FOLDER = ".depute"
 _START_SECONDS = 120
 _INSTALL = "install Redis 7 or later (`apt install redis-server`, `brew install redis`)"
+# rattler's threads can crash an interpreter that is shutting down. So it gets one of its own, which exits abruptly.
+_FETCH = """
+import asyncio, os, sys
+from rattler import VirtualPackage, install, solve
+
+async def fetch(spec, prefix):
+    try:
+        records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
+        await install(records, prefix, show_progress=False)
+    except Exception as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)
+
+asyncio.run(fetch(*sys.argv[1:]))
+"""
 
 
 def _is_recent(binary: str) -> bool:
@@ -34,26 +49,15 @@ def _is_recent(binary: str) -> bool:
     return False
 
 
-async def _install(prefix: Path, spec: str) -> None:
-    from rattler import VirtualPackage, install, solve
-
-    records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
-    await install(records, prefix, show_progress=False)
-
-
 def _fetch(prefix: Path, spec: str) -> None:
-    try:
-        import rattler  # noqa: F401
-    except ImportError:
+    if not find_spec("rattler"):
         raise StoreUnavailable(
             f"there is no redis-server on PATH; {_INSTALL}, or `pip install py-rattler` (the `embedded` extra)"
-        ) from None
+        )
     print(f"depute: fetching conda-forge's {spec} into {prefix}, once", file=sys.stderr)
-    try:
-        with ThreadPoolExecutor(1) as thread:  # the caller's thread may have a running loop
-            thread.submit(asyncio.run, _install(prefix, spec)).result()
-    except Exception as error:
-        raise StoreUnavailable(f"{spec} could not be fetched ({error}); {_INSTALL}") from None
+    fetch = subprocess.run([sys.executable, "-P", "-c", _FETCH, spec, prefix], capture_output=True, text=True)
+    if fetch.returncode:
+        raise StoreUnavailable(f"{spec} could not be fetched ({fetch.stderr.strip()}); {_INSTALL}")
 
 
 def from_conda_forge(name: str, spec: str) -> Path:

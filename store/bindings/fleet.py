@@ -10,7 +10,9 @@ Role = Literal["worker", "beat", "client"]
 
 class FleetBindings(Bindings):
     @script
-    async def check_in(self, *, process: str, role: Role, own: str, is_starting: bool) -> dict[str, str]: ...
+    async def check_in(
+        self, *, process: str, role: Role, own: str, publishes: bool = False, since: int | None = None
+    ) -> dict[str, Any]: ...
 
     @script
     async def read_settings(self) -> dict[str, Any]: ...

@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
 -- A process says which settings it has set, and learns the fleet's. A worker or beat first raises the stored format.
--- Args: process, role (worker, beat or client), own (its settings, as JSON), is_starting.
--- Returns the published settings.
+-- Args: process, role (worker, beat or client), own (its settings, as JSON), publishes, since (the `now` of its first
+--   check-in as one that publishes).
+-- Returns {published, now}.
 local call = require("call")
 local fleet_settings = require("fleet_settings")
 local formats = require("formats")
@@ -10,10 +11,10 @@ return call.run(function(args)
   if args.role ~= "client" then
     formats.upgrade()
   end
-  if args.role == "worker" then
-    fleet_settings.publish(args.process, cjson.decode(args.own), args.is_starting)
+  if args.publishes then
+    fleet_settings.publish(args.process, cjson.decode(args.own), args.since)
   end
   local published = fleet_settings.read()
   fleet_settings.note_overrides(args.role, args.process, args.own, published)
-  return published
+  return { published = published, now = call.now }
 end)

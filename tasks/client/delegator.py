@@ -1,5 +1,6 @@
 """What sessions, contexts and turns share: starting children and waiting for them."""
 
+import time
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, TypeVar, Unpack, overload
@@ -127,7 +128,8 @@ class Delegator:
         elif isinstance(attempts, str) or not isinstance(attempts, Iterable):
             raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
         else:
-            most = (await runtime.store.persist(self._parent.settings, deadline_in(timeout))).max_open_attempts
+            deadline = deadline_in(timeout)
+            most = (await runtime.store.persist(self._parent.settings, deadline)).max_open_attempts
             if len(given := list(islice(attempts, most + 1))) > most:  # and perhaps endless
                 raise LimitExceeded(f"one wait may name {most:,} attempts (max_open_attempts); wait for them in parts")
             named = [
@@ -135,7 +137,8 @@ class Delegator:
                 for one in given
             ]
             ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
-            ended = await self._parent.inbox.wait(list(ids), until, timeout)
+            left = None if timeout is None else max(deadline - time.monotonic(), 0)
+            ended = await self._parent.inbox.wait(list(ids), until, left)
         try:
             return [await result_of(runtime, stored) for stored in ended]
         except BaseException:

@@ -19,6 +19,7 @@ from depute.tasks.core.threads import background_loop
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_RETRY_SECONDS = 0.1
 log = logging.getLogger("depute")
 
 
@@ -146,6 +147,7 @@ class LeaseRenewer:
                     self.tell("lost", token)
             except Exception:
                 log.exception("leases could not be renewed")
+                began = time.monotonic() - interval + _RETRY_SECONDS
 
     async def _renew(self) -> None:
         granted = [lease for lease in list(self.by_token.values()) if lease.fence["generation"]]

@@ -49,7 +49,7 @@ class Sweeper:
 
     async def _tick(self) -> None:
         """Beat sweeps nothing until the namespace has this release's format."""
-        await self._store.sync_settings(as_beat=True)
+        await self._store.sync_settings("beat")
         self._start_all(by_beat=True)
 
     def _start_all(self, by_beat: bool = False) -> None:

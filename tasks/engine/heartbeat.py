@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from depute.records.errors import DeputeError, UpgradePending
 from depute.records.fleet import CONTINUATION, WorkerInfo
+from depute.store.scripts import FORMAT
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.engine.registration import Registration
 
@@ -38,7 +39,6 @@ class Heartbeat:
         self._runtime, self._link = runtime, runtime.link
         self._node, self._pool, self._load, self._wake = node, pool, load, wake
         self._registration = registration
-        self._link.store.become_worker()
         self._fed: dict[str, int] = {}
         self._had_room = True
 
@@ -79,6 +79,7 @@ class Heartbeat:
             queues=sorted(load.queues),
             routes=[declaration.route for declaration in served],
             draining=load.is_draining,
+            format=FORMAT,
         )
         # Wake-ups count as lost only if none came during a whole beat with room. In the instant between two slots
         # they are merely still in the broker, and replacing them there would flood it.

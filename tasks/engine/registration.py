@@ -1,6 +1,6 @@
 """Publishing a worker's definitions. Their limits exist only once they are published, so it takes no work before."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from depute.records.options import rate_interval
@@ -31,9 +31,14 @@ class Registration:
         """Whether all that the app declares on the queue is published. From any thread."""
         return self._routes.issuperset(self._runtime.routes.get(queue, ()))
 
-    async def publish(self, store: Store, declarations: Iterable[Declaration]) -> None:
-        """Publishes the worker's settings, and those of the declarations that are new."""
-        await store.sync_settings()
+    async def publish(self, store: Store, declarations: Sequence[Declaration]) -> None:
+        """Publishes the worker's settings, and those of the declarations that are new.
+
+        A worker with no declaration on its queues runs only other Celery tasks, and follows the settings as callers do.
+        """
+        if declarations:
+            store.become_worker()
+        await store.sync_settings("worker")
         if new := [declaration for declaration in declarations if declaration.route not in self._routes]:
             await store.register(definitions=[_publication(declaration) for declaration in new])
             self._routes.update(declaration.route for declaration in new)

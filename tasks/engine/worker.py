@@ -69,7 +69,6 @@ class Worker:
         self._grace: asyncio.Timeout | None = None
         self._grace_is_over = False
         self._link = runtime.link
-        self._link.store.become_worker()
         self._owners: set[Owner] = set()
         self._earned: dict[str, int] = {}
         """By queue, how many the next dequeue may take. Only short attempts raise it, so long ones are not hoarded."""
@@ -97,6 +96,7 @@ class Worker:
     async def serve(self, queue: str, woken: bool) -> int:
         """Returns how many attempts it started. `woken` says that it answers a wake-up that the store counted."""
         await self._started.wait()
+        self._link.store.become_worker()
         count, stop_at = 0, time.monotonic() + _CHAIN_SECONDS
         while self.busy >= self.slots and not self.is_draining:
             self.changed.clear()

@@ -1,5 +1,6 @@
 """Workers publish their limits and retention, and every other process follows those that it did not set."""
 
+import asyncio
 from contextlib import ExitStack
 from datetime import timedelta
 
@@ -9,6 +10,7 @@ from depute import InvalidInput, LimitExceeded
 from depute.cli.diagnosis import check_settings
 from depute.records.settings import MIB, SHARED, Settings
 from depute.store.fleet_settings import from_stored, to_stored
+from depute.tasks.engine.registration import Registration
 from tests.support.engine import DAY, LEASE, Engine
 
 
@@ -23,7 +25,7 @@ def process(engine, shared_redis):
             if role == "worker":
                 other.store.become_worker()
             if role != "client":
-                await other.store.sync_settings(as_beat=True)
+                await other.store.sync_settings(role)
             return other
 
         yield make
@@ -86,14 +88,37 @@ async def test_a_callers_very_first_value_is_checked_against_the_published_limit
 
 async def test_the_latest_worker_to_start_wins_for_as_long_as_it_lives(engine, process):
     steady = await process("worker", retention_seconds=30 * DAY)
-    await process("worker", retention_seconds=3 * DAY)
-    await steady.store.sync_settings()
+    await asyncio.sleep(0.002)
+    latest = await process("worker", retention_seconds=3 * DAY)
+    await steady.store.sync_settings("worker")
     assert (await kept_for(engine), await kept_for(steady)) == (3, 30)
 
     steady.advance(3 * LEASE + 1)
-    await steady.store.sync_settings()
+    await steady.store.sync_settings("worker")
 
     assert await kept_for(engine) == 30
+
+    await latest.store.sync_settings("worker")  # it was only paused
+    assert await kept_for(engine) == 3
+
+
+async def test_a_worker_that_serves_no_definition_follows_the_others(engine, process):
+    await process("worker", retention_seconds=30 * DAY)
+    other = await process()
+
+    await Registration(other.runtime).publish(other.store, [])
+
+    assert (await kept_for(engine), await kept_for(other)) == (30, 30)
+
+
+async def test_concurrent_callers_share_one_check_in_and_keep_their_order(engine, monkeypatch):
+    calls, call = [], engine.store.call
+    monkeypatch.setattr(engine.store, "call", lambda name, args: calls.append(name) or call(name, args))
+
+    attempts = await asyncio.gather(*(engine.session.delegate(engine.job, number) for number in range(20)))
+
+    assert calls.count("check_in") == 1
+    assert [(await engine.dequeue()).attempt_id for _ in attempts] == [attempt.id for attempt in attempts]
 
 
 async def test_doctor_names_each_process_that_disagrees_for_as_long_as_it_does(engine, process):
@@ -105,12 +130,12 @@ async def test_doctor_names_each_process_that_disagrees_for_as_long_as_it_does(e
     await process("beat", retention_seconds=30 * DAY)
     assert [level for level, _ in await findings()] == ["ok"]
 
-    await older.store.sync_settings()
+    await older.store.sync_settings("worker")
     await process("beat", max_events=5)
     await kept_for(await process(retention_seconds=DAY))
     beat, client, worker = [text for level, text in await findings() if level == "warning"]
     assert beat.startswith("the beat ") and "uses max_events=5 (not 1000);" in beat
-    assert client.startswith("the client ") and "uses retention_seconds=86400 (not 2592000);" in client
+    assert client.startswith("the client ") and "used retention_seconds=86400 (not 2592000);" in client
     assert worker.startswith("the worker ") and "uses retention_seconds=172800 (not 2592000);" in worker
 
     engine.advance(3 * LEASE + 1)
@@ -120,8 +145,6 @@ async def test_doctor_names_each_process_that_disagrees_for_as_long_as_it_does(e
 async def test_only_so_many_processes_that_disagree_are_listed(engine, process):
     await process("worker")
     for number in range(230):
-        await engine.store.check_in(
-            process=f"host:{number}:a", role="client", own='{"retention":"1"}', is_starting=True
-        )
+        await engine.store.check_in(process=f"host:{number}:a", role="client", own='{"retention":"1"}')
 
     assert len(await engine.inspector.overrides()) == 200

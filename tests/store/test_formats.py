@@ -6,6 +6,7 @@ import json
 import pytest
 
 from depute import StoreUnavailable
+from depute.cli.diagnosis import check_fleet
 from depute.records.errors import UpgradePending
 from depute.store import scripts
 from tests.support.engine import LEASE
@@ -43,17 +44,35 @@ async def test_a_client_leaves_the_mark_at_format_1_and_can_use_the_namespace(en
 
 @pytest.mark.parametrize("role", ["worker", "beat"])
 async def test_a_worker_or_beat_raises_the_mark_once_no_old_one_is_live(engine, role):
-    if role == "worker":
-        engine.store.become_worker()
     await old_worker(engine, "north")
     await old_worker(engine, "south")
     await engine.store.sweep_leases(by_beat=True)
 
     with engine.refuses(UpgradePending, r"stop the worker on north \(pid 7\), the worker on south \(pid 7\), beat"):
-        await engine.store.sync_settings(as_beat=True)
+        await engine.store.sync_settings(role)
 
     engine.advance(3 * LEASE + 1)
-    await engine.store.sync_settings(as_beat=True)
+    for _ in range(3):
+        with pytest.raises(UpgradePending, match="seem to have stopped"):
+            await engine.store.sync_settings(role)
+        engine.advance(max(engine.store.settings.sweep_seconds, 1))
+    await engine.store.sync_settings(role)
+    assert mark(engine) == 2
+
+
+async def test_an_old_worker_that_was_silent_only_while_redis_was_away_is_waited_for(engine):
+    await old_worker(engine, "north")
+    for _ in range(3):
+        engine.advance(3 * LEASE + 1)
+        with pytest.raises(UpgradePending, match="seem to have stopped"):
+            await engine.store.sync_settings("worker")
+
+    await old_worker(engine, "north")
+
+    with pytest.raises(UpgradePending, match="stop the worker on north"):
+        await engine.store.sync_settings("worker")
+    await engine.store.heartbeat(process="north", info=None, queues={}, profiles=[], has_room=False)
+    await engine.store.sync_settings("worker")
     assert mark(engine) == 2
 
 
@@ -63,10 +82,10 @@ async def test_a_migration_runs_to_its_end_before_the_mark_is_raised(engine, pat
 
     for _ in range(2):
         with pytest.raises(UpgradePending, match="being migrated from format 1"):
-            await engine.store.sync_settings(as_beat=True)
+            await engine.store.sync_settings("beat")
         assert mark(engine) == 1
     for _ in range(2):
-        await engine.store.sync_settings(as_beat=True)
+        await engine.store.sync_settings("beat")
 
     assert (mark(engine), engine.client.hget(f"{engine.prefix}meta", "migrated")) == (2, "3")
 
@@ -110,3 +129,15 @@ async def test_a_timer_of_a_new_kind_is_kept_from_format_1_and_fires_all_the_sam
     await engine.timers()
 
     assert (await engine.dequeue()).attempt_id == attempt.id
+
+
+async def test_doctor_names_a_worker_of_an_older_release_among_new_ones(engine):
+    for name, more in [("north", {}), ("south", {"format": scripts.FORMAT})]:
+        info = {"host_instance_id": f"{name}:7:a", "node": name, "hostname": name, "pid": 7, "pool": "asyncio"}
+        info |= {"slots": 1, "busy": 0, "queues": [], "routes": []} | more
+        await engine.store.heartbeat(process=name, info=json.dumps(info), queues={}, profiles=[], has_room=False)
+
+    findings = check_fleet(await engine.inspector.fleet(), [], engine.store.settings)
+
+    (text,) = [one.text for one in findings if one.level == "failure"]
+    assert text.startswith("north") and text.endswith("runs an older release; stop it")

@@ -131,7 +131,7 @@ async def test_a_dequeue_of_many_stops_at_a_mebibyte_of_input(engine):
     assert len(assignments) == 2
 
 
-async def test_an_expired_lease_may_be_renewed_until_the_sweep_redequeues_it(engine):
+async def test_an_expired_lease_may_be_renewed_until_the_sweep_reclaims_it(engine):
     (_, late), (_, gone) = await engine.start(), await engine.start()
     await engine.store.sweep_leases()
     engine.advance(LEASE + 1)
@@ -151,7 +151,7 @@ async def test_after_a_gap_in_the_sweeps_owners_get_one_lease_length_to_renew(en
         assert (await attempt.record()).execution_status == status
 
 
-async def test_one_sweep_script_redequeues_a_bounded_share_and_says_that_more_is_left(engine):
+async def test_one_sweep_script_reclaims_a_bounded_share_and_says_that_more_is_left(engine):
     for _ in range(60):
         await engine.start()
     engine.advance(LEASE + 1)

@@ -95,9 +95,10 @@ def install(celery: Any, runtime: Runtime) -> None:
             receive = super().start_strategy(app, consumer, **options)
 
             def receive_if_published(message: Any, body: Any, ack: Any, *rest: Any, **more: Any) -> Any:
-                if node.registration.covers(message.payload[0][0]):
-                    return receive(message, body, ack, *rest, **more)
-                return ack(logging.getLogger("depute"), consumer.connection_errors)
+                match message.payload:
+                    case [[str(queue), *_], *_] if not node.registration.covers(queue):
+                        return ack(logging.getLogger("depute"), consumer.connection_errors)
+                return receive(message, body, ack, *rest, **more)
 
             return receive_if_published
 

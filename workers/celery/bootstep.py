@@ -59,8 +59,8 @@ class DeputeStep(bootsteps.StartStopStep):
         name = "asyncio" if isinstance(pool, AsyncioPool) else type(pool).__module__.rpartition(".")[2]
         self._heartbeat = Heartbeat(node.runtime, node.registration, worker.hostname, name, self._load, self._wake)
         signals.task_received.connect(self._on_task)
-        signals.worker_ready.connect(self._on_ready)
         signals.worker_shutting_down.connect(self._on_signal)
+        self._beat_once_ready(worker.consumer)
         self._hurry_in_a_cold_shutdown(worker)
 
     def close(self, worker: Any) -> None:
@@ -79,8 +79,15 @@ class DeputeStep(bootsteps.StartStopStep):
         self._hurry()
         self.stop(worker)
 
-    def _on_ready(self, **_: Any) -> None:
-        self._beating = asyncio.run_coroutine_threadsafe(self._heartbeat.run(), background_loop("maintenance"))
+    def _beat_once_ready(self, consumer: Any) -> None:
+        """Not at `worker_ready`, which a worker that is embedded in a program or a test never sends."""
+        announce = consumer.init_callback
+
+        def announce_then_beat(consumer: Any) -> None:
+            announce(consumer)
+            self._beating = asyncio.run_coroutine_threadsafe(self._heartbeat.run(), background_loop("maintenance"))
+
+        consumer.init_callback = announce_then_beat
 
     def _on_task(self, request: Any, **_: Any) -> None:
         if request.name == RUN_TASK and request.args[1:] == [True]:

@@ -128,6 +128,9 @@ def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Setting
         yield _finding("workers", "ok", f"{counted(len(workers), 'worker')}, with {busy:,} of {slots:,} slots busy")
     else:
         yield _finding("workers", "failure", "none is running; start one with `depute -A module:app worker`")
+    newest = max((worker.format for worker in workers), default=0)
+    for old in (worker for worker in workers if worker.format < newest):
+        yield _finding("workers", "failure", f"{worker_name(old.host_instance_id)} runs an older release; stop it")
 
     silence = (fleet.now - fleet.beat_at).total_seconds() if fleet.beat_at else None
     if silence is not None and silence < _SILENT_SWEEPS * max(settings.sweep_seconds, 1):
@@ -152,8 +155,9 @@ def check_settings(overrides: list[Override]) -> Iterator[Finding]:
     for one in overrides:
         differences = ", ".join(f"{name}={own:.15g} (not {one.published[name]:.15g})" for name, own in one.own.items())
         cure = "give every worker the same settings" if one.role == "worker" else "unset that to follow the workers"
+        uses = "has in the last ten minutes used" if one.role == "client" else "uses"
         yield _finding(
-            "settings", "warning", f"the {one.role} {worker_name(one.process_id)} uses {differences}; {cure}"
+            "settings", "warning", f"the {one.role} {worker_name(one.process_id)} {uses} {differences}; {cure}"
         )
     if not overrides:
         yield _finding("settings", "ok", "no process disagrees with the workers' limits and retention")

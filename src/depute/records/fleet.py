@@ -39,6 +39,8 @@ class WorkerInfo(Record):
     routes: list[str]
     """What it serves, each as queue/name@version."""
     draining: bool = False
+    format: int = 1
+    """The newest stored format that its release reads."""
     seen_at: datetime | None = None
 
 

@@ -24,18 +24,19 @@ function fleet_settings.lapses_at()
   return call.now + math.max(settings.lease / 2, 3 * settings.sweep)
 end
 
--- The latest worker to start publishes its own. Once it is gone, another takes its place.
-function fleet_settings.publish(process, own, is_starting)
-  local publisher = redis.call("HMGET", keys.meta, "settings_by", "settings_until")
+-- The latest worker to start publishes its own. While it is gone, another takes its place.
+function fleet_settings.publish(process, own, since)
+  local publisher = redis.call("HMGET", keys.meta, "settings_by", "settings_until", "settings_since")
   if publisher[1] ~= process then
-    if not is_starting and tonumber(publisher[2] or 0) >= call.now then
+    if since and tonumber(publisher[2] or 0) >= call.now and tonumber(publisher[3]) >= since then
       return
     end
     for name, value in pairs(own) do
       redis.call("HSET", keys.meta, "setting:" .. name, value)
     end
+    redis.call("HSET", keys.meta, "settings_by", process, "settings_since", since or call.now)
   end
-  redis.call("HSET", keys.meta, "settings_by", process, "settings_until", fleet_settings.lapses_at())
+  redis.call("HSET", keys.meta, "settings_until", fleet_settings.lapses_at())
 end
 
 local function disagrees(own, published)

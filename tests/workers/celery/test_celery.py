@@ -145,3 +145,28 @@ async def test_a_users_tasks_limits_beat_entries_and_excluded_queues_stay_theirs
     await fleet.until_marked("tick")
     await until_beat_swept(fleet)
     assert [worker.queues for worker in (await fleet.inspector.fleet()).workers] == [["celery", "depute"]]
+
+
+async def test_a_worker_that_is_embedded_in_a_program_runs_attempts(fleet):
+    module = fleet.load("upgrade")
+    program = (
+        "import time; from celery.contrib.testing.worker import start_worker; from tests.apps.upgrade import app\n"
+        "with start_worker(app.celery, pool='threads', perform_ping_check=False): time.sleep(600)"
+    )
+    attempt = await fleet.app.session("s").delegate(module.echo, "hello")
+
+    fleet.spawn("-c", program)
+
+    assert await attempt.result(PATIENCE) == "hello"
+
+
+async def test_a_malformed_wake_up_fails_alone(fleet):
+    module = fleet.load("upgrade")
+    worker = await fleet.worker()
+
+    for args in ([], [{"not": "a queue"}]):
+        module.app.celery.send_task("depute.run", args=args, kwargs={"nonsense": 1})
+
+    assert await (await module.app.session("s").delegate(module.echo, "hello")).result(PATIENCE) == "hello"
+    await until(lambda: worker.log.read_text().count("TypeError") >= 2, "both failures")
+    assert worker.poll() is None
