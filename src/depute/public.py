@@ -16,6 +16,7 @@ from depute.records.errors import (
     RetryAfter,
     StepFailed,
     StoreUnavailable,
+    ValueChanged,
 )
 from depute.records.executions import ExecutionRecord, OutputPage
 from depute.records.options import Budget, Worktree
@@ -97,6 +98,7 @@ __all__ = [
     "SyncWorkflowRun",
     "Toolset",
     "Turn",
+    "ValueChanged",
     "Workflow",
     "WorkflowRun",
     "Worktree",

@@ -3,8 +3,10 @@
 from functools import partial
 from typing import Any
 
-from depute.records.errors import InvalidInput
+from depute.records.encoding.surveys import Limit
+from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.outcomes import Outcome
+from depute.records.settings import Settings
 from depute.tasks.client.blocking import with_context
 from depute.tasks.client.context import Context, ContextParts
 from depute.tasks.client.turn import Turn
@@ -20,17 +22,29 @@ from depute.tasks.workflows.activations import NodeRunner
 from depute.tasks.workflows.declarations import WorkflowDeclaration
 from depute.tasks.workflows.occurrence import run_workflow
 
+_VAST = 4
+
 
 async def call_subagent(context: Context, subagent: SubagentDeclaration) -> Outcome:
     owner = unwrap(context).owner
     value = subagent.input.decode(f"the input of {subagent.name}", owner.assignment["attachment"])
     args = (value,) if subagent.takes_input else ()
     output = await call(with_context(context, subagent.definition.function, *args), see_out=True)
-    what, codec = f"the result of {subagent.name}", subagent.output
+    return _outcome_of(subagent, output, owner.runtime.settings)
+
+
+def _outcome_of(subagent: SubagentDeclaration, output: object, settings: Settings) -> Outcome:
+    """A result that is merely past `max_artifact_bytes` is dumped, for its preview. A vast one is not."""
+    most = max(_VAST * settings.max_artifact_bytes, settings.inline_result_bytes, settings.max_value_bytes)
+    limit = Limit(most, f"far more than max_artifact_bytes, which is {settings.max_artifact_bytes:,}", LimitExceeded)
+    what, codec, function = f"the result of {subagent.name}", subagent.output, subagent.definition.function
     try:
-        return Outcome.of_json(codec.dump(what, codec.validate(what, output, owner.runtime.settings), None))
+        # A result that its type cannot read is still of use to whoever reads its JSON.
+        return Outcome.of_json(codec.encode(what, output, settings, limit=limit, source=function, must_decode=False))
     except InvalidInput as error:
         return Outcome.of_error(error, "invalid_result")
+    except LimitExceeded as error:
+        return Outcome.of_error(error, "artifact_quota")
 
 
 async def run_subagent(owner: Owner, subagent: SubagentDeclaration) -> Outcome:

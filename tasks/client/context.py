@@ -16,10 +16,10 @@ from depute.tasks.client.delegator import Delegator
 from depute.tasks.client.execution import Execution
 from depute.tasks.commands.command import run_command
 from depute.tasks.commands.resources import Resources
-from depute.tasks.core.declarations import annotation_of
+from depute.tasks.core.declarations import result_type_of
 from depute.tasks.delivery.attempt_inbox import AttemptInbox
 from depute.tasks.delivery.attempt_parent import AttemptParent
-from depute.tasks.delivery.transcripts import transcript_entry
+from depute.tasks.delivery.transcripts import transcript_entries
 from depute.tasks.engine import questions
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.steps import Steps
@@ -141,7 +141,7 @@ class Context(ContextFacts, Delegator):
                 f"{what} takes a function and its arguments, not {type(fn).__name__}: step(name, fn, *args)"
             )
         policy = StepPolicy.parse(what, {"retries": retries, "retry_on": retry_on, "timeout": timeout})
-        codec = codec_for(annotation_of(fn, "return") if returns is None else returns)
+        codec = codec_for(result_type_of(fn) if returns is None else returns)
         return await self._parts.steps.run(what, owner.scope.step(name), partial(fn, *args), codec, policy)
 
     async def sleep(self, seconds: float, *, key: str | None = None) -> None:
@@ -194,7 +194,7 @@ class Context(ContextFacts, Delegator):
     async def append(self, *entries: JsonValue) -> None:
         """Adds to this agent's transcript. A turn adds to the session's, when it commits."""
         owner = self._owner
-        added = [transcript_entry(entry, owner.runtime.settings) for entry in entries]
+        added = transcript_entries(entries, owner.runtime.settings)
         await self._parts.parent.append(owner.identify("append", [entry["text"] for entry in added]), added)
 
     async def log(self, text: str) -> None:

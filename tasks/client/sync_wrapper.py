@@ -1,11 +1,13 @@
 """How a sync wrapper runs the members of the async object that it wraps. `blocking.py` has the wrappers."""
 
 import asyncio
+import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from depute.records.encoding.notices import blocked_callers
 from depute.tasks.core.threads import background_loop, block_on
 
 P = ParamSpec("P")
@@ -23,7 +25,13 @@ class SyncWrapper:
         return background_loop("calls")
 
     def _block(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return block_on(self._loop, coroutine)
+        frames = [inspect.currentframe()]
+        token = blocked_callers.set(frames)
+        try:
+            return block_on(self._loop, coroutine)
+        finally:
+            blocked_callers.reset(token)
+            frames.clear()  # tasks that the call started keep its context
 
     def _iterate(self, items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
         async def following() -> list[T]:

@@ -3,20 +3,25 @@
 import inspect
 import typing
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, Self
+
+from pydantic import PydanticUserError
 
 from depute.records.attempts import Kind
 from depute.records.errors import InvalidInput
 from depute.records.fleet import CatalogueEntry
 from depute.records.options import Policy
+from depute.records.schemas import encode_by_schema
 from depute.records.settings import Settings
-from depute.records.values import ANY, Codec, check_schema
+from depute.records.values import ANY, Codec, Unresolved, codec_for
+
+_NAME_THE_TYPE = "give the step its type with returns="
 
 
 def annotation_of(function: Callable[..., Any], name: str) -> Any:
-    """The type of one parameter, or of "return". The others may name types that exist only for a type checker."""
+    """The type of one parameter, or of "return". It is `Unresolved` if it exists only for a type checker."""
     while isinstance(function, partial):
         function = function.func
     if inspect.isclass(function):
@@ -25,14 +30,38 @@ def annotation_of(function: Callable[..., Any], name: str) -> Any:
     annotations = getattr(function, "__annotations__", {})
     if name not in annotations:
         return Any
+    if type(annotations[name]) is type:  # a plain class has nothing to resolve, and this runs for every step
+        return annotations[name]
     only: Any = SimpleNamespace(__annotations__={name: annotations[name]})
     try:
         return typing.get_type_hints(only, getattr(function, "__globals__", {}), include_extras=True)[name]
-    except NameError as error:
-        raise InvalidInput(
-            f"the type of {name!r} in {function.__qualname__} cannot be resolved ({error}); "
-            "define or import it at the top level of its module"
-        ) from None
+    except (NameError, AttributeError, TypeError, SyntaxError) as error:
+        return Unresolved(
+            f"the type of {name!r} in {function.__qualname__} cannot be resolved ({error})",
+            "define or import it at the top level of its module",
+        )
+
+
+def result_type_of(function: Callable[..., Any]) -> Any:
+    """The type of a step's result. The function may be a library's, so no annotation is a reason to refuse it."""
+    annotation = annotation_of(function, "return")
+    if annotation is Any:
+        return Any
+    if isinstance(annotation, Unresolved):
+        return Unresolved(annotation.reason, _NAME_THE_TYPE)
+    try:
+        is_storable = _is_storable(annotation)
+    except TypeError:  # it cannot be hashed
+        is_storable = _is_storable.__wrapped__(annotation)
+    return annotation if is_storable else Unresolved("its function's annotation cannot be stored", _NAME_THE_TYPE)
+
+
+@lru_cache(maxsize=1024)
+def _is_storable(annotation: Any) -> bool:
+    try:
+        return codec_for(annotation).shape is not None
+    except (InvalidInput, PydanticUserError):
+        return False
 
 
 def arity(function: Callable[..., Any], shapes: dict[int, str]) -> list[str]:
@@ -112,9 +141,7 @@ class Published(Declaration):
         self._entry = entry
 
     def encode(self, value: object, settings: Settings) -> str:
-        text = super().encode(value, settings)
-        check_schema(f"the input of {self.name}", text, self._entry.input_schema)
-        return text
+        return encode_by_schema(f"the input of {self.name}", value, self._entry.input_schema, settings)
 
     def entry(self) -> CatalogueEntry:
         return self._entry

@@ -8,7 +8,7 @@ from typing import Any
 
 from depute.records.errors import Conflict, LimitExceeded
 from depute.records.settings import Settings
-from depute.records.values import ANY, codec_for
+from depute.records.values import JSON, codec_for
 from depute.store.bindings.attempts import Item, TranscriptEntry
 from depute.store.bindings.binding import Fence
 from depute.tasks.core.declarations import Declaration, Target
@@ -105,7 +105,7 @@ class AttemptParent(Parent):
 
     async def transcript(self) -> list[Any]:
         owner = self.owner
-        staged = [ANY.decode("a transcript entry", entry["text"]) for entry in owner.staged]
+        staged = [JSON.decode("a transcript entry", entry["text"]) for entry in owner.staged]
         length = await self.act("transcript", None, partial(self._store.append, entries=[]))
         agent_id = None if owner.is_turn else owner.assignment["agent_id"]
         read = partial(read_transcript, self._store, self.session_id, stop=length, agent_id=agent_id)

@@ -12,7 +12,7 @@ from depute.store.bindings.binding import Fence
 from depute.store.store import pages
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.delivery.parents import SessionParent
-from depute.tasks.delivery.transcripts import transcript_entry
+from depute.tasks.delivery.transcripts import transcript_entries
 from depute.tasks.delivery.turns import ExplicitTurn
 from depute.tasks.engine.inspection import Inspector
 
@@ -51,7 +51,7 @@ class RemoteTurn:
         """Stores the entries and delivers the turn's results, with those in `exclude`. It is safe to repeat."""
         runtime = self._runtime
         settings = await runtime.store.fresh_settings()
-        staged = [transcript_entry(entry, settings) for entry in entries]
+        staged = transcript_entries(entries, settings)
         try:
             for page in pages([runtime.check_id("an attempt id", one) for one in exclude]):
                 await runtime.store.consume(self._fence, ids=page)

@@ -10,7 +10,7 @@ from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry, Fleet, Override
 from depute.records.overview import IdleRun, JournalEntry, Load, Overview, Period
-from depute.records.values import ANY
+from depute.records.values import JSON
 from depute.records.watching import AgentProcess, Question, RailRow, process_of, rail_row_of
 from depute.store.fleet_settings import to_overrides
 from depute.store.views import to_fleet, to_question, to_record
@@ -54,8 +54,8 @@ class Inspector:
         return to_record(view, self._runtime.settings.namespace)
 
     async def input(self, attempt_id: str) -> Any:
-        """None once it has expired."""
-        return ANY.decode("the input", await self._content(attempt_id, "input") or "null")
+        """Its JSON, as it is stored. None once it has expired."""
+        return JSON.decode("the input", await self._content(attempt_id, "input") or "null")
 
     async def traceback(self, attempt_id: str) -> str | None:
         """Of the latest failure. It is for operators, never for a model."""

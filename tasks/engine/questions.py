@@ -7,7 +7,8 @@ from typing import Any
 
 from depute.records.errors import InvalidInput
 from depute.records.names import check_seconds, check_text, new_id
-from depute.records.values import ANY, check_schema, codec_for, fingerprint
+from depute.records.schemas import encode_by_schema
+from depute.records.values import ANY, JSON, codec_for, fingerprint
 from depute.records.watching import Question
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.waiting import wait_until
@@ -21,14 +22,14 @@ async def ask(owner: Owner, text: str, answer_type: Any, data: object, timeout: 
     check_text("the question", text, settings.max_message_bytes, "max_message_bytes")
     check_seconds("timeout", timeout)
     asked = {"text": text, "data": data, "schema": codec.schema()}
-    body = ANY.encode("the question's data", asked, settings)
+    body = JSON.encode("the question's data", asked, settings)
     identity = owner.identify("ask", [text, data], key)
     while True:
         answer = await _until_answered(owner, identity, body, timeout)
         try:
             return codec.decode("the last answer", answer)
         except InvalidInput as error:  # the answerer has only the schema, which cannot hold every rule of a type
-            body = ANY.encode("the question's data", asked | {"text": f"{text} ({error})"}, settings)
+            body = JSON.encode("the question's data", asked | {"text": f"{text} ({error})"}, settings)
             identity += "/#again"
 
 
@@ -67,8 +68,7 @@ async def _await_answer(owner: Owner, question_id: str, expires_at: int | None) 
 
 
 async def answer(runtime: Runtime, question: Question, value: object, by: str | None) -> None:
-    text = ANY.encode("the answer", value, await runtime.store.fresh_settings())
-    check_schema("the answer", text, question.schema)
+    text = encode_by_schema("the answer", value, question.schema, await runtime.store.fresh_settings())
     by = None if by is None else runtime.check_id("by", by)
     digest = fingerprint(ANY.decode("the answer", text))
     await runtime.store.answer(question_id=question.id, answer=text, digest=digest, by=by)

@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from depute.records.encoding.surveys import Limit
 from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.names import check_text, milliseconds, new_id
 from depute.records.options import Delegation, narrowed
 from depute.records.traits import Traits
-from depute.records.values import ANY, fingerprint
+from depute.records.values import JSON, fingerprint
 from depute.store.bindings.attempts import Item
 from depute.store.store import present
 from depute.tasks.core.declarations import Declaration
@@ -41,12 +42,14 @@ class Request:
         if many and given.agent_id is not None:
             raise InvalidInput("an agent has one live attempt, so delegate_many takes no agent_id")
         if given.metadata:
-            ANY.encode("metadata", given.metadata, settings)
+            JSON.encode(
+                "metadata", given.metadata, settings, limit=Limit(settings.max_metadata_bytes, "max_metadata_bytes")
+            )
         traits = parent.for_child(policy, given)
         if traced := trace_context():
             traits = traits.model_copy(update={"trace_context": traced})
         if traits.metadata:
-            text = ANY.dump("metadata", traits.metadata, None)
+            text = JSON.dump("metadata", traits.metadata, None, has_bytes=False)
             check_text("metadata", text, settings.max_metadata_bytes, "max_metadata_bytes")
         self._values = list(islice(inputs, settings.max_open_attempts + 1))
         if len(self._values) > settings.max_open_attempts:  # and perhaps endless

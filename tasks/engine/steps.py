@@ -71,9 +71,7 @@ class Steps:
         owner, cause = self._owner, None
 
         def entry_of(value: Any) -> Value:
-            text = codec.encode(f"the result of {what}", value, owner.runtime.settings)
-            codec.decode(f"the stored result of {what}", text)
-            return Value(text)
+            return Value(codec.encode(f"the result of {what}", value, owner.runtime.settings, source=function))
 
         async def work() -> Value | Failure:
             nonlocal cause

@@ -131,7 +131,8 @@ class Wave:
         goto, update = (value.nodes, value.update) if isinstance(value, Goto) else ([], value)
         self._workflow.program.check_goto(node, goto)
         state, settings = self._workflow.state, self._owner.runtime.settings
-        return activation_success({} if update is None else state.update("its update", update, settings), goto)
+        plain = {} if update is None else state.update("its update", update, settings, node.definition.function)
+        return activation_success(plain, goto)
 
 
 def _outcome(node: str, index: int, entry: Entry | None) -> NodeOutcome:

@@ -132,7 +132,8 @@ class WorkflowDeclaration(Declaration, Generic[State]):
     def encode(self, value: object, settings: Settings) -> str:
         if isinstance(value, Mapping) and self._model.model_config.get("extra") != "allow":
             check_fields(f"the state of {self.name}", value, self.state.keys)
-        return super().encode(value, settings)
+        # Every wave validates the state, so one that was built without validation could never run.
+        return self.input.encode(f"the input of {self.name}", value, settings, lenient=False)
 
     def entry(self) -> CatalogueEntry:
         return super().entry().model_copy(update={"graph": self.graph})

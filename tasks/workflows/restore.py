@@ -10,9 +10,10 @@ from pydantic_core import from_json, to_json
 from depute.records.errors import Conflict, InvalidInput, NotFound, suggest
 from depute.records.names import new_id
 from depute.records.options import Worktree
+from depute.records.schemas import encode_by_schema
 from depute.records.states import check_fields
 from depute.records.traits import Traits
-from depute.records.values import ANY, check_schema, fingerprint
+from depute.records.values import fingerprint
 from depute.records.workflows import Lineage, NodeState, Position, parse_selector
 from depute.store.bindings.binding import Fence
 from depute.store.store import Store, present
@@ -80,9 +81,9 @@ def _checked_overrides(declaration: Declaration, overrides: object, parent: Pare
         raise InvalidInput(f"overrides must be a dict of state fields, not {type(overrides).__name__}")
     if isinstance(declaration, WorkflowDeclaration):
         return declaration.state.overrides(overrides, parent.runtime.settings)
-    schema, text = declaration.entry().input_schema, ANY.encode("an override", overrides, parent.runtime.settings)
+    schema = declaration.entry().input_schema
     check_fields("an override does not fit: the state", overrides, schema.get("properties", overrides))
-    check_schema("an override", text, schema | {"required": []})
+    text = encode_by_schema("an override", overrides, schema | {"required": []}, parent.runtime.settings)
     plain: dict[str, Any] = from_json(text)
     return plain
 

@@ -23,6 +23,14 @@ async def test_delegate_prints_the_result_and_leaves_it_for_the_session(served, 
         assert [result.output for result in turn.results] == ["1E3"]
 
 
+async def test_bytes_are_printed_as_urls(served, depute):
+    attempt = await served.app.session("bytes").delegate("echo", {"file": b"\xff"})
+    await attempt.result()
+
+    shown = (await depute("show", attempt.id, "--json")).json
+    assert shown["input"] == shown["result"] == {"file": "data:application/x-depute;base64,/w=="}
+
+
 def test_json_on_standard_input_comes_back_exactly(served):
     value = {"big": 2**70, "empty": [], "text": HOSTILE}
     argv = [sys.executable, "-m", "depute", "delegate", "echo", "-", "--wait", "--json"]

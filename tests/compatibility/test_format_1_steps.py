@@ -18,6 +18,7 @@ RESULTS = {
     "suspended": ["slow", "quick", ["before the sleep", "after the sleep"], "green", "late"],
     "killed": ["after inner", "finished"],
     "with_tools": [True, True],
+    "aliased": True,  # its stored input is {"dryRun": true}
 }
 
 

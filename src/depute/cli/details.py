@@ -8,6 +8,7 @@ from depute.cli.listing import question_table
 from depute.cli.runs import read_status, run_view
 from depute.printing import as_text, duration, print_table, print_text, print_view, styled
 from depute.records.attempts import AttemptRecord
+from depute.records.values import servable
 from depute.records.watching import Question
 from depute.records.workflows import RunStatus
 from depute.tasks.core.unwrapping import unwrap
@@ -25,7 +26,7 @@ async def read_details(app: Depute, attempt_id: str) -> dict[str, Any]:
         "record": record,
         "detail": explainer.explain(record),
         "input": await inspector.input(attempt_id),
-        "result": await app.attempt(attempt_id).result() if has_result else None,
+        "result": servable(await app.attempt(attempt_id).result()) if has_result else None,
         "traceback": await inspector.traceback(attempt_id),
         "questions": explainer.questions_of(record),
         "run": await read_status(app, record.child_run_id) if record.kind == "workflow" else None,

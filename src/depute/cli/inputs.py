@@ -45,7 +45,7 @@ def read_value(argument: str, schema: Mapping[str, Any], settings: Settings, wha
     """JSON if it parses, and otherwise text. Where the schema asks for a string, `123` is text too."""
     from pydantic_core import from_json
 
-    from depute.records.values import check_schema
+    from depute.records.schemas import check_schema
 
     text, types = read_text(argument, settings), _types(schema, schema)
     try:

@@ -49,7 +49,8 @@ async def run(
     items: list[Any] = [*await turn.transcript(), *news]
     result = await Runner.run(agent.clone(tools=[*agent.tools, *tools(turn, subagents)]), items, **options)
     added: list[Any] = [*news, *(item.to_input_item() for item in result.new_items)]
-    await turn.append(*added)
+    for item in added:  # one append is bounded, and a run that was paid for must not fail for its length
+        await turn.append(item)
     # Another run of this turn finds them in the transcript.
     turn.exclude([*(one.attempt_id for one in turn.results), *(one for reply in taken for one in reply.attempt_ids)])
     return result

@@ -1,4 +1,4 @@
-"""Everything that Depute raises, and the one exception that user code raises to it."""
+"""Everything that Depute raises or warns of, and the one exception that user code raises to it."""
 
 from __future__ import annotations
 
@@ -93,6 +93,10 @@ class NewerFormat(StoreUnavailable):
 
 class UpgradePending(StoreUnavailable):
     """A worker or beat cannot raise the namespace's format yet."""
+
+
+class ValueChanged(UserWarning):
+    """A value was stored, but will not come back just as it was given. The message names the field and the cure."""
 
 
 class RetryAfter(Exception):

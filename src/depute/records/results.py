@@ -3,11 +3,12 @@
 import hashlib
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, Json, computed_field
+from pydantic import BeforeValidator, Field, Json, computed_field, field_serializer
 
 from depute.records.attempts import Ending, FailureCategory, Kind, Lifecycle, Record, RunOutcome
 from depute.records.names import clip
 from depute.records.traits import Traits
+from depute.records.values import servable
 from depute.records.workflows import NodeState
 
 # Lua cannot tell an empty list from an empty object.
@@ -66,6 +67,10 @@ class Result(_Ended):
     """How an attempt ended, and its whole output."""
 
     output: Any = None
+
+    @field_serializer("output", when_used="json")
+    def _with_bytes_as_text(self, output: Any) -> Any:
+        return servable(output)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -65,7 +65,7 @@ class Settings(BaseSettings):
     max_message_bytes: PositiveInt = 16 * KIB
     """A steering message, or a question's text."""
     max_value_bytes: PositiveInt = 8 * MIB
-    """An input, a step's result, a transcript entry or a workflow's state, as JSON."""
+    """An input, a step's result, the entries of one `append` or a workflow's state, as JSON."""
     max_json_depth: PositiveInt = Field(64, le=128)
     """How deeply a value may nest."""
     inline_result_bytes: PositiveInt = 64 * KIB

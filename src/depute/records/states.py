@@ -1,6 +1,7 @@
 """A workflow's state, and how the updates of one wave merge into it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from operator import iadd
@@ -9,10 +10,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
-from depute.records.errors import InvalidInput, invalid, suggest
+from depute.records.encoding import binary
+from depute.records.encoding.changes import Change, are_equal, changes
+from depute.records.encoding.surveys import Limit, Survey
+from depute.records.errors import InvalidInput, ValueChanged, invalid, suggest
 from depute.records.outcomes import describe
 from depute.records.settings import Settings
-from depute.records.values import ANY, Codec, codec_for
+from depute.records.values import ANY, Codec, codec_for, read_parsed
 
 State = TypeVar("State", bound=BaseModel)
 
@@ -47,7 +51,7 @@ class Merged(NamedTuple):
     text: str
     plain: dict[str, Any]
     spare: list[Any]
-    """The model that checked it, if that is just what `text` would give. It saves one parse of a large state."""
+    """The model that checked it, which is just what `text` would give. It saves one parse of a large state."""
 
 
 def check_fields(what: str, given: Iterable[object], known: Iterable[str]) -> None:
@@ -65,7 +69,8 @@ class StateType(Generic[State]):
         self.codec: Codec[State] = codec_for(model)
         fields = model.model_fields
         self.keys = {name: field.serialization_alias or name for name, field in fields.items()}
-        self.keys |= {key: key for key in self.keys.values()}
+        self._names = {key: name for name, key in self.keys.items()}
+        self.keys = {key: key for key in self._names} | self.keys  # a name wins over another field's alias
         self._types = {self.keys[name]: field.annotation for name, field in fields.items()}
         self.reducers = {
             self.keys[name]: mark
@@ -74,14 +79,30 @@ class StateType(Generic[State]):
             if isinstance(mark, Reducer)
         }
 
-    def update(self, what: str, update: object, settings: Settings) -> dict[str, Any]:
+    def update(self, what: str, update: object, settings: Settings, source: object = None) -> dict[str, Any]:
+        """Returns an update's JSON, and tells of what will not reach the state. `source` is its node's function."""
         if not isinstance(update, Mapping):
             raise InvalidInput(f"{what} must be a dict of fields, a Goto or None, not {type(update).__name__}")
         check_fields(f"{what} does not fit: the state", update, self.keys)
-        plain: dict[str, Any] = from_json(
-            ANY.encode(what, {self.keys[name]: update[name] for name in update}, settings)
-        )
+        given, limit = {self.keys[name]: update[name] for name in update}, settings.max_value_bytes
+        survey = Survey(what, given, settings.max_json_depth, Limit(limit))
+        plain: dict[str, Any] = from_json(ANY.dump(what, given, limit, survey.has_bytes))
+        if not survey.is_plain:
+            found = (one for key in given for one in self._changes(self._names[key], given[key], plain[key]))
+            self.codec.tell(what, found, source)
         return plain
+
+    def _changes(self, name: str, value: object, data: object) -> list[Change]:
+        """Compares what the field's type makes of a value with what it makes of the value's JSON."""
+        # An update may be a part that is valid only in the whole. Whether it fits is for the merge to say.
+        with suppress(Exception):
+            shape = self.codec.shape
+            model = shape.unwrap(shape.root)
+            (schema,) = (field.schema for field in shape.fields(model) if field.name == name)
+            validator = shape.validator(schema, model.get("config"))
+            back = read_parsed(validator, self.codec.aliases.of_stored(binary.restore(data), schema), True)
+            return list(changes(validator.validate_python(value, by_name=True), back, shape.rivals, (name,)))
+        return []
 
     def overrides(self, overrides: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
         """Whole values of fields, each checked against its type."""
@@ -100,16 +121,22 @@ class StateType(Generic[State]):
             field: self._reduce(field, state.get(field), writers, updates) for field, writers in writes.items()
         }
         try:
-            given = to_json(merged)
-            valid = self.codec.adapter.validate_json(given, by_name=True)
-            text = self.codec.dump("the state", valid, settings.max_value_bytes)
-            return Merged(text, merged, [valid]) if text.encode() == given else Merged(text, from_json(text), [])
+            given = to_json(merged).decode()
+            valid = self.codec.read(given)
+            # Bytes that did not come as a URL came as their field's own JSON, and can go back as that.
+            text = self.codec.dump("the state", valid, settings.max_value_bytes, has_bytes=binary.PREFIX in given)
+            if text == given:
+                return Merged(text, merged, [valid])
+            if not are_equal(valid, back := self.codec.read(text)):
+                self.codec.tell("the state", changes(valid, back, self.codec.shape.rivals))
+            return Merged(text, from_json(text), [back])
         except ValidationError as error:
             field = str(next(iter(error.errors()[0]["loc"]), ""))
+            field = field if field in writes else self.keys.get(field, field)
             raise BadUpdate(
                 self._culprit(field, writes, updates), str(invalid("the state is invalid", error))
             ) from None
-        except InvalidInput as error:
+        except (InvalidInput, ValueChanged) as error:  # a filter may make the warning an error
             raise BadUpdate(self._culprit("", writes, updates), str(error)) from None
         except Exception as error:  # pydantic lets through all that a validator raises but a ValueError
             message = f"a validator of the state raised {describe(error)}"
@@ -144,7 +171,7 @@ class StateType(Generic[State]):
         parts = values if reducer is Collect or not old else [old, *values]
         if reducer is Merge:
             return {key: value for part in parts for key, value in part.items()}
-        return "".join(parts) if kind is str else reduce(iadd, parts, [])
+        return _join(parts) if kind is str else reduce(iadd, parts, [])
 
     def _sum(self, field: str, old: Any, writers: list[int], values: list[Any]) -> Any:
         """In the field's own type: a Decimal or a timedelta is text in JSON."""
@@ -156,4 +183,14 @@ class StateType(Generic[State]):
                 total = term if total is None else total + term
             except (InvalidInput, TypeError) as error:
                 raise BadUpdate(writer, f"{field!r} cannot be summed: {error}") from None
-        return codec.adapter.dump_python(total, mode="json")
+        return from_json(codec.dump(repr(field), total, None))
+
+
+def _join(texts: list[str]) -> Any:
+    """Joins JSON strings, any of which may stand for bytes."""
+    parts = binary.restore(texts)
+    if any(isinstance(part, bytes) for part in parts):
+        whole: object = b"".join(part if isinstance(part, bytes) else part.encode() for part in parts)
+    else:
+        whole = "".join(parts)
+    return from_json(ANY.dump("the state", whole, None))

@@ -16,7 +16,7 @@ from depute.tasks.client.bodies import call_subagent, run_subagent
 from depute.tasks.client.context import Context, ContextParts
 from depute.tasks.client.session import Session
 from depute.tasks.commands.resources import Resources
-from depute.tasks.core.declarations import Declaration, annotation_of
+from depute.tasks.core.declarations import Declaration, result_type_of
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import call
 from depute.tasks.core.unwrapping import unwrap
@@ -48,7 +48,7 @@ class _StubbedContext(Context):
 
     async def step(self, name: str, fn: Any, *args: Any, returns: Any = None, **options: Any) -> Any:  # type: ignore[override]
         if self._trial.uses("steps", name) and callable(fn):
-            returns = annotation_of(fn, "return") if returns is None else returns
+            returns = result_type_of(fn) if returns is None else returns
             fn = partial(_play, self._trial.stubs["steps"][name])
         return await super().step(name, fn, *args, returns=returns, **options)
 

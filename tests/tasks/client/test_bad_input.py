@@ -13,8 +13,6 @@ LOOP.append(LOOP)
 NOT_JSON = {
     "nan": (NAN, "nan is not JSON"),
     "nested infinity": ({"a": [float("inf")]}, "inf is not JSON"),
-    "bytes": (b"text", "base64"),
-    "bytes as a key": ({b"a": 1}, "base64"),
     "surrogate": (["\ud800"], "lone surrogate"),
     "surrogate as a key": ({"\udfff": 1}, "lone surrogate"),
     "object": (object(), "not JSON"),
@@ -41,6 +39,18 @@ async def test_what_is_not_json_is_refused_as_an_input_as_metadata_and_in_a_tran
         lambda: owner.ctx.append("fine", value),
     ):
         with engine.refuses(InvalidInput, message):
+            await call()
+
+
+@pytest.mark.parametrize("value", [b"text", {b"a": 1}], ids=["bytes", "bytes as a key"])
+async def test_bytes_are_refused_where_only_json_is_kept(engine, value):
+    _, owner = await engine.start()
+    for call in (
+        lambda: engine.session.delegate(engine.job, metadata={"a": value}),
+        lambda: owner.ctx.append("fine", value),
+        lambda: owner.ctx.ask("Is it fine?", data=value),
+    ):
+        with engine.refuses(InvalidInput, "base64"):
             await call()
 
 

@@ -84,7 +84,7 @@ async def test_an_exit_in_blocking_code_or_in_a_step_fails_the_attempt():
 
 
 async def test_a_result_that_is_not_json_or_not_of_its_type_is_invalid_and_is_not_retried():
-    app, bad = Depute(), ["not a list", [float("nan")], [b"bytes"], ["\ud800"], [object()], [10**5000]]
+    app, bad = Depute(), ["not a list", [float("nan")], [iter("ab")], ["\ud800"], [object()], [10**5000]]
 
     @app.subagent(retries=3)
     async def job(ctx, index: int) -> list:

@@ -210,11 +210,11 @@ async def test_a_step_is_retried_while_another_branch_waits(rig):
 async def test_a_step_whose_result_is_not_json_fails_and_says_so(rig):
     @rig.subagent()
     async def agent(ctx):
-        await ctx.step("read", lambda: b"raw")
+        await ctx.step("read", lambda: {"raw": object()})
 
     session = await rig.start()
 
-    assert "bytes are not JSON" in (await failure(await session.delegate(agent))).result_ref.error
+    assert "at raw, is not JSON" in (await failure(await session.delegate(agent))).result_ref.error
 
 
 async def test_a_scope_journals_only_so_many_entries(rig):

@@ -42,6 +42,7 @@ async def delegate(
     """Start a subagent, and print the attempt's id or its result."""
     from depute.cli.explaining import Explainer
     from depute.records.names import check_seconds
+    from depute.records.values import servable
     from depute.tasks.engine.inspection import Inspector
 
     app = get_app(context)
@@ -64,7 +65,7 @@ async def delegate(
 
     note(f"depute: waiting for {attempt.id}, which goes on if you press Ctrl-C")
     try:
-        result = await attempt.result(max_wait)
+        result = servable(await attempt.result(max_wait))
     except AttemptFailed as failure:
         if as_json:
             print_json({"record": failure.record, "result": None})

@@ -44,6 +44,7 @@ async def _read_object(app: Depute, argument: str | None, what: str) -> dict[str
 async def _report(app: Depute, run_id: str, wait: bool, max_wait: float | None, as_json: bool) -> None:
     """Through an observer's handles, so that the session still gets the result."""
     from depute.cli.runs import follow_run, why_waiting
+    from depute.records.values import servable
 
     run = app.workflow_run(run_id)
     attempt = app.attempt(await unwrap(run).attempt_id())
@@ -55,7 +56,7 @@ async def _report(app: Depute, run_id: str, wait: bool, max_wait: float | None, 
     note(f"depute: waiting for {run.id}, which goes on if you press Ctrl-C")
     await follow_run(app, run, attempt, max_wait)
     try:
-        result = await attempt.result()
+        result = servable(await attempt.result())
     except AttemptFailed as failure:
         status = await run.status()
         if as_json:

@@ -24,7 +24,7 @@ from pydantic_ai.exceptions import ModelTimeoutError
 from pydantic_ai.models import Model
 
 from depute.records.options import StepPolicy
-from depute.records.values import ANY
+from depute.records.values import ANY, JSON
 from depute.tasks.client.context import Context
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.journal.entries import Value
@@ -55,7 +55,7 @@ class Journaled:
                 answer = await self._steps.try_once(identity, body, self._request_timeout)
             except TimeoutError as error:
                 raise ModelTimeoutError(model_name, f"{model_name} gave {error} (request_timeout)") from None
-            return Value(ANY.encode("a model's answer", answer, owner.runtime.settings))
+            return Value(JSON.encode("a model's answer", answer, owner.runtime.settings))
 
         answer = await owner.journal.value(identity, ask)
         self._answers[run_step] += 1

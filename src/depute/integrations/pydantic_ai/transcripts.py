@@ -20,7 +20,7 @@ from pydantic_core import to_json
 
 from depute.records.errors import invalid
 from depute.records.prompt import as_data
-from depute.records.values import ANY
+from depute.records.values import JSON
 from depute.store.bindings.attempts import TranscriptEntry
 from depute.tasks.client.context import Context
 from depute.tasks.core.unwrapping import unwrap
@@ -82,6 +82,6 @@ async def store(context: Context, new: list[ModelMessage]) -> None:
     owner = unwrap(context).owner
     dumped = ModelMessagesTypeAdapter.dump_python(new, mode="json")
     entries = [
-        TranscriptEntry(text=ANY.encode("a message", one, owner.runtime.settings), system=False) for one in dumped
+        TranscriptEntry(text=JSON.encode("a message", one, owner.runtime.settings), system=False) for one in dumped
     ]
     await unwrap(context).parent.append(owner.identify("append", key="messages"), entries)

@@ -1,0 +1,1 @@
+"""The parts that `records/values.py` builds its codecs from."""
