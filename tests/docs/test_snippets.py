@@ -45,6 +45,14 @@ async def test_the_examples_of_a_page_run(page, printed, capsys):
     assert printed in capsys.readouterr().out
 
 
+async def test_the_examples_of_values_come_back_whole_or_warn():
+    async with following("values") as (names, (whole, changed, union)):
+        await execute([whole], names)
+        with pytest.warns(depute.ValueChanged, match="password"):
+            await execute([changed], names)
+        await execute([union], names)
+
+
 async def test_the_examples_of_steps_survive_a_replay():
     names = await execute(blocks("docs/steps.md"), {})
 
