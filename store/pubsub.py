@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
+from contextvars import Context
 from types import TracebackType
 from typing import Any, Self
 
@@ -56,7 +57,7 @@ class Listener:
         with self._pubsub.lock:
             self._future = future = None if self._heard or self._missed else loop.create_future()
         if future:
-            timer = loop.call_later(seconds, _resolve, future)
+            timer = loop.call_later(seconds, _resolve, future, context=Context())
             try:
                 await future
             finally:
@@ -78,7 +79,7 @@ class Listener:
 
 class PubSub:
     def __init__(self, url: str, channel: str, prefix: str, replicas: int, on_news: Callable[[str, str], None]) -> None:
-        """`on_news` hears "stop" and "lost" for a lease's token.
+        """`on_news` hears "stop" and "lost" for a lease's token, and "missed" when any of those may have gone unheard.
 
         A notification is passed on only once that many `replicas` have what it tells of, since waiters believe it.
         """
@@ -133,6 +134,7 @@ class PubSub:
             everyone = {listener for listeners in self.listeners.values() for listener in listeners}
             futures = [listener.hear(None) for listener in everyone]
         _wake(futures)
+        self._on_news("missed", "")
         while not self._closed.is_set():
             if not connection.can_read(_QUIET_SECONDS):
                 connection.send_command("PING")  # a connection that died silently then times out

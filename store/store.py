@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from depute.records.errors import REFUSALS, NewerFormat, StoreUnavailable, UpgradePending
+from depute.records.errors import REFUSALS, NewerFormat, StoreUnavailable, UpgradePending, WritesLost
 from depute.records.settings import SHARED, Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings, Role
@@ -32,10 +32,10 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 2
 # Small calls of these come in crowds, and each does little work.
 _FREQUENT = frozenset(
-    {"accept", "checkpoint", "dequeue", "commit", "collect", "write_entry", "park", "resume", "consume"}
+    {"accept", "checkpoint", "dequeue", "commit", "collect", "write_entry", "stamp", "park", "resume", "consume"}
 )
 _LIGHT_BYTES = 2048
-_REFUSALS = REFUSALS | {error.__name__: error for error in (Interrupted, NewerFormat, UpgradePending)}
+_REFUSALS = REFUSALS | {error.__name__: error for error in (Interrupted, NewerFormat, UpgradePending, WritesLost)}
 
 
 def key_prefix(namespace: str) -> str:
@@ -138,7 +138,15 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
                 large += (argument, value)
             elif value is not None:
                 small[argument] = value
-        encoded = self._encode(small)
+        writes, number = small["fence"].get("writes") if "fence" in small else None, 0
+
+        def encode() -> bytes:
+            nonlocal number
+            if writes:
+                number = writes["sent"] = writes["sent"] + 1
+            return self._encode(small)
+
+        encoded = encode()
         is_light = (
             name in _FREQUENT
             and not large
@@ -150,7 +158,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
 
         def send() -> asyncio.Future[Any]:
             answer = asyncio.get_running_loop().create_future()
-            self.pipeline.submit(Call(script, next(texts, None) or self._encode(small), rest, is_light, answer))
+            self.pipeline.submit(Call(script, next(texts, None) or encode(), rest, is_light, answer))
             return answer
 
         def goes_on(failures: int) -> bool:
@@ -158,9 +166,12 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             return self.has_connected and (failures == 1 or time.monotonic() < give_up_at)
 
         try:
-            return await retry(send, Interrupted, goes_on)
+            reply = await retry(send, Interrupted, goes_on)
         except Interrupted as error:
             raise StoreUnavailable(str(error)) from None
+        if writes:
+            writes["acknowledged"] = max(writes["acknowledged"], number)
+        return reply
 
     async def persist(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         """Repeats a call through an outage. A store that was never reached is an error at once."""

@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
 import hiredis
@@ -48,7 +49,7 @@ class Wire:
     ) -> None:
         self._loop, self._on_replies, self._on_failure = loop, on_replies, on_failure
         self._silent_ticks = 0
-        self._timer = loop.call_later(REPLY_SECONDS / _TICKS, self._check_progress)
+        self._timer = loop.call_later(REPLY_SECONDS / _TICKS, self._check_progress, context=Context())
         loop.add_reader(self._fd, whole_or_fail, self._receive, on_failure)
 
     def take_back(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import Context, copy_context
 
 from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.runtime import Link, Runtime
@@ -16,8 +17,12 @@ from depute.workers.embedded import embedded_redis
 
 
 @asynccontextmanager
-async def local_stack(runtime: Runtime, bodies: Bodies = BODIES) -> AsyncIterator[None]:
-    """Attempts run on the caller's event loop. The worker serves every queue, remote ones too."""
+async def local_stack(runtime: Runtime, bodies: Bodies = BODIES, shares_context: bool = False) -> AsyncIterator[None]:
+    """Attempts run on the caller's event loop. The worker serves every queue, remote ones too.
+
+    As on a real worker they see none of the caller's context variables, unless it `shares_context`.
+    """
+    base = copy_context() if shares_context else Context()
     loop, registration = asyncio.get_running_loop(), Registration(runtime)
 
     async def publish_and_serve(queue: str, woken: bool) -> None:
@@ -27,7 +32,9 @@ async def local_stack(runtime: Runtime, bodies: Bodies = BODIES) -> AsyncIterato
 
     def serve(queue: str, woken: bool = False) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(lambda: worker.is_draining or spawn(publish_and_serve(queue, woken)))
+            loop.call_soon_threadsafe(
+                lambda: worker.is_draining or spawn(publish_and_serve(queue, woken)), context=base.copy()
+            )
 
     def wake(wakeups: Mapping[str, int]) -> None:
         for queue, count in wakeups.items():

@@ -39,6 +39,7 @@ class Assignment(TypedDict):
     traits: NotRequired[str]
     workspace: NotRequired[dict[str, Any]]
     began: NotRequired[bool]
+    is_ordered: NotRequired[bool]
     retries_used: NotRequired[int]
     attachment: NotRequired[str]
     """The input."""

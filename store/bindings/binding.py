@@ -2,15 +2,26 @@
 
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+class Writes(TypedDict):
+    """One owner's count of its writes, which the store keeps too. `Store.call` moves both numbers on."""
+
+    sent: int
+    acknowledged: int
 
 
 class Fence(TypedDict):
     attempt_id: str
     generation: int
     token: str
+    writes: NotRequired[Writes]
+    stamps: NotRequired[dict[str, str]]
+    progress: NotRequired[bool]
+    """Whether the write finishes a call, which shows that the attempt does not just kill its workers."""
 
 
 class Bindings:

@@ -12,6 +12,12 @@ class JournalBindings(Bindings):
     async def write_entry(self, fence: Fence, /, *, identity: str, entry: bytes) -> None: ...
 
     @script
+    async def stamp(self, fence: Fence, /) -> None: ...
+
+    @script
+    async def note_divergence(self, fence: Fence, /) -> None: ...
+
+    @script
     async def read_journal(self, *, origin_id: str, cursor: str) -> dict[str, Any]: ...
 
     @script
@@ -35,6 +41,9 @@ class JournalBindings(Bindings):
     async def ask(
         self, fence: Fence, /, *, identity: str, question_id: str, body: str, expires_at: int | None
     ) -> str: ...
+
+    @script
+    async def withdraw_question(self, fence: Fence, /, *, identity: str) -> None: ...
 
     @script
     async def await_answer(

@@ -29,6 +29,8 @@ local function start(attempt, process, token)
   ready.take(attempt)
   limiters.acquire(attempt)
   limiters.count_start(attempt.subagent_name)
+  -- One that a format 1 worker began has outcomes with no positions, and keeps no order until it is retried.
+  attempt.is_ordered = attempt.is_ordered or attempt.generation == 0 or nil
   leases.grant(attempt, process, token)
   -- Where one more loss would fail it, the owner confirms the start first, so that a loss before then is free.
   if (attempt.losses or 0) < attempt.recoveries then

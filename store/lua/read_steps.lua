@@ -1,11 +1,14 @@
 #!lua flags=no-writes
 -- A page of an attempt's journal for people to read, with only the beginning of each entry.
--- Args: attempt_id, cursor. Returns {entries, total, cursor}; each is {identity, head, size_bytes}.
+-- Args: attempt_id, cursor. Returns {entries, total, cursor}; each is {identity, head, size_bytes, stamp}.
 local attempts = require("attempts")
 local call = require("call")
 local journal = require("journal")
+local stamps = require("stamps")
 
 local PAGE, PAGE_BYTES, HEAD_BYTES = 200, 4 * 1024 * 1024, 600
+-- What each field counts for beside its bytes, so that a page ends even among many stamps.
+local FIELD_BYTES = 2048
 
 local function head(text)
   local stop = HEAD_BYTES
@@ -21,10 +24,14 @@ return call.run(function(args)
   repeat
     local page = redis.call("HSCAN", key, cursor, "COUNT", 8)
     for i = 1, #page[2], 2 do
-      local entry = page[2][i + 1]
-      entries[#entries + 1], bytes = { identity = page[2][i], head = head(entry), size_bytes = #entry }, bytes + #entry
+      local identity, entry = page[2][i], page[2][i + 1]
+      bytes = bytes + #entry + FIELD_BYTES
+      if not stamps.is_field(identity) then
+        local stamp = stamps.get(key, identity)
+        entries[#entries + 1] = { identity = identity, head = head(entry), size_bytes = #entry, stamp = stamp }
+      end
     end
     cursor = page[1]
   until cursor == "0" or #entries >= PAGE or bytes > PAGE_BYTES
-  return { entries = entries, total = redis.call("HLEN", key), cursor = cursor }
+  return { entries = entries, total = redis.call("HLEN", key) - stamps.fields(key), cursor = cursor }
 end)

@@ -1,9 +1,11 @@
 #!lua flags=allow-oom
 -- Gives back results that a wait held, consumed or claimed, and then never returned.
--- Args: ids, and a turn's fence, or else the session_id and claim_id of a session's wait. Others' results are skipped.
+-- Args: ids, and the fence of an attempt or a turn, or else the session_id and claim_id of a session's wait.
+-- Others' results are skipped.
 local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
+local keys = require("keys")
 local leases = require("leases")
 local sessions = require("sessions")
 
@@ -13,6 +15,9 @@ local function release(result, session, claim_id)
   elseif delivery.consumer(result) == claim_id then
     delivery.withdraw(result)
     delivery.give_back(result)
+    if result.parent_attempt_id and result.notify ~= "none" then
+      redis.call("ZADD", keys.unread .. result.parent_attempt_id, result.sequence, result.attempt_id)
+    end
   end
 end
 

@@ -13,6 +13,7 @@ return call.run(function(args)
     attempt.retries_used = (attempt.retries_used or 0) + 1
     content.put(attempt, "traceback", args.traceback)
   end
+  attempt.is_ordered = attempt.is_ordered or args.reason ~= "revision" or nil
   if recovery.disown(attempt, args.reason) then
     ready.defer(attempt, args.reason, call.now + args.delay)
     attempt.waiting_detail = args.detail

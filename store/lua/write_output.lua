@@ -40,9 +40,8 @@ return call.run(function(args)
     attempt.running[record.key] = nil
     attempts.save(attempt)
   end
-  -- Not `journal.put`: if a line counted as progress, an attempt that logs and kills its worker would never fail.
   for _, identity in ipairs(args.identities or {}) do
-    redis.call("HSET", journal.key(attempt), identity, '{"value":null}')
+    journal.put(attempt, identity, '{"value":null}')
   end
   return record.texts.output.start
 end)

@@ -56,11 +56,22 @@ class Attempt(Generic[Out_co]):
         Raises `AttemptFailed` if it ended otherwise, and `TimeoutError`, which cancels nothing.
         """
         check_seconds("timeout", timeout)
-        for stored in await self._caller.inbox.wait([self.id], "all", timeout):
-            if stored.status == "completed":
-                output: Out_co = await output_of(self._caller.runtime, stored, self._codec(stored))
+        caller = self._caller
+
+        async def read(ended: list[StoredResult]) -> list[tuple[str, Any]]:
+            return [
+                (
+                    one.status,
+                    await output_of(caller.runtime, one, self._codec(one)) if one.status == "completed" else None,
+                )
+                for one in ended
+            ]
+
+        output: Out_co
+        for status, output in await caller.inbox.wait_and_read([self.id], "all", timeout, read):
+            if status == "completed":
                 return output
-            raise (AttemptCancelled if stored.status == "cancelled" else AttemptFailed)(await self.record())
+            raise (AttemptCancelled if status == "cancelled" else AttemptFailed)(await self.record())
         raise TimeoutError(f"attempt {self.id} has not ended within {timeout} s; it goes on")
 
     async def cancel(self, reason: str | None = None) -> None:

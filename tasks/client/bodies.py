@@ -12,7 +12,6 @@ from depute.tasks.client.context import Context, ContextParts
 from depute.tasks.client.turn import Turn
 from depute.tasks.commands.resources import Resources
 from depute.tasks.core.telemetry import link
-from depute.tasks.core.threads import call
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.turns import open_continuation
 from depute.tasks.engine.owner import Owner
@@ -29,7 +28,7 @@ async def call_subagent(context: Context, subagent: SubagentDeclaration) -> Outc
     owner = unwrap(context).owner
     value = subagent.input.decode(f"the input of {subagent.name}", owner.assignment["attachment"])
     args = (value,) if subagent.takes_input else ()
-    output = await call(with_context(context, subagent.definition.function, *args), see_out=True)
+    output = await owner.run_in_order(with_context(context, subagent.definition.function, *args), see_out=True)
     return _outcome_of(subagent, output, owner.runtime.settings)
 
 
@@ -56,7 +55,8 @@ async def run_continuation(owner: Owner, continuation: ContinuationDeclaration) 
     async with Resources(owner) as resources:
         inbox = await open_continuation(owner)
         link(cause.trace_context for cause in inbox.causes[1:])
-        await call(with_context(Turn(ContextParts.of(resources, inbox)), continuation.function), see_out=True)
+        turn = Turn(ContextParts.of(resources, inbox))
+        await owner.run_in_order(with_context(turn, continuation.function), see_out=True)
         await inbox.settle()
         return Outcome()
 

@@ -23,7 +23,10 @@ from depute.tasks.delivery.transcripts import transcript_entries
 from depute.tasks.engine import questions
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.steps import Steps
+from depute.tasks.journal.arguments import digest_of
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.journal import Effect
+from depute.tasks.journal.stamps import Stamp
 from depute.tasks.tools.access import Access, AttemptAccess
 
 T = TypeVar("T")
@@ -142,13 +145,19 @@ class Context(ContextFacts, Delegator):
             )
         policy = StepPolicy.parse(what, {"retries": retries, "retry_on": retry_on, "timeout": timeout})
         codec = codec_for(result_type_of(fn) if returns is None else returns)
-        return await self._parts.steps.run(what, owner.scope.step(name), partial(fn, *args), codec, policy)
+        identity = owner.scope.step(name)
+        return await self._parts.steps.run(what, identity, partial(fn, *args), codec, policy, digest_of(fn, args))
 
     async def sleep(self, seconds: float, *, key: str | None = None) -> None:
         """Sleeps without a slot. A replay sleeps only what is left."""
         owner = self._owner
         check_seconds("a sleep", seconds)
-        await owner.sleep_until(await owner.deadline(owner.identify("sleep", seconds, key), seconds))
+
+        async def body(call: Call[None]) -> None:
+            if not call.recorded:
+                await owner.sleep_until(await owner.deadline(call.identity, seconds))
+
+        await owner.call(owner.identify("sleep", seconds, key), body)
 
     @overload
     async def ask(
@@ -189,7 +198,7 @@ class Context(ContextFacts, Delegator):
     async def messages(self) -> list[str]:
         """The steering messages that have come since the last call. It does not wait."""
         owner = self._owner
-        return list(await owner.journal.value(owner.identify("messages"), Effect(owner.store.read_messages)))
+        return list(await owner.value(owner.identify("messages"), Effect(owner.store.read_messages)))
 
     async def append(self, *entries: JsonValue) -> None:
         """Adds to this agent's transcript. A turn adds to the session's, when it commits."""
@@ -225,5 +234,7 @@ class Context(ContextFacts, Delegator):
 
     async def _charge(self, identity: str, usage: Mapping[str, float]) -> None:
         owner = self._owner
-        if await owner.journal.value(identity, Effect(partial(owner.store.spend, usage=usage))):
+        # A repeat of a key charges nothing.
+        spent = {} if identity in owner.journal.entries else {meter: n for meter, n in usage.items() if n}
+        if await owner.value(identity, Effect(partial(owner.store.spend, usage=usage)), Stamp(spent=spent)):
             await owner.lease.stop("stop")  # a budget is spent, and the function must not make one more call

@@ -1,6 +1,5 @@
 """What sessions, contexts and turns share: starting children and waiting for them."""
 
-import time
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, TypeVar, Unpack, overload
@@ -10,7 +9,7 @@ from pydantic import JsonValue
 from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.names import check_seconds
 from depute.records.options import DelegateOptions
-from depute.records.results import Result
+from depute.records.results import Result, StoredResult
 from depute.records.states import State
 from depute.records.workflows import Position, Selector
 from depute.tasks.client.attempt import Attempt
@@ -18,7 +17,6 @@ from depute.tasks.client.toolset import Toolset
 from depute.tasks.client.workflow_run import WorkflowRun
 from depute.tasks.core.declarations import Definition
 from depute.tasks.core.unwrapping import unwrap
-from depute.tasks.core.waiting import deadline_in
 from depute.tasks.delivery.inbox import Until
 from depute.tasks.delivery.parents import Parent
 from depute.tasks.delivery.results import result_of
@@ -81,9 +79,9 @@ class Delegator:
     ) -> WorkflowRun[Any]: ...
     async def start(self, workflow: Workflow[Any] | str, state: object = None, **options: Any) -> WorkflowRun[Any]:
         """Starts a run of the workflow. It takes the options of `delegate`, and is delivered like any attempt."""
-        declaration = await self._parent.resolve(workflow)
-        (attempt_id,) = await self._parent.accept(Start(self._parent, declaration, state, options))
-        return WorkflowRun(self._parent, run_id_of(attempt_id), declaration, attempt_id)
+        request = await self._parent.checked(workflow, lambda found: Start(self._parent, found, state, options))
+        (attempt_id,) = await self._parent.accept(request)
+        return WorkflowRun(self._parent, run_id_of(attempt_id), request.declaration, attempt_id)
 
     async def restore(
         self,
@@ -102,7 +100,7 @@ class Delegator:
         """
         parent, runtime = self._parent, self._parent.runtime
         declaration, source_id = (
-            await parent.resolve(workflow),
+            await parent.checked(workflow, lambda found: found),
             runtime.check_id("a run id", getattr(source, "id", source)),
         )
         run_id = await restore(parent, declaration, source_id, checkpoint, position, overrides, fallback, key)
@@ -123,28 +121,22 @@ class Delegator:
             raise InvalidInput(f"until is 'all' or 'any', not {until!r:.80}")
         check_seconds("timeout", timeout)
         runtime = self._parent.runtime
-        if attempts is None:
-            ended = await self._parent.inbox.wait(None, until, timeout)
-        elif isinstance(attempts, str) or not isinstance(attempts, Iterable):
-            raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
-        else:
-            deadline = deadline_in(timeout)
-            most = (await runtime.store.persist(self._parent.settings, deadline)).max_open_attempts
-            if len(given := list(islice(attempts, most + 1))) > most:  # and perhaps endless
-                raise LimitExceeded(f"one wait may name {most:,} attempts (max_open_attempts); wait for them in parts")
-            named = [
-                await unwrap(one).attempt_id() if isinstance(one, WorkflowRun) else getattr(one, "id", one)
-                for one in given
-            ]
-            ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
-            left = None if timeout is None else max(deadline - time.monotonic(), 0)
-            ended = await self._parent.inbox.wait(list(ids), until, left)
-        try:
+
+        async def read(ended: list[StoredResult]) -> list[Result]:
             return [await result_of(runtime, stored) for stored in ended]
-        except BaseException:
-            if attempts is None:  # whoever named the attempts can ask for them again
-                self._parent.inbox.give_back(ended)
-            raise
+
+        if attempts is None:
+            return await self._parent.inbox.wait_and_read(None, until, timeout, read)
+        if isinstance(attempts, str) or not isinstance(attempts, Iterable):
+            raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
+        most = runtime.settings.max_open_attempts
+        if len(given := list(islice(attempts, most + 1))) > most:  # and perhaps endless
+            raise LimitExceeded(f"one wait may name {most:,} attempts (max_open_attempts); wait for them in parts")
+        named = [
+            await unwrap(one).attempt_id() if isinstance(one, WorkflowRun) else getattr(one, "id", one) for one in given
+        ]
+        ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
+        return await self._parent.inbox.wait_and_read(list(ids), until, timeout, read)
 
     async def transcript(self) -> list[JsonValue]:
         """The entries that were appended: a session's by its turns, an agent's by its attempts."""

@@ -1,6 +1,7 @@
 """Running a command for `ctx.exec`, or replaying one."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from depute.records.commands import EXEC, CommandEnding, CommandSpec
 from depute.records.errors import CommandFailed, Conflict, Denied
@@ -18,8 +19,8 @@ _QUOTED_BYTES = 1500
 class Command:
     """A command that is live, or that the journal has the ending of."""
 
-    def __init__(self, owner: Owner, spec: CommandSpec, source: LiveCommand | CommandEnding) -> None:
-        self.owner, self._spec, self._source = owner, spec, source
+    def __init__(self, owner: Owner, identity: str, spec: CommandSpec, source: LiveCommand | CommandEnding) -> None:
+        self.owner, self._identity, self._spec, self._source = owner, identity, spec, source
         self._is_input_closed = not spec.background
 
     @property
@@ -34,23 +35,41 @@ class Command:
         check_text("the input", text, self.owner.runtime.settings.max_value_bytes, "max_value_bytes")
         if self._is_input_closed:
             raise Conflict("its input is closed; start it with background=True, and send before you wait")
-        if isinstance(self._source, LiveCommand):
-            await self._source.send(text.encode())
+        await self._call("send", lambda live: live.send(text.encode()))
 
     async def wait(self) -> int:
         self._is_input_closed = not self._spec.pty
-        if isinstance(self._source, LiveCommand):
-            self._source.process.close_input()
-        return await self.exit_code()
+
+        async def close_input(live: LiveCommand) -> None:
+            live.process.close_input()
+            await self.until_ended()
+
+        await self._call("wait", close_input)
+        return self.exit_code()
 
     async def kill(self) -> None:
-        if isinstance(self._source, LiveCommand):
-            self._source.stop(is_journaled=True)
-        await self._until_ended()
+        async def stop(live: LiveCommand) -> None:
+            live.stop(is_journaled=True)
+            await self.until_ended()
 
-    async def exit_code(self) -> int:
-        """Waits for its exit code. Raises if it timed out, or with `check` if it failed by itself."""
-        ending = await self._until_ended()
+        await self._call("kill", stop)
+
+    async def _call(self, name: str, act: Callable[[LiveCommand], Awaitable[object]]) -> None:
+        """A command that the journal has the ending of needs nothing done, but the call keeps its position."""
+
+        async def body(call: object) -> None:
+            if isinstance(self._source, LiveCommand):
+                await act(self._source)
+
+        if self.owner.has_ended:  # the handle has outlived its turn
+            await body(None)
+        else:
+            await self.owner.call(self.owner.scope.uncounted(name, self._identity), body)
+
+    def exit_code(self) -> int:
+        """Of a command that has ended. Raises if it timed out, or with `check` if it failed by itself."""
+        ending = self.ending
+        assert ending is not None
         if ending.timed_out:
             raise TimeoutError(f"{ending.label} was ended after {self._spec.timeout} s{_quote(ending)}")
         if ending.exit_code and self._spec.check and not ending.was_killed:
@@ -58,12 +77,11 @@ class Command:
             raise CommandFailed(message, ending.execution_id, ending.exit_code, ending.output)
         return ending.exit_code
 
-    async def _until_ended(self) -> CommandEnding:
+    async def until_ended(self) -> None:
         if isinstance(self._source, LiveCommand):
             await asyncio.shield(self._source.task)
         if not self.ending:
             raise asyncio.CancelledError
-        return self.ending
 
 
 def _quote(ending: CommandEnding) -> str:
@@ -89,15 +107,22 @@ async def run_command(resources: Resources, spec: CommandSpec, *, is_steered: bo
             "this attempt is read_only, so it cannot run a command that writes; pass writes=False if it only reads"
         )
     identity = owner.identify("exec", [spec.argv, spec.cwd, spec.env, spec.input, spec.pty, spec.background], spec.key)
-    live = None if identity in owner.journal.entries else resources.command(identity, spec, is_steered)
-    try:
-        source = live if live and await live.has_started() else _journaled_ending(owner.journal.entries[identity])
-        command = Command(owner, spec, source)
-        if not spec.background:
-            await command.exit_code()
-    except asyncio.CancelledError:
-        if live:
-            live.stop()
-            await asyncio.wait([live.task])
-        raise
+
+    async def body(call: object) -> Command:
+        live = None if identity in owner.journal.entries else resources.command(identity, spec, is_steered)
+        try:
+            source = live if live and await live.has_started() else _journaled_ending(owner.journal.entries[identity])
+            command = Command(owner, identity, spec, source)
+            if not spec.background:
+                await command.until_ended()
+        except asyncio.CancelledError:
+            if live:
+                live.stop()
+                await asyncio.wait([live.task])
+            raise
+        return command
+
+    command = await owner.call(identity, body, is_progress=None if spec.background else True)
+    if not spec.background:
+        command.exit_code()
     return command

@@ -121,14 +121,21 @@ class Log(Writer):
             self._counts[stem] += 1
             self._journaled += 1
             if identity in owner.journal.entries:
-                return
+                return await self._keep_pace(text)
             self._identities.append(identity)
         self.add(self._redactor.feed(text).encode(errors="replace"))
         if self._releasing:
             self._releasing.cancel()
         self._releasing = spawn(self._release_later()) if self._redactor.has_pending else None
-        if len(self._identities) >= _MAX_IDENTITIES or len(self._unsent) > self._limit // 2:
-            await super().flush()
+        await self._keep_pace(text)
+
+    async def _keep_pace(self, text: str) -> None:
+        """Waits for the store now and then. Where depends on the texts alone, so a replay waits at the same lines."""
+        owner, scope, most = self._owner, self._owner.scope, self._limit // 2
+        scope.unflushed += max(len(text.encode(errors="replace")), 0 if owner.is_in_step else most // _MAX_IDENTITIES)
+        if scope.unflushed > most:
+            scope.unflushed = 0
+            await owner.call(scope.uncounted("log"), lambda call: Writer.flush(self), is_progress=False)
         else:
             await asyncio.sleep(0)  # a function that only computes and logs must let the write begin
 

@@ -5,13 +5,13 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Concatenate, NoReturn, ParamSpec, TypeVar
 
-from depute.records.errors import Fenced, NewerFormat, Stopping, StoreUnavailable
+from depute.records.errors import DeputeError, Fenced, NewerFormat, Stopping, StoreUnavailable, WritesLost
 from depute.records.names import new_id
 from depute.store.bindings.attempts import Assignment
-from depute.store.bindings.binding import Fence
+from depute.store.bindings.binding import Fence, Writes
 from depute.store.retries import retry
 from depute.store.store import Store, pages
 from depute.tasks.core.threads import background_loop
@@ -38,6 +38,7 @@ class Lease:
         self._on_news: Callable[[], None] | None = None
         self.writes_in_flight = 0
         self._clock_offset = 0.0
+        self._writes = Writes(sent=0, acknowledged=0)
 
     def bind(self, assignment: Assignment) -> None:
         self.fence = Fence(attempt_id=assignment["attempt_id"], generation=assignment["generation"], token=self.token)
@@ -81,7 +82,7 @@ class Lease:
         def send() -> Awaitable[T]:
             if self.is_lost:
                 raise Fenced
-            return script(self.fence, *args, **kwargs)
+            return self.write_once(script, *args, **kwargs)
 
         self.writes_in_flight += 1
         try:
@@ -90,6 +91,19 @@ class Lease:
             await self.stop("stop" if isinstance(refusal, Stopping) else "lost")
         finally:
             self.writes_in_flight -= 1
+
+    async def write_once(
+        self, script: Callable[Concatenate[Fence, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Tries a fenced script once. If the store has lost earlier writes, the attempt is given up to be replayed."""
+        try:
+            return await script({**self.fence, "writes": self._writes}, *args, **kwargs)
+        except WritesLost as error:
+            if not self.is_lost:
+                log.warning("%s, so it is replayed from what is left", error)
+                with suppress(DeputeError):  # the lease then lapses
+                    await self.store.hand_over(fences=[self.fence])
+            raise
 
     async def stop(self, news: str) -> NoReturn:
         """Ends the caller's work, ahead of the notification that would."""
@@ -128,8 +142,11 @@ class LeaseRenewer:
             self._renewing.cancel()
 
     def tell(self, news: str, token: str) -> None:
-        """Passes "stop" or "lost" to a lease. From any thread."""
-        if lease := self.by_token.get(token):
+        """Passes "stop" or "lost" to a lease. At "missed" it asks the store about them all. From any thread."""
+        if news == "missed":
+            if self.by_token:
+                asyncio.run_coroutine_threadsafe(self._renew(), background_loop("maintenance"))
+        elif lease := self.by_token.get(token):
             try:
                 lease.loop.call_soon_threadsafe(lease.hear, news)
             except RuntimeError:

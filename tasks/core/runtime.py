@@ -66,6 +66,8 @@ class Runtime:
         self.named: dict[str, Declaration] = {}
         """The last that was declared under each name."""
         self.connect = connect
+        self.is_strict_about_order = False
+        """Whether a replay that takes its outcomes in another order fails, as it does under `depute.testing`."""
         self._link: Link | None = None
 
     @property

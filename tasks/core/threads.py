@@ -7,13 +7,19 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from depute.records.errors import DeputeError
+from depute.records.errors import DeputeError, InvalidInput
+from depute.tasks.core.event_loop import unwatched
 
 T = TypeVar("T")
 Mailbox = SimpleQueue[Callable[[], None] | asyncio.Future[Any]]
+
+_ON_THE_LOOP = {"gather", "create_task", "ensure_future", "shield", "wrap_future", "get_running_loop", "get_event_loop"}
+_OFF_THE_LOOP = {"run", "run_until_complete"}
+_NO_LOOP = ("There is no current event loop in thread", "no running event loop")
 
 _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _spawned: set[asyncio.Task[Any]] = set()
@@ -49,8 +55,8 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 
 def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Starts a task that nobody need keep a reference to."""
-    task = asyncio.create_task(coroutine)
+    """Starts a task of Depute's own, which nobody need keep a reference to."""
+    task = asyncio.create_task(coroutine, context=unwatched())
     _spawned.add(task)
     task.add_done_callback(_spawned.discard)
     return task
@@ -80,6 +86,12 @@ _blocking: contextvars.ContextVar[_Blocking | None] = contextvars.ContextVar("de
 _caller: contextvars.ContextVar[tuple[asyncio.Task[Any], Mailbox] | None] = contextvars.ContextVar(
     "depute_caller", default=None
 )
+
+
+def lend_thread(context: contextvars.Context, caller: asyncio.Task[Any] | None, task: asyncio.Task[Any]) -> None:
+    """Lets a task that works for `caller`, in that context, borrow the thread that is blocked on the caller."""
+    if (blocked := context.get(_caller)) and blocked[0] is caller:
+        context.run(_caller.set, (task, blocked[1]))
 
 
 def block_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -135,9 +147,24 @@ async def _in_thread(function: Callable[[], Any], borrow: bool, see_out: bool) -
             if not see_out:
                 raise
     value, error = done.result()
-    if error:
+    if isinstance(error, RuntimeError) and str(error).startswith(_NO_LOOP):
+        raise InvalidInput(
+            "a function that is not async runs in a thread, where there is no event loop; make it an `async def`"
+        ) from error
+    if error is not None:
         raise error
     return value
+
+
+def _needs_loop(function: Callable[..., Any]) -> bool:
+    """A lambda cannot be async, so one such as `lambda: asyncio.gather(...)` is told by the names in its code."""
+    while isinstance(function, partial):
+        function = function.func
+    if not inspect.isfunction(function) or function.__name__ != "<lambda>":
+        return False
+    names = set(function.__code__.co_names)
+    named = {name for name in names & _ON_THE_LOOP if function.__globals__.get(name) is getattr(asyncio, name)}
+    return not names & _OFF_THE_LOOP and bool(named or ("asyncio" in names and names & _ON_THE_LOOP))
 
 
 async def call(function: Callable[[], Any], *, borrow: bool = False, see_out: bool = False) -> Any:
@@ -146,5 +173,6 @@ async def call(function: Callable[[], Any], *, borrow: bool = False, see_out: bo
     With `borrow` that is the thread that is blocked on this task, if there is one. With `see_out` a cancel is
     passed on and the function's own end is awaited; without, the thread is left behind.
     """
-    result = function() if inspect.iscoroutinefunction(function) else await _in_thread(function, borrow, see_out)
+    is_async = inspect.iscoroutinefunction(function) or _needs_loop(function)
+    result = function() if is_async else await _in_thread(function, borrow, see_out)
     return await result if isinstance(result, Awaitable) else result

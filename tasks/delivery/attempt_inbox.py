@@ -1,14 +1,15 @@
 """The inboxes of a running attempt and of a turn, whose waits are fenced and journaled."""
 
-import asyncio
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import Any
 
 from depute.records.results import ContinuationCause, Result, StoredResult
 from depute.store.store import pages
-from depute.tasks.delivery.inbox import Inbox, Until, Wait, owed_to_session, read_results, read_statuses
+from depute.tasks.delivery.inbox import Inbox, Reader, T, Until, Wait, owed_to_session, read_results, read_statuses
 from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Child, Claiming, Read, Value
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import DEADLINE, Scope
@@ -33,17 +34,21 @@ class AttemptInbox(Inbox):
         own.sort(key=lambda entry: entry.place)
         return list(dict.fromkeys(entry.child for entry in own if entry.awaited and entry.child not in read))
 
-    async def wait(
+    async def wait_and_read(
         self,
         ids: Sequence[str] | None,
         until: Until,
         timeout: float | None,
+        read: Reader[T],
         *,
         for_prompt: bool = False,
         scope: Scope | None = None,
-    ) -> list[StoredResult]:
+    ) -> T:
         owner = self.owner
         identity = owner.identify("take") if for_prompt else owner.identify("wait", [ids, until, timeout])
+        if isinstance(chosen := self._journal.entries.get(identity), Value):
+            # Format 1 journaled a tool's choice, and then a wait for it.
+            return await self.wait_and_read(chosen.parsed(), "all", None, read)
 
         async def work() -> Effect | None:
             deadline = -math.inf if timeout == 0 else await owner.deadline(identity + DEADLINE, timeout)
@@ -52,29 +57,21 @@ class AttemptInbox(Inbox):
             if for_prompt and not taken:  # the step of the tool call journals that
                 return None
             statuses = await read_statuses(self._store, taken)
-            read = Read(taken, failed=wait.timed_out or any(status != "completed" for status in statuses))
-            return Effect(partial(self._store.consume, ids=taken[:_CONSUMED_WITH_ENTRY]), read)
+            entry = Read(taken, failed=wait.timed_out or any(status != "completed" for status in statuses))
+            return Effect(partial(self._store.consume, ids=taken[:_CONSUMED_WITH_ENTRY]), entry)
 
-        try:
-            entry = await self._journal.record(identity, work)
-            if isinstance(entry, Value):  # format 1 journaled a tool's choice, and then a wait for it
-                return await self.wait(entry.parsed(), "all", None)
+        async def body(call: Call[T]) -> T:
+            entry = self._journal.entries.get(identity) if call.recorded else await call.record(work)
             taken = entry.read if isinstance(entry, Read) else []
             # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
             for page in pages(taken[_CONSUMED_WITH_ENTRY:]):
                 await owner.lease.write(self._store.consume, ids=page)
-            return await read_results(self._store, taken)
-        except asyncio.CancelledError:
-            if identity in self._taking:  # otherwise an earlier owner's wait did return, and its entry stands
-                self._undo(identity, self._taking[identity])
-            raise
+            return await read(await read_results(self._store, taken))
+
+        try:
+            return await owner.call(identity, body, undo=self._undo)
         finally:
             self._taking.pop(identity, None)
-
-    def give_back(self, results: list[StoredResult]) -> None:
-        ids, reads = [result.attempt_id for result in results], self._journal.of_kind(Read)
-        if identity := next((one for one in reversed(list(reads)) if reads[one].read == ids), None):
-            self._undo(identity, ids)
 
     def read_ahead(self, scope: Scope, call: str) -> list[list[str]]:
         """What an earlier owner read in each of the scope's calls of this kind that the function has not come to."""
@@ -84,9 +81,21 @@ class AttemptInbox(Inbox):
             if identity.startswith(f"{scope.path}/#{call}") and not scope.has_reached(identity)
         ]
 
-    def _undo(self, identity: str, ids: list[str]) -> None:
-        self._given_back.update(ids)
-        self._journal.forget_soon(identity)
+    async def _undo(self, call: Call[Any]) -> None:
+        """Makes what a cancelled wait took unread again."""
+        entry, taking = self._journal.entries.get(call.identity), self._taking.pop(call.identity, None)
+        if taking is None and not (call.is_ordered and isinstance(entry, Read)):
+            return  # it took nothing, or else an earlier owner's wait did return, and its entry stands
+        self._journal.drop(call.identity)
+        taken = set(entry.read if isinstance(entry, Read) else taking or ())
+        self._given_back |= taken
+        for page in pages(sorted(taken - self._kept())):
+            await self.owner.lease.write(self._store.release, ids=page)
+        await self._journal.forget([call.identity], call.write)
+
+    def _kept(self) -> set[str]:
+        """The results that stay taken, whatever becomes of one wait."""
+        return self._read_ids()
 
     def _read_ids(self) -> set[str]:
         return set[str]().union(*(entry.read for entry in self._journal.of_kind(Read).values()), *self._taking.values())
@@ -152,6 +161,9 @@ class TurnInbox(AttemptInbox):
             taken = [one for page in pages(taken) for one in await write(self._store.consume, ids=page)]
             self._taking[wait.id] = taken
         return taken
+
+    def _kept(self) -> set[str]:
+        return self._read_ids() | self.excluded | {result.attempt_id for result in self._opened_with}
 
     def _claims_of(self, identity: str) -> dict[str, bool]:
         earlier = self._journal.of_kind(Claiming).get(f"{identity}/#claiming")

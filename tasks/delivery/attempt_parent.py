@@ -18,6 +18,7 @@ from depute.tasks.delivery.transcripts import read_transcript
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.requests import Request
 from depute.tasks.journal import entries
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Child, Refusal, Staged, Value
 from depute.tasks.journal.journal import Effect
 
@@ -49,7 +50,10 @@ class AttemptParent(Parent):
         return self.runtime.settings
 
     async def resolve(self, target: Target) -> Declaration:
-        return await self._store.persist(partial(self.runtime.resolve, target))
+        resolve = partial(self._store.persist, partial(self.runtime.resolve, target))
+        if not isinstance(target, str) or target in self.runtime.named:
+            return await resolve()
+        return await self.owner.call(self.owner.scope.uncounted("find", target[:200]), lambda call: resolve())
 
     async def accept(self, request: Request) -> list[str]:
         options, known = request.options, self._journal.entries
@@ -60,24 +64,30 @@ class AttemptParent(Parent):
             item["identity"] = self.owner.scope.call("delegate", [digest, options.agent_id, options.detach], key)
             item["awaited"] = options.notify != "none" and not options.detach
             item["place"] = next(self._places)
-            if isinstance(entry := known.get(item["identity"]), Refusal):
-                raise entry.error()
-        new = [item for item in request.items if item["identity"] not in known]
-        await request.send(partial(self._accept_page, request), new)
-        return [self._journal.of_kind(Child)[item["identity"]].child for item in request.items]
-
-    async def _accept_page(self, request: Request, items: list[Item], **arguments: Any) -> list[str]:
-        """One script journals every item of the page. A refusal stands under the first."""
         staged = self.owner.staged if request.inherits else None
 
+        async def body(call: Call[list[str]]) -> list[str]:
+            for item in request.items:
+                if isinstance(entry := known.get(item["identity"]), Refusal):
+                    raise entry.error()
+            new = [item for item in request.items if item["identity"] not in known]
+            await request.send(partial(self._accept_page, call, request, staged=staged), new)
+            return [self._journal.of_kind(Child)[item["identity"]].child for item in request.items]
+
+        return await self.owner.call(request.items[0]["identity"], body) if request.items else []
+
+    async def _accept_page(self, call: Call[Any], request: Request, items: list[Item], **arguments: Any) -> list[str]:
+        """One script journals every item of the page. A refusal stands under the first."""
+
         async def accept(fence: Fence, identity: str) -> str:
-            ids = await self._store.accept(fence, session_id=self.session_id, staged=staged, items=items, **arguments)
+            ids = await self._store.accept(fence, session_id=self.session_id, items=items, **arguments)
             for item, child in zip(items, ids, strict=True):
                 self._journal.remember(item["identity"], Child(child, item["awaited"], item["place"]))
             return entries.dump(self._journal.entries[identity]).decode()
 
         refusals = (Conflict, LimitExceeded) if request.options.key is None else ()  # a key may fairly be tried again
-        await self._journal.record(items[0]["identity"], Effect(accept), refusals=refusals)
+        write = call.write if arguments["remaining"] == len(items) else None
+        await self._journal.record(items[0]["identity"], Effect(accept), refusals=refusals, write=write)
         return [self._journal.of_kind(Child)[item["identity"]].child for item in items]
 
     async def observe(self, call: str, arguments: object, kind: type[T], read: Callable[[], Awaitable[T]]) -> T:
@@ -86,27 +96,32 @@ class AttemptParent(Parent):
         async def first_read() -> Value:
             return Value(codec.dump(call, await self._store.persist(read), None))
 
-        value: T = codec.adapter.validate_python(await self._journal.value(identity, first_read))
+        value: T = codec.adapter.validate_python(await self.owner.value(identity, first_read))
         return value
 
     async def act(self, call: str, arguments: object, script: Script) -> Any:
-        return await self._journal.value(self.owner.identify(call, arguments), Effect(script))
+        return await self.owner.value(self.owner.identify(call, arguments), Effect(script))
 
     async def append(self, identity: str, added: list[TranscriptEntry]) -> None:
         """Adds to the agent's transcript. A turn stages its entries, which are stored when it commits."""
-        owner = self.owner
+        owner, scope = self.owner, self.owner.scope
         if not owner.is_turn:
-            await self._journal.record(identity, Effect(partial(self._store.append, entries=added)))
+            await owner.value(identity, Effect(partial(self._store.append, entries=added)))
             return
-        if owner.scope is not owner.root:
+        if scope.appends is not owner.root.appends:
             # A replay skips a finished step, so what the step appended must come back from the journal.
-            await self._journal.record(identity, Staged(added, len(owner.appends)))
-        owner.appends[identity] = added
+            entry = Staged(added, len(self._journal.of_kind(Staged)))
+            await owner.call(identity, lambda call: call.record(entry))
+        scope.appends[identity] = added
 
     async def transcript(self) -> list[Any]:
         owner = self.owner
         staged = [JSON.decode("a transcript entry", entry["text"]) for entry in owner.staged]
-        length = await self.act("transcript", None, partial(self._store.append, entries=[]))
         agent_id = None if owner.is_turn else owner.assignment["agent_id"]
-        read = partial(read_transcript, self._store, self.session_id, stop=length, agent_id=agent_id)
-        return await self._store.persist(read) + staged
+
+        async def body(call: Call[list[Any]]) -> list[Any]:
+            length = await call.value(Effect(partial(self._store.append, entries=[])))
+            read = partial(read_transcript, self._store, self.session_id, stop=length, agent_id=agent_id)
+            return await self._store.persist(read) + staged
+
+        return await owner.call(owner.identify("transcript"), body)

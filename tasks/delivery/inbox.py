@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from depute.records.attempts import Ending
 from depute.records.errors import DeputeError
@@ -24,7 +24,9 @@ from depute.tasks.core.threads import background_loop, spawn
 from depute.tasks.core.waiting import deadline_in, wait_until
 from depute.tasks.engine.inspection import Inspector
 
+T = TypeVar("T")
 Until = Literal["all", "any"]
+Reader = Callable[[list[StoredResult]], Awaitable[T]]
 _HOLD_SECONDS_EACH = 0.001
 
 
@@ -58,6 +60,10 @@ async def read_results(store: Store, ids: Sequence[str], deadline: float = math.
     return list(map(StoredResult.model_validate, await collect(store, ids, deadline, results=True, **args)))
 
 
+async def as_stored(results: list[StoredResult]) -> list[StoredResult]:
+    return results
+
+
 async def read_statuses(store: Store, ids: Sequence[str]) -> list[Ending]:
     return [one["status"] for one in await collect(store, ids)]
 
@@ -80,17 +86,29 @@ class Inbox:
         self, ids: Sequence[str] | None, until: Until, timeout: float | None, *, for_prompt: bool = False
     ) -> list[StoredResult]:
         """Waits for all or any of the attempts, or else of the unread ones. Returns those that have ended."""
+        return await self.wait_and_read(ids, until, timeout, as_stored, for_prompt=for_prompt)
+
+    async def wait_and_read(
+        self,
+        ids: Sequence[str] | None,
+        until: Until,
+        timeout: float | None,
+        read: Reader[T],
+        *,
+        for_prompt: bool = False,
+    ) -> T:
+        """Waits, and returns what `read` makes of the results. If that never reaches the caller, they stay unread."""
         wait, taken = Wait(new_id("wait"), ids, until, deadline_in(timeout), for_prompt), list[str]()
         try:
             taken = await self._receive(wait, self.unread)
         finally:
             self._release(wait.id, wait.watched.difference(taken))
-        return [wait.results[one] for one in taken]
-
-    def give_back(self, results: list[StoredResult]) -> None:
-        """Makes results unread again, when what a wait returned never reached its caller."""
-        if results and (claim_id := results[0].delivered_claim_id):
-            self._release(claim_id, [result.attempt_id for result in results])
+        try:
+            return await read([wait.results[one] for one in taken])
+        except BaseException:
+            if ids is None:  # whoever named the attempts can ask for them again
+                self._release(wait.id, taken)
+            raise
 
     async def _receive(self, wait: Wait, unread: Callable[[], Awaitable[list[str]]]) -> list[str]:
         """Returns the ids that it took. Another wait may be quicker, and an unread result goes to only one."""

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic_core import from_json
 
-from depute.records.errors import InvalidInput
+from depute.records.errors import InvalidInput, StoreUnavailable
 from depute.records.names import check_text, new_id
 from depute.records.settings import Settings
 from depute.records.traits import ROOT, Traits
@@ -86,19 +86,31 @@ class Parent(Observer, ABC):
         return ""
 
     async def resolve(self, target: Target) -> Declaration:
-        """Finds the declaration. Every start of work begins here, so this also brings the settings up to date."""
-        declaration = await self.runtime.resolve(target)
-        await self.settings()
-        return declaration
+        return await self.runtime.resolve(target)
+
+    async def checked(self, target: Target, check: Callable[[Declaration], T]) -> T:
+        """Finds the declaration, and calls `check` with it once the settings are up to date."""
+        declaration = await self.resolve(target)
+        try:
+            await self.settings()
+        except StoreUnavailable:
+            check(declaration)  # bad input is the first thing to tell of
+            raise
+        return check(declaration)
 
     async def request(
         self, target: Target, inputs: Iterable[object], options: Mapping[str, Any], many: bool
     ) -> Request:
         """Checks a delegation, for `accept`."""
-        declaration = await self.resolve(target)
-        if declaration.kind == "workflow":
-            raise InvalidInput(f"{declaration.name} is a workflow; use start for it")
-        return Request(self.runtime, declaration, inputs, options, parent=self.traits, profile=self.profile, many=many)
+
+        def check(declaration: Declaration) -> Request:
+            if declaration.kind == "workflow":
+                raise InvalidInput(f"{declaration.name} is a workflow; use start for it")
+            return Request(
+                self.runtime, declaration, inputs, options, parent=self.traits, profile=self.profile, many=many
+            )
+
+        return await self.checked(target, check)
 
     @abstractmethod
     async def accept(self, request: Request) -> list[str]:

@@ -69,7 +69,9 @@ class RemoteTurn:
         try:
             return await self._runtime.store.commit(
                 self._fence,
-                fingerprint=commit_fingerprint(self._runtime.settings.namespace, header=header, **self._fence),
+                fingerprint=commit_fingerprint(
+                    self._runtime.settings.namespace, self._id, 1, self._fence["token"], header
+                ),
                 outcome=header,
                 error=outcome.error,
                 entries=entries or None,

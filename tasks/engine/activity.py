@@ -2,14 +2,17 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from typing import Any, Protocol, Self
 
 from depute.records.attempts import WaitingReason
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.threads import spawn
 from depute.tasks.core.waiting import wait_until
+from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
 
 # Branches that start together get this long to begin their steps before the attempt counts as waiting.
@@ -49,9 +52,10 @@ class Wait:
 class Activity:
     def __init__(self, lease: Lease, root: Scope, slot: Slot | None, can_unload: bool) -> None:
         """An explicit turn has no slot, and never counts as waiting."""
-        self._lease, self._slot = lease, slot
+        self._lease, self._root, self._slot = lease, root, slot
         self.pins = 0 if can_unload else 1
         """Reasons to stay in memory."""
+        self._unload_seconds = max(lease.store.settings.unload_seconds, _SETTLE_SECONDS * 10)
         self.is_parked = False
         self.under_way: dict[Wait | Scope, asyncio.Task[Any] | None] = {}
         self._working = {root}
@@ -132,8 +136,14 @@ class Activity:
         if tasks := tasks - {asyncio.current_task()}:
             await asyncio.wait(tasks, timeout=seconds)
 
+    def close_orders(self) -> None:
+        """Comes before a cancel that is not the function's own, so that no call is journaled as abandoned."""
+        for order in self._orders():
+            order.close()
+
     def abandon(self, spare: asyncio.Task[Any] | None) -> None:
         """Cancels every step and wait that is under way."""
+        self.close_orders()
         self._stop_timer()
         self._slot = None
         for task in set(self.under_way.values()):
@@ -145,12 +155,16 @@ class Activity:
             self._timer.cancel()
         self._timer = None
 
+    def _orders(self) -> list[Order]:
+        scopes = [self._root, *(what for what in self.under_way if isinstance(what, Scope))]
+        return list(dict.fromkeys(scope.order for scope in scopes if scope.order))
+
     def _waits(self) -> list[Wait]:
         return [what for what in self.under_way if isinstance(what, Wait)]
 
     def _review(self) -> None:
         if self._slot and not (self._working or self.is_parked or self._timer):
-            self._timer = self._lease.loop.call_later(_SETTLE_SECONDS, self._park)
+            self._timer = self._lease.loop.call_later(_SETTLE_SECONDS, self._park, context=Context())
 
     def _park(self) -> None:
         self._timer = None
@@ -172,8 +186,7 @@ class Activity:
                 await self._lease.write(self._lease.store.park, reason=reason)
 
     def _unload_later(self) -> None:
-        seconds = max(self._lease.store.settings.unload_seconds, _SETTLE_SECONDS * 10)
-        self._timer = self._lease.loop.call_later(seconds, lambda: spawn(self.unload()))
+        self._timer = self._lease.loop.call_later(self._unload_seconds, lambda: spawn(self.unload()), context=Context())
 
     async def unload(self) -> None:
         """Drops a function that only waits, unless it is pinned or its wait is over."""
@@ -182,9 +195,15 @@ class Activity:
             waits = self._waits()
             if not self.is_parked or self._working or not waits:
                 return
-            deadline = min(wait.deadline for wait in waits)
+            orders = [order for order in self._orders() if order.is_open]
+            timers = [timer for order in orders for timer in order.timers]
+            deadline = min(*(wait.deadline for wait in waits), *(timer.due_at for timer in timers), math.inf)
             # A branch that is in the middle of a context call would not go on until another's wait had ended.
-            is_needed = self.pins or lease.writes_in_flight
+            is_needed = self.pins or lease.writes_in_flight or any(order.is_busy for order in orders)
+            # Code that sets one short timer after another would be replayed over and over.
+            is_needed = is_needed or any(t.due_at < time.monotonic() + self._unload_seconds for t in timers)
+            if not is_needed and timers:
+                await orders[0].stamps.write({timer.name: timer.suspended() for timer in timers})
             if not is_needed and await lease.write(
                 lease.store.unload,
                 reason=self._reason(waits),

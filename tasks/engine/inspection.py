@@ -5,7 +5,9 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, get_args
 
-from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind
+from pydantic_core import from_json
+
+from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind, Usage
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CatalogueEntry, Fleet, Override
@@ -17,6 +19,7 @@ from depute.store.views import to_fleet, to_question, to_record
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.journal.entries import preview
 from depute.tasks.journal.scopes import is_step, path_of
+from depute.tasks.journal.stamps import Stamp
 
 STATUSES = (*get_args(ExecutionStatus), "open", "undelivered")
 
@@ -33,7 +36,12 @@ class JournalPage(NamedTuple):
     next: str | None
 
 
-def _journal_entry(identity: str, head: str, size_bytes: int) -> JournalEntry:
+def _moment(milliseconds: int | None) -> datetime | None:
+    return None if milliseconds is None else datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def _journal_entry(identity: str, head: str, size_bytes: int, stamp: str = "{}") -> JournalEntry:
+    facts: Stamp = from_json(stamp)
     text, failed = preview(head, is_whole=len(head.encode()) == size_bytes)
     return JournalEntry(
         identity=identity,
@@ -42,6 +50,10 @@ def _journal_entry(identity: str, head: str, size_bytes: int) -> JournalEntry:
         failed=failed,
         preview=text,
         size_bytes=size_bytes,
+        started_at=_moment(facts.get("started")),
+        ended_at=_moment(facts.get("ended")),
+        tries=facts.get("tries", 1),
+        usage=Usage.model_validate(usage) if (usage := facts.get("spent") or facts.get("usage")) else None,
     )
 
 
@@ -208,7 +220,7 @@ class Inspector:
         return list(map(Period.model_validate, found["points"]))
 
     async def journal(self, attempt_id: str, cursor: str | None = None) -> JournalPage:
-        """A page of what it has journaled. The journal keeps no order, so each page is sorted by name."""
+        """A page of what it has journaled. Each page is sorted by name."""
         scope = ("journal", self._runtime.settings.namespace, self._runtime.check_id("an attempt id", attempt_id))
         position = 0 if cursor is None else read_cursor(scope, cursor)[0]
         found = await self._runtime.store.read_steps(attempt_id=attempt_id, cursor=str(position))

@@ -3,9 +3,10 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from depute.records.attempts import ExecutionStatus
 from depute.records.errors import Conflict
@@ -14,12 +15,20 @@ from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
 from depute.records.traits import Traits
 from depute.store.bindings.attempts import Assignment, TranscriptEntry
+from depute.tasks.core import threads
+from depute.tasks.core.event_loop import WATCHER, is_watchable
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.engine.activity import Activity, Slot
+from depute.tasks.engine.divergence import Divergence
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Staged, Value
-from depute.tasks.journal.journal import Journal
+from depute.tasks.journal.journal import Journal, Work
+from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
+from depute.tasks.journal.stamps import Stamp
+
+T = TypeVar("T")
 
 _current: ContextVar[tuple["Owner", Scope] | None] = ContextVar("depute_scope", default=None)
 
@@ -37,15 +46,10 @@ class Owner:
         self.journal = Journal(lease, self.origin_id)
         self.root = Scope("", runtime.settings.max_journal_entries)
         self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
-        self.appends: dict[str, list[TranscriptEntry]] = {}
-        """What a turn has appended, by the identity of the call, so that a step's retry adds nothing twice."""
+        self.divergence = Divergence(lease, runtime.settings.strict_replay, runtime.is_strict_about_order)
+        self._is_ordered = assignment.get("is_ordered", False) and is_watchable(lease.loop)
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
-
-    def unstage(self, path: str) -> None:
-        """Drops what an earlier try of that step appended."""
-        for identity in [identity for identity in self.appends if identity.startswith(f"{path}/")]:
-            del self.appends[identity]
 
     def staged_under(self, path: str) -> dict[str, list[TranscriptEntry]]:
         """What the journal says that a turn appended inside that step."""
@@ -54,7 +58,12 @@ class Owner:
 
     @property
     def staged(self) -> list[TranscriptEntry]:
-        return [entry for entries in self.appends.values() for entry in entries]
+        """What a turn has appended, as far as the caller can have seen it."""
+        scopes = [self.scope]
+        while parent := scopes[0].parent:
+            scopes.insert(0, parent)
+        appends = {identity: added for scope in scopes for identity, added in scope.appends.items()}
+        return [entry for added in appends.values() for entry in added]
 
     @property
     def is_turn(self) -> bool:
@@ -79,16 +88,84 @@ class Owner:
         return self.scope.path.count("/") > (self.assignment["kind"] == "workflow")
 
     @asynccontextmanager
-    async def enter(self, path: str) -> AsyncIterator[Scope]:
-        """Opens a step or an activation. While its own code runs, the attempt is working."""
-        scope = Scope(path, self.runtime.settings.max_journal_entries)
-        with self.activity.step(self.scope, scope):
-            await self.activity.resume_if_parked()
+    async def enter(self, path: str, *, is_group: bool = False) -> AsyncIterator[Scope]:
+        """Opens a step or an activation. While its own code runs, the attempt is working.
+
+        A group only gives its calls a path of their own. It has no entry, so its code runs again in every replay.
+        """
+        parent = self.scope
+        scope = Scope(path, self.runtime.settings.max_journal_entries, parent)
+        with self.activity.step(parent, scope):
+            if is_group:
+                scope.order, scope.appends = parent.order, parent.appends
+            else:
+                await self.activity.resume_if_parked()
             token = _current.set((self, scope))
             try:
                 yield scope
             finally:
                 _current.reset(token)
+
+    async def run_in_order(self, function: Callable[[], Any], **how: bool) -> Any:
+        """Calls the user's function for the current scope, as `threads.call` does, and keeps the order of its calls."""
+        scope, lease = self.scope, self.lease
+        if not self._is_ordered or lease.is_lost or lease.is_stopping:
+            return await threads.call(function, **how)
+        outer = scope.parent and scope.parent.order
+        on_divergence = None if self.is_in_step else self.divergence.of_order
+        scope.order = order = Order(
+            self.journal.stamps,
+            self.origin_id,
+            scope.path,
+            scope.limit,
+            on_divergence,
+            bool(outer and outer.has_diverged),
+        )
+        token = WATCHER.set(order)
+        try:
+            value = await threads.call(function, **how)
+            order.check_all_asked()
+            return value
+        finally:
+            order.close()
+            with suppress(ValueError):  # the garbage collector closes a coroutine in a context of its own
+                WATCHER.reset(token)
+
+    async def call(
+        self,
+        identity: str,
+        body: Callable[[Call[T]], Awaitable[T]],
+        *,
+        undo: Callable[[Call[T]], Awaitable[None]] | None = None,
+        is_progress: bool | None = None,
+        is_transient: bool = False,
+        facts: Stamp | None = None,
+    ) -> T:
+        """Makes a context call. All its I/O belongs in `body`, so that the function goes on only at its position.
+
+        `is_progress` says whether finishing it clears the attempt of the suspicion that it kills its workers. By
+        default it does outside steps.
+        """
+        if self.divergence.error:
+            await asyncio.sleep(0)  # the task may have a cancel coming, and must not get two
+            raise asyncio.CancelledError
+        call = Call(
+            self.journal,
+            identity,
+            body,
+            undo,
+            not self.is_in_step if is_progress is None else is_progress,
+            is_transient,
+        )
+        call.facts |= facts or {}
+        order = self.scope.order
+        if order and order.is_open and (name := order.name_for(identity)):
+            return await call.run_in(order, name)
+        return await call.run_unordered()
+
+    async def value(self, identity: str, work: Work, facts: Stamp | None = None) -> Any:
+        """Makes a call that only records or replays one plain value."""
+        return await self.call(identity, lambda call: call.value(work), facts=facts)
 
     def identify(self, call: str, arguments: object = None, key: str | None = None) -> str:
         return self.scope.call(call, arguments, None if key is None else self.runtime.check_id("key", key))
@@ -114,14 +191,17 @@ class Owner:
         if content is not None and oversize:
             artifact = content.encode() if header["size_bytes"] <= settings.max_artifact_bytes else None
             content = clip(content, min(settings.inline_result_bytes, MAX_PROMPT_BYTES))
-        return await self.store.commit(
-            self.lease.fence,
-            fingerprint=commit_fingerprint(settings.namespace, header=header, **self.lease.fence),
+        staged = [entry for added in self.root.appends.values() for entry in added]
+        return await self.lease.write_once(
+            self.store.commit,
+            fingerprint=commit_fingerprint(
+                settings.namespace, self.attempt_id, self.assignment["generation"], self.lease.token, header
+            ),
             outcome=header,
             content=content,
             error=outcome.error,
             traceback=outcome.traceback,
             oversize=oversize,
             artifact=artifact,
-            entries=self.staged if self.appends and not outcome.error else None,
+            entries=staged if staged and not outcome.error else None,
         )

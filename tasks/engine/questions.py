@@ -13,8 +13,11 @@ from depute.records.watching import Question
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.waiting import wait_until
 from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Refusal, Value
 from depute.tasks.journal.journal import Effect
+
+_AGAIN = "/#again"
 
 
 async def ask(owner: Owner, text: str, answer_type: Any, data: object, timeout: float | None, key: str | None) -> Any:
@@ -24,13 +27,28 @@ async def ask(owner: Owner, text: str, answer_type: Any, data: object, timeout: 
     asked = {"text": text, "data": data, "schema": codec.schema()}
     body = JSON.encode("the question's data", asked, settings)
     identity = owner.identify("ask", [text, data], key)
-    while True:
-        answer = await _until_answered(owner, identity, body, timeout)
-        try:
-            return codec.decode("the last answer", answer)
-        except InvalidInput as error:  # the answerer has only the schema, which cannot hold every rule of a type
-            body = JSON.encode("the question's data", asked | {"text": f"{text} ({error})"}, settings)
-            identity += "/#again"
+
+    async def until_valid(call: Call[Any]) -> Any:
+        asking, wording = identity, body
+        while True:
+            answer = await _until_answered(owner, asking, wording, timeout)
+            try:
+                return codec.decode("the last answer", answer)
+            except InvalidInput as error:  # the answerer has only the schema, which cannot hold every rule of a type
+                wording = JSON.encode("the question's data", asked | {"text": f"{text} ({error})"}, settings)
+                asking += _AGAIN
+
+    return await owner.call(identity, until_valid, undo=partial(_withdraw, owner))
+
+
+async def _withdraw(owner: Owner, call: Call[Any]) -> None:
+    """The question may have been opened by a write whose reply never came."""
+    asking, journal = call.identity, owner.journal
+    while isinstance(entry := journal.entries.get(asking), Value) and "answer" in entry.parsed():
+        asking += _AGAIN
+    if not isinstance(entry, Refusal):
+        journal.drop(asking)
+        await call.write(owner.store.withdraw_question, identity=asking)
 
 
 async def _until_answered(owner: Owner, identity: str, body: str, timeout: float | None) -> str:
@@ -48,7 +66,7 @@ async def _until_answered(owner: Owner, identity: str, body: str, timeout: float
         elif question["state"] == "expired":
             error = TimeoutError(f"question {asked['id']} got no answer within {timeout} s")
             await journal.record(identity, Refusal.of(error), replace=True)
-        else:  # it was withdrawn with an earlier occurrence of this run
+        else:  # it was withdrawn with an earlier occurrence of this run, or by another call with its key
             await journal.forget([identity])
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from depute.records.attempts import Kind
-from depute.records.errors import Conflict, Fenced, RetryAfter, matches
+from depute.records.errors import Conflict, Fenced, is_retried_on, retry_after
 from depute.records.names import milliseconds
 from depute.records.options import backoff
 from depute.records.outcomes import Outcome, describe, format_traceback
@@ -31,12 +31,14 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
     lease, task = owner.lease, asyncio.current_task()
 
     def interrupt() -> None:
+        owner.activity.close_orders()
         if lease.is_lost:
             vacate()
             owner.activity.abandon(spare=task)
         if task:
             task.cancel()
 
+    owner.divergence.on_error = interrupt
     ending: Outcome | BaseException
     try:
         with lease.watching(interrupt):
@@ -52,6 +54,11 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
         raise
     except BaseException as error:
         ending = error
+    owner.divergence.on_error = lambda: None
+    if owner.divergence.error:
+        ending = Outcome.of_error(owner.divergence.error)
+        with suppress(asyncio.CancelledError):  # a function that returned as it diverged has not had its cancel yet
+            await asyncio.sleep(0)
 
     with suppress(Fenced, Conflict, asyncio.CancelledError):
         if lease.is_lost:
@@ -70,20 +77,20 @@ def _is_retried(owner: Owner, declaration: Declaration, error: BaseException) ->
     policy = declaration.policy
     has_retries = owner.assignment.get("retries_used", 0) < policy.retries
     return not owner.lease.is_stopping and (
-        isinstance(error, RetryAfter) or (has_retries and matches(error, policy.retry_on))
+        retry_after(error) is not None or (has_retries and is_retried_on(error, policy.retry_on))
     )
 
 
 async def _retry(owner: Owner, error: BaseException, vacate: Callable[[], None]) -> None:
-    if isinstance(error, RetryAfter):
-        cooldown, delay = milliseconds(error.seconds), error.seconds * random.uniform(1, 1.25) + 0.01
+    if (request := retry_after(error)) is not None:
+        cooldown, delay = milliseconds(request.seconds), request.seconds * random.uniform(1, 1.25) + 0.01
         await owner.lease.write(owner.store.cool_down, duration=cooldown)
     else:
         cooldown, delay = None, backoff(owner.assignment.get("retries_used", 0))
     log.info("attempt %s runs again in %.1f s: %r", owner.attempt_id, delay, describe(error))
     await owner.activity.finish_steps(owner.runtime.settings.cancel_grace_seconds)
     owner.activity.abandon(spare=asyncio.current_task())
-    await owner.journal.forget_failures()
+    await owner.journal.restart()
     vacate()
     await owner.lease.write(
         owner.store.retry,

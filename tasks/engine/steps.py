@@ -2,25 +2,18 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
-from depute.records.errors import RetryAfter, StepFailed, matches
+from depute.records.errors import UNSTORABLE, StepFailed, is_retried_on, retry_after
 from depute.records.options import StepPolicy, backoff
 from depute.records.values import Codec
 from depute.tasks.core.telemetry import span
-from depute.tasks.core.threads import call
 from depute.tasks.engine.owner import Owner
-from depute.tasks.journal.entries import Failure, Value
-
-
-async def _call_within(timeout: float, function: Callable[[], Any]) -> Any:
-    try:
-        async with asyncio.timeout(timeout) as limit:
-            return await call(function)  # a thread that may have to be left behind cannot be the caller's own
-    except TimeoutError:
-        if limit.expired():
-            raise TimeoutError(f"no result within {timeout} s") from None
-        raise
+from depute.tasks.journal.calls import Call
+from depute.tasks.journal.entries import Entry, Failure, Staged, Value
+from depute.tasks.journal.scopes import Scope
+from depute.tasks.journal.stamps import Stamp
 
 
 class Steps:
@@ -30,59 +23,133 @@ class Steps:
         """`before_leaving` is awaited inside each try, as it ends."""
         self._owner, self._before_leaving = owner, before_leaving
 
-    async def try_once(self, identity: str, function: Callable[[], Any], timeout: float | None) -> Any:
-        """Calls the function in a scope of its own, and journals nothing."""
-        self._owner.unstage(identity)
-        async with self._owner.enter(identity):
+    async def try_once(self, call: Call[Any], function: Callable[[], Any], timeout: float | None) -> Any:
+        """Calls the function in a scope of its own, and journals no result."""
+        owner = self._owner
+        async with owner.enter(call.identity) as call.scope:
             try:
-                return await (call(function, borrow=True) if timeout is None else _call_within(timeout, function))
+                if timeout is None:
+                    return await owner.run_in_order(function, borrow=True)
+                return await self._call_within(timeout, call.scope, function)
             finally:
                 await self._before_leaving()
+
+    async def _call_within(self, timeout: float, scope: Scope, function: Callable[[], Any]) -> Any:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + timeout
+        # The cancel that comes then is not the function's own, and a replay of it would have none.
+        closing = loop.call_at(deadline, lambda: scope.order.close() if scope.order else None)
+        try:
+            async with asyncio.timeout_at(deadline) as limit:
+                # A thread that may have to be left behind cannot be the caller's own.
+                return await self._owner.run_in_order(function)
+        except TimeoutError:
+            if limit.expired():
+                raise TimeoutError(f"no result within {timeout} s") from None
+            raise
+        finally:
+            closing.cancel()
 
     async def try_with_retries(
         self,
         what: str,
-        identity: str,
+        call: Call[Any],
         function: Callable[[], Any],
         entry_of: Callable[[Any], Value],
         policy: StepPolicy,
     ) -> tuple[Value | Failure, BaseException | None]:
         """Runs a step or an activation. Returns its journal entry, unwritten, and the error if it failed."""
-        owner, retries_used = self._owner, 0
+        owner = self._owner
+        retries_used = owner.journal.stamps.retries_used(call.identity)
         while True:
+            if retries_used:
+                call.facts["tries"] = retries_used + 1
             try:
                 with span(what), owner.activity.pinned(policy.timeout is not None):
-                    value = await self.try_once(identity, function, policy.timeout)
-                return entry_of(value), None
-            except (asyncio.CancelledError, GeneratorExit, RetryAfter):
+                    value = await self.try_once(call, function, policy.timeout)
+                break
+            except (asyncio.CancelledError, GeneratorExit):
                 raise
             except BaseException as error:
-                if retries_used >= policy.retries or not matches(error, policy.retry_on):
+                if (request := retry_after(error)) is error:
+                    raise
+                if request is not None:
+                    raise request from error
+                if retries_used >= policy.retries or not is_retried_on(error, policy.retry_on):
                     return Failure.of(error), error
             with owner.activity.pinned():
-                await owner.journal.forget_failures(identity)
+                await owner.journal.restart(call.identity, retries_used + 1)
                 await asyncio.sleep(backoff(retries_used))
             retries_used += 1
+        try:
+            return entry_of(value), None
+        except Exception as error:
+            failure = Failure.of(error)
+            return replace(failure, lineage=[*failure.lineage, UNSTORABLE]), error
 
     async def run(
-        self, what: str, identity: str, function: Callable[[], Any], codec: Codec[Any], policy: StepPolicy
+        self,
+        what: str,
+        identity: str,
+        function: Callable[[], Any],
+        codec: Codec[Any],
+        policy: StepPolicy,
+        arguments: int | None = None,
     ) -> Any:
-        """Runs or replays a step. Even the first time it returns what it journaled, so that a replay cannot differ."""
+        """Runs or replays a step. Even the first time it returns what it journaled, so that a replay cannot differ.
+
+        `arguments` is the digest of those that the function was given.
+        """
         owner, cause = self._owner, None
 
         def entry_of(value: Any) -> Value:
             return Value(codec.encode(f"the result of {what}", value, owner.runtime.settings, source=function))
 
-        async def work() -> Value | Failure:
+        async def work(call: Call[Any]) -> Value | Failure:
             nonlocal cause
-            entry, cause = await self.try_with_retries(what, identity, function, entry_of, policy)
-            # What an earlier try of the step appended, and this one did not, must not come back in a replay.
-            await owner.journal.forget([old for old in owner.staged_under(identity) if old not in owner.appends])
+            entry, cause = await self.try_with_retries(what, call, function, entry_of, policy)
             return entry
 
-        entry = await owner.journal.record(identity, work)
-        owner.appends |= owner.staged_under(identity)
+        earlier = owner.journal.stamps.get(identity) if identity in owner.journal.entries else None
+        if earlier and earlier.get("arguments", arguments) != arguments:
+            owner.divergence.of_arguments(identity)
+        entry = await self.record(identity, work, None if arguments is None else Stamp(arguments=arguments))
         if isinstance(entry, Failure):
             raise StepFailed(f"{what} failed: {entry.message}", entry.type, entry.lineage) from cause
         assert isinstance(entry, Value)
         return codec.decode(f"the journaled result of {what}", entry.text)
+
+    async def record(
+        self,
+        identity: str,
+        work: Callable[[Call[Any]], Awaitable[Entry]],
+        facts: Stamp | None = None,
+        *,
+        is_transient: bool = False,
+    ) -> Entry | None:
+        """Makes the call of a step, whose work tries its function. What a turn appended in it counts from its end."""
+        owner = self._owner
+
+        async def body(call: Call[Entry | None]) -> Entry | None:
+            async def work_and_tidy() -> Entry:
+                entry = await work(call)
+                if owner.is_turn and call.scope:
+                    await self._store_appends(call.scope)
+                return entry
+
+            return await call.record(work_and_tidy)
+
+        entry = await owner.call(identity, body, is_progress=True, is_transient=is_transient, facts=facts)
+        if owner.is_turn:
+            owner.scope.appends |= owner.staged_under(identity)
+        return entry
+
+    async def _store_appends(self, scope: Scope) -> None:
+        """Makes the journal say just what the step's last try appended, and in that order."""
+        journal = self._owner.journal
+        await journal.forget([old for old in self._owner.staged_under(scope.path) if old not in scope.appends])
+        if list(self._owner.staged_under(scope.path)) != list(scope.appends):
+            first = max(entry.place for entry in journal.of_kind(Staged).values()) + 1
+            # From the end, so that a crash in between leaves the entries of each inner step in their order.
+            for place, (identity, added) in reversed(list(enumerate(scope.appends.items(), first))):
+                await journal.record(identity, Staged(added, place), replace=True)

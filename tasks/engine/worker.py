@@ -11,6 +11,7 @@ from depute.records.errors import DeputeError, StoreUnavailable
 from depute.store.bindings.attempts import Assignment
 from depute.store.retries import retry
 from depute.store.store import pages
+from depute.tasks.core.event_loop import watchable
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import spawn
 from depute.tasks.engine.owner import Owner
@@ -78,6 +79,7 @@ class Worker:
     async def _live(self, started: asyncio.Future[None]) -> None:
         """Keeps the app's lifespans open, in one task, from the start until the worker has drained."""
         async with AsyncExitStack() as stack:
+            stack.enter_context(watchable(self.loop))
             for lifespan in self.runtime.lifespans:
                 await stack.enter_async_context(lifespan())
             self._started.set()
@@ -134,7 +136,7 @@ class Worker:
         await self._hand_over(list(self._owners))
         self._stopped.set()
         await asyncio.wait([self._life])
-        if self._started.is_set() and not self._life.cancelled() and (error := self._life.exception()):
+        if self._started.is_set() and not self._life.cancelled() and (error := self._life.exception()) is not None:
             log.error("a lifespan failed", exc_info=error)
 
     def hurry(self) -> None:

@@ -3,10 +3,13 @@
 An identity is a path: `/fetch/#sleep:<digest of the arguments>:0` is the first such sleep inside the step "fetch".
 """
 
+import re
 from urllib.parse import unquote
 
 from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.values import fingerprint
+from depute.store.bindings.attempts import TranscriptEntry
+from depute.tasks.journal.order import Order
 
 DEADLINE = "/#deadline"
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
@@ -26,13 +29,26 @@ def is_step(identity: str) -> bool:
     return not identity.rpartition("/")[2].startswith("#")
 
 
+def spell(name: str) -> str:
+    """A step or a call, as its author wrote it."""
+    own = name.rpartition("/")[2]
+    if own.startswith("#"):
+        return f"a call of {re.split('[:=~]', own[1:])[0]}()"
+    return f"the step {unquote(own)!r}"
+
+
 class Scope:
     """An attempt, a workflow activation or a step: names and counts are unique within it."""
 
-    __slots__ = ("_size", "blocked", "counts", "is_open", "limit", "path")
+    __slots__ = ("_size", "appends", "blocked", "counts", "is_open", "limit", "order", "parent", "path", "unflushed")
 
-    def __init__(self, path: str, limit: int) -> None:
-        self.path, self.limit = path, limit
+    def __init__(self, path: str, limit: int, parent: "Scope | None" = None) -> None:
+        self.path, self.limit, self.parent = path, limit, parent
+        self.order: Order | None = None
+        self.appends: dict[str, list[TranscriptEntry]] = {}
+        """What a turn has appended here, and in the steps that have ended here, by the identity of the call."""
+        self.unflushed = 0
+        """How much it has logged since it last waited for the log to be stored."""
         self.counts: dict[str, int] = {}
         self._size = 0
         self.blocked = 0
@@ -68,6 +84,10 @@ class Scope:
             return identity
         stem = f"{self.path}/#{call}:{fingerprint(arguments)}"
         return f"{stem}:{self._count(stem, repeats=True)}"
+
+    def uncounted(self, call: str, subject: str = "") -> str:
+        """The identity of a call that has an outcome and no entry."""
+        return f"{self.path}/#{call}={subject.translate(_ESCAPES)}"
 
     def has_reached(self, identity: str) -> bool:
         """Whether the function has come to that call, or to the step around it. A retry's journal has later ones."""

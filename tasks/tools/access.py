@@ -10,7 +10,7 @@ from depute.records.options import StepPolicy
 from depute.records.results import StoredResult
 from depute.records.values import ANY
 from depute.tasks.delivery.attempt_parent import AttemptParent
-from depute.tasks.delivery.inbox import Until, read_results
+from depute.tasks.delivery.inbox import Until, as_stored, read_results
 from depute.tasks.delivery.parents import Parent
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.steps import Steps
@@ -99,4 +99,4 @@ class AttemptAccess(Access):
         return [await read_results(self._owner.store, ids) for ids in batches if ids]
 
     async def take(self, ids: Sequence[str] | None, until: Until, timeout: float | None) -> list[StoredResult]:
-        return await self._inbox.wait(ids, until, timeout, for_prompt=True, scope=self._scope)
+        return await self._inbox.wait_and_read(ids, until, timeout, as_stored, for_prompt=True, scope=self._scope)

@@ -4,13 +4,15 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from depute.records.errors import RetryAfter
 from depute.records.workflows import NodeOutcome, NodeState
-from depute.tasks.core.threads import call
+from depute.tasks.core import threads
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.steps import Steps
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Entry, Failure, Value, activation_success
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import activation_identity
@@ -81,50 +83,53 @@ class Wave:
     async def _activate(self, ready: Ready, index: int) -> NodeOutcome:
         owner, node = self._owner, ready.node
         identity = activation_identity(self._label, node.name, index)
-        is_fragile = node.policy.recoveries == 0 and not ready.error
+        is_fragile = node.policy.recoveries == 0 and ready.error is None
         entry: Entry | None = None
 
-        async def work() -> Entry | Effect | None:
+        async def work(call: Call[Any]) -> Entry | Effect | None:
             nonlocal entry
             self._heed_cancel()
             if is_fragile:
                 await owner.lease.write(owner.store.mark_uncertain, identity=identity, node=node.name)
             entry, cause = (
-                (Failure.of(ready.error), ready.error) if ready.error else await self._call(ready, index, identity)
+                (Failure.of(ready.error), ready.error)
+                if ready.error is not None
+                else await self._call(ready, index, call)
             )
-            if cause:
+            if cause is not None:
                 self.causes[node.name, index] = cause
             if is_fragile:
                 return Effect(owner.store.mark_uncertain, entry)
-            return entry if cause or not self._is_single else None
+            return entry if cause is not None or not self._is_single else None
 
         with owner.activity.pinned(is_fragile):
-            return _outcome(node.name, index, await owner.journal.record(identity, work) or entry)
+            recorded = await owner.call(identity, lambda call: call.record(partial(work, call)), is_progress=True)
+            return _outcome(node.name, index, recorded or entry)
 
     def _heed_cancel(self) -> None:
         """A node may have swallowed the cancel, and nothing is to start after one."""
         if self._owner.lease.is_stopping:
             raise asyncio.CancelledError
 
-    async def _call(self, ready: Ready, index: int, identity: str) -> tuple[Value | Failure, BaseException | None]:
+    async def _call(self, ready: Ready, index: int, call: Call[Any]) -> tuple[Value | Failure, BaseException | None]:
         owner, node, unused = self._owner, ready.node, [ready.state]
 
         async def function() -> Any:
             self._heed_cancel()
             # A try that failed may have changed its copy.
             state = unused.pop() if unused else self._workflow.state.codec.decode("the state", self._state)
-            return await call(self._with_context(node.definition.function, state, *ready.items[index]))
+            return await threads.call(self._with_context(node.definition.function, state, *ready.items[index]))
 
         while True:
             try:
                 return await self._steps.try_with_retries(
-                    f"node {node.name!r}", identity, function, lambda value: self._entry(node, value), node.policy
+                    f"node {node.name!r}", call, function, lambda value: self._entry(node, value), node.policy
                 )
             except RetryAfter as request:
                 # Only this activation starts over: its siblings are not to be interrupted.
                 await owner.lease.write(owner.store.cool_down, duration=round(request.seconds * 1000))
-                await owner.journal.forget_failures(identity)
-                async with owner.enter(identity):
+                await owner.journal.restart(call.identity)
+                async with owner.enter(call.identity):
                     await owner.sleep_until(time.monotonic() + request.seconds * random.uniform(1, 1.25))
 
     def _entry(self, node: NodeDeclaration, value: object) -> Value:

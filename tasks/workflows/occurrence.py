@@ -39,7 +39,7 @@ async def run_workflow(runner: NodeRunner, workflow: WorkflowDeclaration[Any]) -
     frame = await owner.store.persist(partial(frame_at, owner.store, owner.origin_id, view["head"]))
     if view.get("resumed"):
         await owner.journal.load()
-        await owner.journal.forget_failures()
+        await owner.journal.restart()
     try:
         _check_nodes(workflow, view, frame)
         state = await _fitted_state(owner, workflow, frame)
@@ -61,7 +61,7 @@ async def _fitted_state(owner: Owner, workflow: WorkflowDeclaration[Any], frame:
     known = entry.parsed() if isinstance(entry, Value) else frame.state
     text = codec.dump(what, codec.decode(what, to_json(known).decode()), None)
     state = from_json(text)
-    # Only once for each field: an entry counts as progress, and a set has another order in each process.
+    # Only once for each field, since a set has another order in each process.
     if state.keys() - known.keys() if entry else state != known:
         await owner.journal.record(_FITTED_STATE, Value(text), replace=True)
     return text
@@ -221,7 +221,7 @@ class Occurrence:
             "error",
             "denied" if is_denial else "execution_error",
             error=clip(f"{_label(first, self._workflow)} failed: {first.error}", MAX_ERROR_BYTES),
-            traceback=format_traceback(cause) if cause else None,
+            traceback=format_traceback(cause) if cause is not None else None,
         )
 
     async def _run_always_nodes(self) -> list[NodeOutcome]:

@@ -203,7 +203,7 @@ class Machine(RuleBasedStateMachine):
     async def finish(self, work, succeeds, repeats=1):
         model, owner = self.model, work.owner
         if work.kind != "job":
-            owner.appends["reply"] = [{"text": f'"{result.id}"', "system": False} for result in model.claims(work)]
+            owner.root.appends["reply"] = [{"text": f'"{result.id}"', "system": False} for result in model.claims(work)]
         status = await (owner.succeed(work.id * repeats) if succeeds else owner.fail())
         joins = succeeds and model.live(parent=work)
         if work.is_marked and (not succeeds or joins or work.kind != "job"):

@@ -1,8 +1,9 @@
 """How code in a worker tells its test what ran, and waits for it. Both go through files, not the store."""
 
-import asyncio
 import os
 from pathlib import Path
+
+from tests.support.waiting import pause
 
 
 def mark(text):
@@ -16,4 +17,4 @@ def is_open(name):
 
 async def gate(name):
     while not is_open(name):
-        await asyncio.sleep(0.01)
+        await pause(0.01)

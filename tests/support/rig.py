@@ -18,7 +18,7 @@ from depute.records.settings import load_settings
 from depute.tasks.core.threads import call, running_loop
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import PATIENCE, pause, until
 
 both_styles = pytest.mark.parametrize("rig", ["async", "blocking"], indirect=True)
 # Short enough that any wait which a test lets last ends in a replay.
@@ -159,7 +159,7 @@ class Rig:
 
     async def breathe(self):
         if running_loop():
-            await asyncio.sleep(0.005)
+            await pause(0.005)
         else:
             time.sleep(0.005)
 

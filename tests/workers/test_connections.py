@@ -8,7 +8,7 @@ import hiredis
 import pytest
 
 from depute import Depute, InvalidInput, StoreUnavailable
-from depute.records.attempts import SCHEMA_VERSION
+from depute.store.scripts import FORMAT
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.servers import RedisServer
 from tests.support.waiting import PATIENCE, until
@@ -95,7 +95,7 @@ async def test_a_redis_that_may_evict_is_refused_with_nothing_written(redis):
 
 
 async def test_a_namespace_in_a_newer_format_is_refused(redis):
-    redis.client.hset("depute:{default}:meta", "format", SCHEMA_VERSION + 1)
+    redis.client.hset("depute:{default}:meta", "format", FORMAT + 1)
 
     assert "upgrade Depute" in await refusal(redis.url)
     assert len(redis.client.keys()) == 1

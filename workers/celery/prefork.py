@@ -62,7 +62,7 @@ def _node_of_child() -> Node | None:
 @signals.worker_process_init.connect  # type: ignore[untyped-decorator]
 def _start_child(**_: Any) -> None:
     def stop_worker_on_failure(started: Future[None]) -> None:
-        if error := started.exception():
+        if (error := started.exception()) is not None:
             log.critical("a lifespan failed, so the worker stops", exc_info=error)
             os.kill(os.getppid(), DRAIN)
 

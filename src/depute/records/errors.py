@@ -113,6 +113,10 @@ class Fenced(DeputeError):
     """The store refused a write from an owner whose lease is gone. User code sees `CancelledError`."""
 
 
+class WritesLost(Fenced):
+    """The store lacks writes that this owner has made, as after a restart from a snapshot."""
+
+
 class Stopping(DeputeError):
     """The store refused new work from a cancelled attempt. User code sees `CancelledError`."""
 
@@ -123,17 +127,42 @@ REFUSALS: dict[str, type[DeputeError]] = {
 }
 
 
+UNSTORABLE = "unstorable"
+"""In the lineage of a step whose function returned something that could not be stored."""
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """The error itself, or all those in a group, such as a `TaskGroup` raises."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for member in error.exceptions for leaf in leaves(member)]
+    return [error]
+
+
 def lineage(error: BaseException) -> tuple[str, ...]:
-    """The names of the error's classes. A failed step also answers to those of what it raised."""
-    own = tuple(f"{kind.__module__}.{kind.__qualname__}" for kind in type(error).__mro__)
-    return own + error.args[2] if isinstance(error, StepFailed) else own
+    """The names of the error's classes. A failed step also answers to what it raised, and a group to its members."""
+    names: dict[str, None] = {}
+    for one in (error, *leaves(error)):
+        names |= dict.fromkeys(f"{kind.__module__}.{kind.__qualname__}" for kind in type(one).__mro__)
+        names |= dict.fromkeys(one.args[2] if isinstance(one, StepFailed) else ())
+    return tuple(names)
+
+
+def retry_after(error: BaseException) -> RetryAfter | None:
+    """The longest wait that the error, or a member of its group, asks for."""
+    return max((one for one in leaves(error) if isinstance(one, RetryAfter)), key=lambda one: one.seconds, default=None)
+
+
+def is_retried_on(error: BaseException, kinds: type[BaseException] | tuple[type[BaseException], ...]) -> bool:
+    """A function whose result could not be stored has done its work, and would only be paid for again."""
+    return matches(error, kinds) and UNSTORABLE not in lineage(error)
 
 
 def matches(error: BaseException, kinds: type[BaseException] | tuple[type[BaseException], ...]) -> bool:
-    """Like `isinstance`, but sees through `StepFailed`, the first time and in a replay alike."""
+    """Like `isinstance`, but sees through `StepFailed` and groups, the first time and in a replay alike."""
     names = lineage(error)
     kinds = kinds if isinstance(kinds, tuple) else (kinds,)
-    return isinstance(error, kinds) or any(f"{kind.__module__}.{kind.__qualname__}" in names for kind in kinds)
+    is_named = any(f"{kind.__module__}.{kind.__qualname__}" in names for kind in kinds)
+    return is_named or any(isinstance(one, kinds) for one in (error, *leaves(error)))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -9,12 +9,13 @@ from typing import Any, Self
 from pydantic_core import from_json, to_json
 
 from depute.records.attempts import Ending, FailureCategory, Termination
-from depute.records.errors import Denied, matches
+from depute.records.errors import Denied, leaves, matches
 from depute.records.names import clip
 
 TEXT, JSON = "text/plain", "application/json"
 MAX_ERROR_BYTES = 2048
 MAX_TRACEBACK_BYTES = 16_384
+_NAMED_MEMBERS = 5
 _ENGINE = f"{Path(__file__).parents[1]}/tasks/"
 
 # Byte-compatible with Starweaver's result digests.
@@ -35,6 +36,8 @@ def describe(error: BaseException) -> str:
         message = str(error)
     except Exception:
         message = "(its message cannot be printed)"
+    if isinstance(error, BaseExceptionGroup):
+        message += f": {'; '.join(map(describe, leaves(error)[:_NAMED_MEMBERS]))}"
     return clip(f"{type(error).__name__}: {message}" if message else type(error).__name__, MAX_ERROR_BYTES)
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from depute.records.attempts import Record
+from depute.records.attempts import Record, Usage
 from depute.records.fleet import Fleet
 from depute.records.watching import Question
 
@@ -84,3 +84,9 @@ class JournalEntry(Record):
     preview: str
     """The beginning of its JSON, or of its error."""
     size_bytes: int
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    """None while the call is under way, and for what format 1 stored."""
+    tries: int = 1
+    usage: Usage | None = None
+    """What the call spent, or all the calls inside the step."""

@@ -53,6 +53,8 @@ class Settings(BaseSettings):
     """How long a result waits for others to share its continuation."""
     slots: PositiveInt = 1000
     """How many attempts `depute worker` runs at once."""
+    strict_replay: bool = False
+    """Whether a worker fails an attempt whose replay diverges. Otherwise it warns, and goes on."""
 
     max_id_bytes: PositiveInt = 512
     """An id, a key or a step's name."""

@@ -44,7 +44,8 @@ async def run(subagent: Subagent[Any, Out], input: object = None, **stubs: Unpac
     runtime = trial.runtime_like(app)
     _on_trial.add(app)
     try:
-        async with local_stack(runtime, {kind: partial(trial.body, body) for kind, body in BODIES.items()}):
+        bodies = {kind: partial(trial.body, body) for kind, body in BODIES.items()}
+        async with local_stack(runtime, bodies, shares_context=True):
             session = Session(runtime, "test", "default")
             return await trial.see_through(session, await session.delegate(subagent, input))
     finally:
@@ -65,6 +66,8 @@ def depute_local() -> Iterator[Callable[[Depute], Depute]]:
     with ExitStack() as stack:
 
         def start(app: Depute) -> Depute:
+            stack.callback(setattr, unwrap(app), "is_strict_about_order", False)
+            unwrap(app).is_strict_about_order = True
             stack.enter_context(app.sync.local())
             return app
 

@@ -21,10 +21,11 @@ from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import call
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.activity import Activity
+from depute.tasks.engine.divergence import ADVICE, Divergence
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.runner import Body
 from depute.tasks.engine.subagents import Subagent, SubagentDeclaration
-from depute.tasks.journal.scopes import Scope
+from depute.tasks.journal.scopes import Scope, spell
 
 Out = TypeVar("Out")
 
@@ -69,11 +70,19 @@ class _StubbedContext(Context):
         return await super()._delegate(target, inputs, {**options, "delay": None}, many)
 
 
-def _spell(name: str) -> str:
-    """A name that a root scope counts, as its author wrote it."""
-    if name.startswith("/#"):
-        return f"a call of {name[2:].partition(':')[0].partition('=')[0]}()"
-    return f"the step {name[1:]!r}"
+class _ReplayDivergence(Divergence):
+    def __init__(self, owner: Owner, diverged: Callable[[str], Exception]) -> None:
+        super().__init__(owner.lease, owner.runtime.settings.strict_replay, is_strict_about_order=True)
+        self._diverged = diverged
+
+    def of_order(self, name: str) -> None:
+        self._diverged(f"it never came to {spell(name)}")
+
+    def of_arguments(self, identity: str) -> None:
+        if self._is_strict:
+            self._diverged(f"it came to {spell(identity)} with other arguments")
+        else:
+            super().of_arguments(identity)
 
 
 class _ReplayScope(Scope):
@@ -85,11 +94,11 @@ class _ReplayScope(Scope):
 
     def _count(self, name: str, repeats: bool) -> int:
         if self.counts.get(name, 0) >= self._first.get(name, 0):
-            raise self._diverged(f"it came to {_spell(name)}, which the first run did not, or with other arguments")
+            raise self._diverged(f"it came to {spell(name)}, which the first run did not, or with other arguments")
         return super()._count(name, repeats)
 
     def missed(self) -> list[str]:
-        return [_spell(name) for name, count in self._first.items() if self.counts.get(name, 0) < count]
+        return [spell(name) for name, count in self._first.items() if self.counts.get(name, 0) < count]
 
 
 def _told(ending: Outcome | Exception) -> str:
@@ -122,6 +131,7 @@ class Trial:
     def runtime_like(self, original: Runtime) -> Runtime:
         """With no continuation, and with the stubbed children that the app does not declare."""
         runtime = Runtime(original.own_settings, original.connect)
+        runtime.is_strict_about_order = True
 
         @asynccontextmanager
         async def redirected() -> AsyncIterator[None]:
@@ -173,16 +183,14 @@ class Trial:
         """Runs the function, and then replays it from the store's journal, as a new owner would."""
 
         def diverged(how: str) -> AssertionError:
-            return self.fail(
-                f"the replay of {subagent.name} diverged: {how}. "
-                "Whatever can differ between runs, such as time, randomness and I/O, belongs in a step"
-            )
+            return self.fail(f"the replay of {subagent.name} diverged: {how}. {ADVICE}")
 
         resources = Resources(owner)
         first = await self._once(resources, subagent)
         replay = Owner(owner.runtime, owner.lease, owner.assignment, None)
         replay.root = scope = _ReplayScope(owner.root, diverged)
         replay.activity = Activity(owner.lease, scope, None, can_unload=False)
+        replay.divergence = _ReplayDivergence(owner, diverged)
         with owner.activity.pinned():
             await replay.journal.load()
             second = await self._once(Resources(replay, resources.worktree), subagent)

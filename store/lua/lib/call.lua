@@ -17,6 +17,9 @@ call.now = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2]
 local meta = redis.call("HMGET", keys.meta, "format", "sequence")
 call.format = tonumber(meta[1] or 1)
 
+-- What the current call is to do once its body has succeeded.
+call.on_success = nil
+
 local reply, wanted, done, alarm, sequence = { false }, {}, {}, nil, nil
 
 -- Ends the script with an error for the caller. Redis rolls nothing back, so refuse before writing.
@@ -78,8 +81,12 @@ local function refuse_newer_format()
 end
 
 local function answer(body, args)
+  call.on_success = nil
   local ok, value = pcall(body, args)
   if ok then
+    if call.on_success then
+      call.on_success()
+    end
     return { value = value }
   elseif type(value) == "table" and value.refused then
     return value

@@ -21,7 +21,6 @@ end
 
 function journal.put(attempt, identity, entry)
   redis.call("HSET", journal.key(attempt), identity, entry)
-  suspects.clear(attempt)
   return entry
 end
 

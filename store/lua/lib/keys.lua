@@ -13,7 +13,7 @@ return {
   attempt = prefix .. "attempt:",         -- <attempt> document: the record
   content = prefix .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report
   artifact = prefix .. "artifact:",       -- <attempt> string: a result past the inline limit
-  journal = prefix .. "journal:",         -- <attempt or run> hash: identity -> entry
+  journal = prefix .. "journal:",         -- <attempt or run> hash: identity -> entry, and @<name> -> stamp
   messages = prefix .. "messages:",       -- <attempt> list: unread steering
   steered = prefix .. "steered:",         -- <attempt> hash: steering key -> digest of its message
   unread = prefix .. "unread:",           -- <attempt> zset: children that it has not read

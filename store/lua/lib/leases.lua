@@ -9,6 +9,7 @@ local limiters = require("limiters")
 local pubsub = require("pubsub")
 local ready = require("ready")
 local settings = require("settings")
+local stamps = require("stamps")
 local suspects = require("suspects")
 
 local leases = {}
@@ -38,9 +39,13 @@ function leases.owned(fence)
 end
 
 -- `fence.breaks` counts the caller's interrupted calls. One of those may yet arrive, and would undo what came after it.
+-- `fence.writes` has the number of this write, and of the last that the caller has seen acknowledged.
 function leases.fence(fence)
   local attempt = leases.owned(fence) or call.refuse("Fenced", "generation %d no longer owns attempt %s",
     fence.generation, fence.attempt_id)
+  if fence.writes and fence.writes.acknowledged > (attempt.owner.writes or 0) then
+    call.refuse("WritesLost", "Redis has lost writes to attempt %s that it had acknowledged", fence.attempt_id)
+  end
   if fence.breaks ~= attempt.owner.breaks then
     if (fence.breaks or 0) < (attempt.owner.breaks or 0) then
       call.refuse("Interrupted", "a later write to attempt %s has overtaken this one", fence.attempt_id)
@@ -48,6 +53,7 @@ function leases.fence(fence)
     attempt.owner.breaks = fence.breaks
     attempts.save(attempt)
   end
+  call.on_success = function() stamps.apply(attempt, fence) end
   return attempt
 end
 

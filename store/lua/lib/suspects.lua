@@ -1,5 +1,5 @@
 -- Finds the attempt that kills its worker, and spares its neighbours.
--- An attempt that was lost while running is a suspect until it journals something. Suspects that die
+-- An attempt that was lost while running is a suspect until it finishes a call. Suspects that die
 -- together rerun in ever smaller company, and a further loss counts only against one that died alone.
 local attempts = require("attempts")
 local keys = require("keys")

@@ -94,7 +94,7 @@ function views.assignment(attempt)
     agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,
     kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
-    workspace = attempt.workspace,
+    workspace = attempt.workspace, is_ordered = attempt.is_ordered,
     recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,
   }
 end

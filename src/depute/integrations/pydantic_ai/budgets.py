@@ -38,7 +38,7 @@ class Meter:
         async def decide() -> Value:
             return Value.of(any(map(self._is_low, await owner.store.persist(self._records))))
 
-        return bool(await owner.journal.value(identity, decide))
+        return bool(await owner.value(identity, decide))
 
     def _is_low(self, record: AttemptRecord) -> bool:
         limits = record.budget.model_dump(exclude_none=True) if record.budget else {}

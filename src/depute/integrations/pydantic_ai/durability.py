@@ -27,6 +27,7 @@ from depute.records.options import StepPolicy
 from depute.records.values import ANY, JSON
 from depute.tasks.client.context import Context
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Value
 
 Body = Callable[[], Awaitable[object]]
@@ -50,17 +51,18 @@ class Journaled:
         identity = owner.identify("model", key=f"{run_step}.{self._answers[run_step]}")
         is_new = identity not in owner.journal.entries
 
-        async def ask() -> Value:
+        async def ask(call: Call[Any]) -> Value:
             try:
-                answer = await self._steps.try_once(identity, body, self._request_timeout)
+                answer = await self._steps.try_once(call, body, self._request_timeout)
             except TimeoutError as error:
                 raise ModelTimeoutError(model_name, f"{model_name} gave {error} (request_timeout)") from None
             return Value(JSON.encode("a model's answer", answer, owner.runtime.settings))
 
-        answer = await owner.journal.value(identity, ask)
+        entry = await self._steps.record(identity, ask, is_transient=True)
+        assert isinstance(entry, Value)
         self._answers[run_step] += 1
         record_durable_unit(executed=is_new)
-        return answer
+        return entry.parsed()
 
     async def step(self, name: str, call_id: str | None, body: Body) -> object:
         """Parallel calls of one tool share a name and start in any order, so the call's id tells them apart."""
@@ -77,7 +79,7 @@ _current: ContextVar[Journaled] = ContextVar("depute_agent_run")
 @asynccontextmanager
 async def journaled(context: Context, identity: str, request_timeout: float | None) -> AsyncIterator[None]:
     """An agent with `Durability` that runs inside this is journaled."""
-    async with unwrap(context).owner.enter(identity):
+    async with unwrap(context).owner.enter(identity, is_group=True):
         token = _current.set(Journaled(context, request_timeout))
         try:
             with replay_scope():

@@ -8,7 +8,7 @@ const TONES = {
   good: "completed success delivered serving",
   bad: "failed failure denial lost unserved needs_recovery",
   busy: "running starting claimed",
-  warn: "waiting retry paused cooldown concurrency rate draining blocked cancelling handed_over suppressed",
+  warn: "waiting retry paused cooldown concurrency rate draining blocked cancelling handed_over suppressed diverged",
 };
 const REASONS = {
   queued: ["queued", "It is in line for a free slot."],

@@ -13,6 +13,7 @@ const TOLD = {
   handed_over: "Handed over by a stopping worker",
   retry: "Raised, to be retried",
   unloaded: "Unloaded while waiting",
+  diverged: "Its replay took another path",
   cancelling: "Asked to stop",
   completed: "Completed",
   failed: "Failed",

@@ -1,0 +1,229 @@
+"""One call on a context, from the moment that the function makes it until the function is handed its outcome."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from depute.records.errors import REFUSALS, DeputeError, ResultExpired, RetryAfter
+from depute.tasks.core.event_loop import unwatched
+from depute.tasks.core.threads import lend_thread, spawn
+from depute.tasks.journal.entries import Entry, Value
+from depute.tasks.journal.journal import Journal, Work
+from depute.tasks.journal.order import Order
+from depute.tasks.journal.scopes import Scope
+from depute.tasks.journal.stamps import Script, Stamp
+
+T = TypeVar("T")
+
+# Where no order is kept, a cancel need not wait for a store that is away.
+_UNDO_SECONDS = 1
+_REBUILT: dict[str, type[BaseException]] = {
+    **REFUSALS,
+    **{kind.__name__: kind for kind in (ResultExpired, RetryAfter, TimeoutError, asyncio.CancelledError)},
+}
+
+
+class Call(Generic[T]):
+    """Its body runs in a task of its own, and in a replay too, where it finds its entry and does nothing again.
+
+    A call that the function cancels ends at a position of its own, once its body has. It does not run in a replay.
+    """
+
+    def __init__(
+        self,
+        journal: Journal,
+        identity: str,
+        body: Callable[["Call[T]"], Awaitable[T]],
+        undo: Callable[["Call[T]"], Awaitable[None]] | None,
+        is_progress: bool,
+        is_transient: bool,
+    ) -> None:
+        """`undo` follows a cancel, however far the body got. An error of a transient call leaves no trace."""
+        self._journal, self._stamps, self._lease = journal, journal.stamps, journal.stamps.lease
+        self.identity = self.name = identity
+        self._body, self._undo, self._is_progress, self._is_transient = body, undo, is_progress, is_transient
+        self.facts = Stamp()
+        """What its stamp is to say of it."""
+        self.scope: Scope | None = None
+        """Of the step that it runs."""
+        self.recorded: Stamp | None = None
+        self.is_ready = self.is_cancelled = False
+        self._order: Order | None = None
+        self._place: Stamp | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._is_stamped = self._has_begun = self._is_in_body = self._is_handed_over = self._is_undone = False
+        self._had_entry, self._started = identity in journal.entries, 0.0
+        self._value: Any = None
+        self._error: BaseException | None = None
+
+    @property
+    def is_ordered(self) -> bool:
+        return self._order is not None
+
+    async def record(self, work: Work) -> Entry | None:
+        """Records or replays its entry. That must be the body's last write, since it carries the stamp."""
+        return await self._journal.record(self.identity, work, write=self.write)
+
+    async def value(self, work: Work) -> Any:
+        entry = await self.record(work)
+        assert isinstance(entry, Value)
+        return entry.parsed()
+
+    async def write(self, script: Script | None = None, /, **args: Any) -> Any:
+        """Makes the call's last write."""
+        order, earlier = self._order, self._stamps.get(self.name)
+        if order and order.is_open and not self._place:
+            self._place = order.place(self)
+        store_time = self._lease.store_time
+        stamp = Stamp(started=store_time(self._started or time.monotonic()), ended=store_time(time.monotonic()))
+        is_repeat = bool(self._had_entry and earlier and "abandoned" not in earlier)
+        if is_repeat and earlier:
+            stamp = earlier.copy()
+            stamp.pop("position", None), stamp.pop("scope", None), stamp.pop("raised", None)
+        elif self.scope and (usage := self._stamps.usage_under(self.identity)):
+            stamp["usage"] = usage
+        stamp = self.facts | stamp | (self._place or {})
+        if self.is_cancelled:
+            stamp["abandoned"] = True
+        # A function that takes another path in each run could otherwise kill workers for ever.
+        is_progress = self._is_progress and not (is_repeat or self.is_cancelled or (order and order.has_diverged))
+        reply = await self._stamps.write({self.name: stamp}, script, is_progress, **args)
+        self._is_stamped = True
+        return reply
+
+    async def run_unordered(self) -> T:
+        self._started = time.monotonic()
+        try:
+            return await self._body(self)
+        except asyncio.CancelledError:
+            if self._undo and not self._is_over:
+                self.is_cancelled = True
+                await asyncio.wait([spawn(self._try_undo())], timeout=_UNDO_SECONDS)
+            raise
+
+    async def run_in(self, order: Order, name: str) -> T:
+        self._order, self.name, self._context, self._caller = order, name, unwatched(), asyncio.current_task()
+        if recorded := order.recorded(name):
+            self.recorded, self._is_stamped = recorded, True
+            if "raised" in recorded:
+                self._error = _REBUILT[recorded["raised"][0]](*recorded["raised"][1:])
+            if "raised" in recorded or "abandoned" in recorded:
+                self.is_ready, self._is_undone = True, "abandoned" in recorded
+            else:
+                self._place = Stamp(position=recorded["position"], scope=recorded["scope"])
+                self._begin()
+        order.add(self)
+        while not self._is_handed_over:
+            self._wake = order.loop.create_future()
+            try:
+                await self._wake
+            except asyncio.CancelledError:
+                self._cancel()
+        error, self._error = self._error, None
+        if self.is_cancelled:
+            raise asyncio.CancelledError
+        if error is not None:
+            try:
+                raise error
+            finally:
+                del error  # or its traceback would keep all these frames until the next collection
+        value: T = self._value
+        return value
+
+    @property
+    def is_as_recorded(self) -> bool:
+        return self.recorded is not None and (self.is_cancelled or "abandoned" not in self.recorded)
+
+    def start(self) -> None:
+        """As new work. It may have been abandoned in an earlier run, by code that now does not cancel it."""
+        self.is_ready = self._is_stamped = self._is_undone = False
+        self._begin()
+
+    def hand_over(self) -> None:
+        self._is_handed_over = True
+        if not self._wake.done():
+            self._wake.set_result(None)
+
+    def let_go(self) -> None:
+        if not self._task and not self.is_as_recorded:
+            self._error, self.is_ready = asyncio.CancelledError(), True
+        if self.is_ready:
+            self.hand_over()
+
+    @property
+    def _is_over(self) -> bool:
+        """Whether the attempt is stopping or has lost its lease, and so does not go on after a cancel."""
+        return self._lease.is_lost or self._lease.is_stopping
+
+    def _begin(self) -> None:
+        self._has_begun = False
+        self._task = self._lease.loop.create_task(self._run(), context=self._context)
+        lend_thread(self._context, self._caller, self._task)
+
+    def _cancel(self) -> None:
+        order, task, self.is_cancelled = self._order, self._task, True
+        assert order is not None
+        if self._is_handed_over:
+            return
+        if task and not self._has_begun and (task.done() or task.cancelling()):
+            self._begin()  # the loop is being shut down, and has cancelled the task before its first line
+        elif task and not task.done():
+            if order.is_open and self.scope and self.scope.order:
+                self.scope.order.interrupt(self._cancel_body)
+            else:
+                self._cancel_body()
+        elif task and self._undo and not self._is_undone:
+            self.is_ready = False
+            self._begin()
+        order.review()
+
+    def _cancel_body(self) -> None:
+        """A body that has its position is left to finish its last write, unless that is to be undone anyway."""
+        task, is_open = self._task, self._order and self._order.is_open
+        if not task or (self._lease.is_lost and task.cancelling()):  # a lost lease cancels bodies directly
+            return
+        if self._has_begun and (not is_open or (self._is_in_body and (self._undo or not self._place))):
+            task.cancel()
+
+    async def _run(self) -> None:
+        order, self._has_begun = self._order, True
+        assert order is not None
+        if not self.is_cancelled:
+            self._started, self._is_in_body = time.monotonic(), True
+            try:
+                self._value = await self._body(self)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                self._error = error
+            self._is_in_body = False
+        try:
+            await self._finish(order)
+        except (asyncio.CancelledError, Exception) as error:
+            self._error = error
+        self.is_ready = True
+        order.on_ready(self)
+
+    async def _finish(self, order: Order) -> None:
+        """Stores the stamp, if the body has not."""
+        if order.is_open and not self._place:
+            self._place = order.place(self)
+        error = self._error
+        if error is not None and self._is_transient and not (self.is_cancelled or self._is_stamped):
+            return order.free_name(self.identity)
+        if order.is_open and not self._is_stamped and not (self.is_cancelled and self._undo):
+            if not self.is_cancelled and _REBUILT.get(type(error).__name__) is type(error):
+                self.facts["raised"] = [type(error).__name__, getattr(error, "seconds", str(error))]
+            await self.write()
+        if self.is_cancelled and self._undo and not self._is_over:
+            self._is_undone, self._is_stamped = True, False
+            await self._undo(self)
+            if order.is_open and not self._is_stamped:
+                await self.write()
+
+    async def _try_undo(self) -> None:
+        with suppress(DeputeError):
+            if self._undo:
+                await self._undo(self)

@@ -1,0 +1,262 @@
+"""The order of one scope: its code is handed one outcome at a time, and each only once all its tasks have blocked.
+
+An outcome is stored with its position before it is handed over. A replay hands over the stored ones in the same order,
+and only then lets new work begin. So both runs see the same things happen, in the same order.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any, Protocol
+from zlib import crc32
+
+from depute.store.store import pages
+from depute.tasks.core.threads import spawn
+from depute.tasks.journal.stamps import Stamp, Stamps
+from depute.tasks.journal.timers import Timer
+
+# Code such as `while not task.done(): await asyncio.sleep(0)` never blocks.
+_MOST_TURNS = 1000
+# How long a replay waits for its code to ask for the next outcome. A step is more often different the second time.
+PATIENCE_SECONDS, _STEP_PATIENCE_SECONDS = 5, 1
+
+
+class Outcome(Protocol):
+    """A call or a timer."""
+
+    name: str
+    recorded: Stamp | None
+    """Its stamp, while it is being replayed."""
+    is_ready: bool
+    """Whether it has ended and is stored."""
+
+    @property
+    def is_as_recorded(self) -> bool: ...
+    def start(self) -> None: ...
+    def hand_over(self) -> None: ...
+    def let_go(self) -> None:
+        """Its order has closed."""
+
+
+class Order:
+    def __init__(
+        self,
+        stamps: Stamps,
+        origin_id: str,
+        path: str,
+        limit: int,
+        on_divergence: Callable[[str], None] | None,
+        has_diverged: bool = False,
+    ) -> None:
+        """A step has no `on_divergence`, and keeps no timers: its function does I/O, which sets timers of its own."""
+        self.stamps, self.path, self._origin_id, self._on_divergence = stamps, path, origin_id, on_divergence
+        self.loop, self.own_context = asyncio.get_running_loop(), Context()
+        self.is_open = self.is_stirred = True
+        self.keeps_timers = on_divergence is not None
+        self.has_diverged = has_diverged
+        """Whether its code, or that of a scope around it, has taken another path than before."""
+        self.timers: dict[Timer, None] = {}
+        """Those that have neither fired nor been cancelled."""
+        self._recorded = stamps.take_log(path)
+        self._log, self._fresh = deque(self._recorded), deque[Outcome]()
+        self.is_replaying = bool(self._log)
+        self._asked: dict[str, Outcome] = {}
+        self._counts: dict[str, int] = {}
+        self._room = limit
+        """For timers and repeats, which the scope does not count."""
+        self._task_count = 0
+        self._interrupt: Callable[[], object] | None = None
+        self._stall: asyncio.TimerHandle | None = None
+        self._is_checking = self._is_overdue = self._has_given_up = False
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether its code is about to go on."""
+        return self.is_open and bool(self._is_checking or self._fresh or self._log)
+
+    def next_task_hash(self) -> int:
+        self._task_count += 1
+        return crc32(f"{self._origin_id}{self.path}".encode()) + self._task_count
+
+    def set_timer(self, delay: float, callback: Callable[..., Any], args: tuple[Any, ...], context: Context) -> Timer:
+        kind = getattr(callback, "__name__", type(callback).__name__).replace("/", "")
+        stem = f"{self.path}/#timer:{kind}"
+        self._counts[stem] = number = self._counts.get(stem, 0) + 1
+        return Timer(self, f"{stem}:{number}", delay, callback, args, context)
+
+    def name_for(self, identity: str) -> str | None:
+        """Calls with one key share an entry, yet each has an outcome. None if there is no room for more of those."""
+        repeats = self._counts.get(identity, 0)
+        if repeats and not self.take_room():
+            return None
+        self._counts[identity] = repeats + 1
+        return f"{identity}~{repeats}" if repeats else identity
+
+    def free_name(self, identity: str) -> None:
+        """Undoes the last `name_for`."""
+        self._counts[identity] -= 1
+
+    def take_room(self) -> bool:
+        self._room -= 1
+        self.keeps_timers = self.keeps_timers and self._room > 0
+        return self._room >= 0
+
+    def recorded(self, name: str) -> Stamp | None:
+        return self._recorded.get(name)
+
+    def add(self, outcome: Outcome) -> None:
+        """The code now waits for this. If it is new work, it starts once the replay has caught up."""
+        self._asked[outcome.name] = outcome
+        if not self.is_replaying:
+            outcome.start()
+        self.review()
+
+    def remove(self, outcome: Outcome) -> None:
+        """For a timer that was cancelled."""
+        self._asked.pop(outcome.name, None)
+
+    def place(self, outcome: Outcome) -> Stamp:
+        """Gives a new outcome the next position. All behind it now wait until it is ready."""
+        self._fresh.append(outcome)
+        return Stamp(position=self.stamps.next_position(), scope=len(self.path))
+
+    def interrupt(self, cancel: Callable[[], object]) -> None:
+        """A cancel from outside is news to this scope, and so comes after what it is replaying."""
+        if self.is_open and self.is_replaying:
+            self._interrupt = cancel
+            self.review()
+        else:
+            cancel()
+
+    def on_ready(self, outcome: Outcome) -> None:
+        if not self.is_open:
+            outcome.hand_over()
+        elif self.is_stirred or self._is_checking:
+            self.review()
+        else:
+            self._advance()
+
+    def review(self) -> None:
+        """Goes on once the scope's tasks have all blocked."""
+        if self.is_open and not self._is_checking:
+            self._is_checking, self.is_stirred = True, False
+            self.loop.call_soon(self._check, 1, context=self.own_context)
+
+    def check_all_asked(self) -> None:
+        """For a function that has returned. The first run cannot have had outcomes after that."""
+        for name in self._log if self.is_open else ():
+            if name not in self._asked and "delay" not in self._recorded[name]:
+                return self._diverge(name)
+
+    def close(self) -> None:
+        """From now on outcomes are handed over as they come, and work that has not begun never does."""
+        if self.is_open:
+            self.is_open = self.keeps_timers = False
+            self._end_stall()
+            self._pass_interrupt()
+            asked, self._asked = self._asked, {}
+            for outcome in asked.values():
+                outcome.let_go()
+
+    def _check(self, turns: int) -> None:
+        # The loop's queue is first in, first out. If nothing of ours has joined it since this did, all of ours has run.
+        if self.is_stirred and turns < _MOST_TURNS:
+            self.is_stirred = False
+            self.loop.call_soon(self._check, turns + 1, context=self.own_context)
+        else:
+            self._is_checking = False
+            self._advance()
+
+    def _advance(self) -> None:
+        if self.is_replaying and not self._replay():
+            return
+        if self.is_open and self._fresh and self._fresh[0].is_ready:
+            self._hand_over(self._fresh.popleft())
+
+    def _hand_over(self, outcome: Outcome) -> None:
+        self._asked.pop(outcome.name, None)
+        outcome.hand_over()
+        if self._fresh or self.is_replaying:
+            self.review()
+
+    def _replay(self) -> bool:
+        """Hands over the next stored outcome, if it can. Returns whether none is left."""
+        skipped: dict[str, Stamp] = {}
+        while self.is_open and self._log:
+            name = self._log[0]
+            outcome = self._asked.get(name)
+            if outcome and outcome.is_as_recorded:
+                self._end_stall()
+                if outcome.is_ready:
+                    del self._recorded[self._log.popleft()]
+                    self._hand_over(outcome)
+                break
+            if not self._may_skip(name):
+                break
+            stamp = self._recorded.pop(self._log.popleft())
+            if "delay" not in stamp:
+                skipped[name] = stamp
+            if outcome:
+                outcome.recorded = None
+        else:
+            self._catch_up()
+        for page in pages(list(skipped)) if self.is_open else ():
+            spawn(self.stamps.write({name: _without_position(skipped[name]) for name in page}))
+        return not self.is_replaying
+
+    def _may_skip(self, name: str) -> bool:
+        """The code has blocked without asking for the next outcome. Only code that is outside the promise does so."""
+        if self._interrupt:
+            self._pass_interrupt()
+            self.review()
+            return False
+        if not self._asked:  # it is busy with something that is not journaled, and nothing is being kept from it
+            self._end_stall()
+            return False
+        if "delay" in self._recorded[name] or self._has_given_up:
+            return True
+        if all(isinstance(outcome, Timer) and not outcome.recorded for outcome in self._asked.values()):
+            for timer in list(self._asked.values()):  # as in a loop that polls for longer than it did before
+                self._hand_over(timer)
+            return False
+        if self._task_count and not self._is_overdue:  # with one task, and that blocked, nobody is left to ask
+            patience = PATIENCE_SECONDS if self._on_divergence else _STEP_PATIENCE_SECONDS
+            self._stall = self._stall or self.loop.call_later(patience, self._lose_patience, context=self.own_context)
+            return False
+        self._has_given_up = True
+        self._diverge(name)
+        return self.is_open
+
+    def _diverge(self, name: str) -> None:
+        self.has_diverged = True
+        if self._on_divergence:
+            self._on_divergence(name)
+
+    def _lose_patience(self) -> None:
+        self._is_overdue = True
+        self.review()
+
+    def _end_stall(self) -> None:
+        if self._stall:
+            self._stall.cancel()
+        self._stall, self._is_overdue = None, False
+
+    def _catch_up(self) -> None:
+        self.is_replaying = False
+        self._end_stall()
+        self._pass_interrupt()
+        for outcome in list(self._asked.values()):
+            outcome.start()
+
+    def _pass_interrupt(self) -> None:
+        cancel, self._interrupt = self._interrupt, None
+        if cancel:
+            cancel()
+
+
+def _without_position(stamp: Stamp) -> Stamp:
+    """So that the next replay does not wait for it too."""
+    rest = stamp.copy()
+    del rest["position"], rest["scope"]
+    return rest

@@ -1,0 +1,123 @@
+"""Stamps: for each outcome of a function, its position in its scope's order, and what is known of how it came about.
+
+A stamp is stored beside the call's entry, if it has one. It rides on the fence of any script, so it costs no write of
+its own where the call has one to make.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Any, TypedDict
+
+from pydantic_core import from_json, to_json
+
+from depute.store.bindings.binding import Fence
+from depute.tasks.core.leases import Lease
+
+Script = Callable[..., Awaitable[Any]]
+MARK = "@"
+"""Begins the field of a stamp in the journal's hash. An identity begins with a slash."""
+_RESTART = "/#restart"
+
+
+class Stamp(TypedDict, total=False):
+    position: int
+    """Counts up through the whole journal, with gaps. Without one, the stamp is in no order."""
+    scope: int
+    """How much of its name is the path of the scope whose order it is in."""
+    started: int
+    ended: int
+    tries: int
+    arguments: int
+    """The digest of a step's arguments."""
+    spent: dict[str, float]
+    """By this call itself."""
+    usage: dict[str, float]
+    """By all the calls inside this step."""
+    abandoned: bool
+    """The function cancelled the call."""
+    raised: list[Any]
+    """The name and the arguments of an error that has no entry."""
+    delay: float
+    """Of a timer."""
+    due: int
+    """When a timer was to fire that was still running as its function was unloaded."""
+
+
+def _paths_above(name: str) -> Iterator[str]:
+    while name:
+        name = name.rpartition("/")[0]
+        yield name
+
+
+class Stamps:
+    def __init__(self, lease: Lease) -> None:
+        self.lease, self._position = lease, 0
+        self._by_name: dict[str, Stamp] = {}
+        self._logs: dict[str, list[str]] = {}
+        """By a scope's path, the names that earlier owners handed to it, until that scope opens."""
+        self._usage: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def get(self, name: str) -> Stamp | None:
+        return self._by_name.get(name)
+
+    def load(self, texts: Mapping[str, str]) -> None:
+        """Takes all that the store has, by name."""
+        for name, text in texts.items():
+            self._note(name, from_json(text))
+        placed = sorted((stamp["position"], name) for name, stamp in self._by_name.items() if "position" in stamp)
+        self._position, self._logs = max(self._position, placed[-1][0] if placed else 0), {}
+        for _, name in placed:
+            if "scope" in self._by_name[name] and self.is_current(name):
+                self._logs.setdefault(name[: self._by_name[name]["scope"]], []).append(name)
+
+    def clear(self) -> None:
+        """Notes that the store has dropped them all."""
+        self._by_name, self._logs = {}, {}
+        self._usage.clear()
+
+    def take_log(self, path: str) -> dict[str, Stamp]:
+        """The outcomes that a scope is to be handed again, in their order."""
+        return {name: self._by_name[name] for name in self._logs.pop(path, ())}
+
+    def next_position(self) -> int:
+        self._position += 1
+        return self._position
+
+    def usage_under(self, path: str) -> dict[str, float]:
+        return dict(self._usage.get(path, ()))
+
+    def retries_used(self, path: str) -> int:
+        """How often the step has failed and been tried again, since whatever is around it last started anew."""
+        name = path + _RESTART
+        return self._by_name[name]["tries"] if name in self._by_name and self.is_current(name) else 0
+
+    def restart(self, path: str, retries_used: int) -> dict[str, Stamp]:
+        """Voids every position under the path. Returns the one stamp that tells a later owner so, to be written."""
+        self._logs = {scope: log for scope, log in self._logs.items() if not f"{scope}/".startswith(f"{path}/")}
+        return {path + _RESTART: Stamp(position=self.next_position(), tries=retries_used)}
+
+    async def write(
+        self, stamps: Mapping[str, Stamp], script: Script | None = None, is_progress: bool = False, /, **args: Any
+    ) -> Any:
+        """Runs a fenced script, by default one with no effect. The stamps are stored if it succeeds."""
+        texts = {name: to_json(stamp).decode() for name, stamp in stamps.items()}
+
+        def stamped(fence: Fence) -> Awaitable[Any]:
+            return (script or self.lease.store.stamp)({**fence, "stamps": texts, "progress": is_progress}, **args)
+
+        reply = await self.lease.write(stamped)
+        for name, stamp in stamps.items():
+            self._note(name, stamp)
+        return reply
+
+    def _note(self, name: str, stamp: Stamp) -> None:
+        if "spent" in stamp and "spent" not in self._by_name.get(name, ()):
+            for path in _paths_above(name):
+                self._usage[path].update(stamp["spent"])
+        self._by_name[name] = stamp
+
+    def is_current(self, name: str) -> bool:
+        """Whether no scope around that stamp has started anew since it got its position."""
+        position = self._by_name[name]["position"]
+        restarts = (self._by_name.get(path + _RESTART) for path in _paths_above(name))
+        return all(restart["position"] <= position for restart in restarts if restart)
