@@ -107,10 +107,10 @@ class Exchange:
         """Who waits for each command that was sent."""
         self._replies: list[Any] = []
         """Those that wait for the replicas' word."""
-        self._is_connecting = False
+        self._is_connecting = self._follows_up = False
 
     def add(self, call: Call) -> None:
-        if not self._unsent:
+        if not (self._unsent or self._follows_up):
             self._loop.call_soon(whole_or_fail, self._send, self._fail)
         self._unsent.append(call)
         # Redis would be idle while this loop makes the rest of a crowd, and the loop while Redis serves it.
@@ -176,10 +176,15 @@ class Exchange:
         if self._unsent:
             self._send()
         elif not self._unanswered:
-            self._loop.call_soon(self._end_if_idle)  # after the callers, who often have a next call to make
+            self._follows_up = True
+            self._loop.call_soon(whole_or_fail, self._follow_up, self._fail)
 
-    def _end_if_idle(self) -> None:
-        if self.wire and not (self._unsent or self._unanswered):
+    def _follow_up(self) -> None:
+        """Comes after the callers, who often have a next call to make. Without one, the wire is free."""
+        self._follows_up = False
+        if self._unsent:
+            self._send()
+        elif self.wire and not self._unanswered:
             self._pipeline.put_back(self._end())
 
     def _answer(self, futures: list[asyncio.Future[Any]], reply: Any) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -26,6 +26,7 @@ _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
 # are left out, and a module is a table that holds only its own definition until a member is first asked for.
 _PRELUDE = """local prefix = KEYS[1]
 local on_demand = { __index = function(module, member) return setmetatable(module, nil)[1](module)[member] end }"""
+_MODULE_END = "end }, on_demand)"
 
 
 class Script(NamedTuple):
@@ -61,6 +62,16 @@ def _without_unused_functions(source: str, modules: Container[str]) -> str:
     return _FUNCTION.sub(lambda match: match[0] if mentions[match[1]] else "", source)
 
 
+def _without_unused_modules(source: str, modules: Iterable[str]) -> str:
+    """Each is defined before those that use it, so one pass from the end finds all that the rest does not name."""
+    for module in reversed(list(modules)):
+        start = source.index(f"local {module} = setmetatable(")
+        end = source.index(_MODULE_END, start) + len(_MODULE_END)
+        if not re.search(rf"(?<![\w.]){module}\b", source[end:]):
+            source = source[:start] + source[end:]
+    return source
+
+
 @cache
 def link(name: str) -> str:
     """Redis has no `require`, so each module becomes a local of the same name, defined before those that use it."""
@@ -71,11 +82,12 @@ def link(name: str) -> str:
         for module in _REQUIRE.findall(source):
             if module not in modules and module not in ("keys", "settings"):
                 body = resolve(read_source("lib", f"{module}.lua")).replace(f"local {module} = {{}}\n", "")
-                modules[module] = f"local {module} = setmetatable({{ function({module})\n{body}end }}, on_demand)"
+                modules[module] = f"local {module} = setmetatable({{ function({module})\n{body}{_MODULE_END}"
         return _REQUIRE.sub("", source)
 
     main = resolve(main)
-    return _without_unused_functions("\n".join([shebang, _PRELUDE, *modules.values(), main]), modules)
+    source = _without_unused_functions("\n".join([shebang, _PRELUDE, *modules.values(), main]), modules)
+    return _without_unused_modules(source, modules)
 
 
 def build(name: str, settings: Settings, followed: Container[str] = ()) -> Script:

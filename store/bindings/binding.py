@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, NotRequired, TypedDict, TypeVar, cast
+from typing import Any, TypedDict, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
@@ -14,14 +14,19 @@ class Writes(TypedDict):
     acknowledged: int
 
 
-class Fence(TypedDict):
+class Riders(TypedDict, total=False):
+    """What any fenced script stores if it succeeds."""
+
+    writes: Writes
+    stamps: dict[str, str]
+    progress: bool
+    """Whether the write finishes a call, which shows that the attempt does not just kill its workers."""
+
+
+class Fence(Riders):
     attempt_id: str
     generation: int
     token: str
-    writes: NotRequired[Writes]
-    stamps: NotRequired[dict[str, str]]
-    progress: NotRequired[bool]
-    """Whether the write finishes a call, which shows that the attempt does not just kill its workers."""
 
 
 class Bindings:

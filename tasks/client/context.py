@@ -16,13 +16,13 @@ from depute.tasks.client.delegator import Delegator
 from depute.tasks.client.execution import Execution
 from depute.tasks.commands.command import run_command
 from depute.tasks.commands.resources import Resources
-from depute.tasks.core.declarations import result_type_of
+from depute.tasks.core.declarations import result_codec_of
 from depute.tasks.delivery.attempt_inbox import AttemptInbox
 from depute.tasks.delivery.attempt_parent import AttemptParent
 from depute.tasks.delivery.transcripts import transcript_entries
 from depute.tasks.engine import questions
 from depute.tasks.engine.owner import Owner
-from depute.tasks.engine.steps import Steps
+from depute.tasks.engine.steps import ONCE, Steps
 from depute.tasks.journal.arguments import digest_of
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.journal import Effect
@@ -143,8 +143,10 @@ class Context(ContextFacts, Delegator):
             raise InvalidInput(
                 f"{what} takes a function and its arguments, not {type(fn).__name__}: step(name, fn, *args)"
             )
-        policy = StepPolicy.parse(what, {"retries": retries, "retry_on": retry_on, "timeout": timeout})
-        codec = codec_for(result_type_of(fn) if returns is None else returns)
+        policy = ONCE
+        if type(retries) is not int or retries or retry_on is not Exception or timeout is not None:
+            policy = StepPolicy.parse(what, {"retries": retries, "retry_on": retry_on, "timeout": timeout})
+        codec = result_codec_of(fn) if returns is None else codec_for(returns)
         identity = owner.scope.step(name)
         return await self._parts.steps.run(what, identity, partial(fn, *args), codec, policy, digest_of(fn, args))
 

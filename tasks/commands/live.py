@@ -75,7 +75,8 @@ class LiveCommand:
                 return FailedCommand(ending)
             return Value.of(ending) if ending else None
 
-        async with self._owner.enter(self._identity):
+        with self._owner.enter(self._identity):
+            await self._owner.activity.resume_if_parked()
             with suppress(LimitExceeded, NotFound):  # whoever started it finds the refusal in the journal
                 await self._owner.journal.record(self._identity, work)
             self.ending = ending

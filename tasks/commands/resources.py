@@ -52,7 +52,7 @@ class Resources:
 
     async def leave_scope(self) -> None:
         """Stores what a step or an activation has logged, which a replay will skip, and ends a node's commands."""
-        if not self.owner.is_in_step:
+        if self._commands and not self.owner.is_in_step:
             await self._stop_commands(self.owner.scope.path)
         if self._log:
             await self._log.flush()

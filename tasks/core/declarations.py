@@ -4,8 +4,9 @@ import inspect
 import typing
 from collections.abc import Callable
 from functools import lru_cache, partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from pydantic import PydanticUserError
 
@@ -18,6 +19,7 @@ from depute.records.settings import Settings
 from depute.records.values import ANY, Codec, Unresolved, codec_for
 
 _NAME_THE_TYPE = "give the step its type with returns="
+_result_codecs: WeakKeyDictionary[Callable[..., Any], Codec[Any]] = WeakKeyDictionary()
 
 
 def annotation_of(function: Callable[..., Any], name: str) -> Any:
@@ -54,6 +56,17 @@ def result_type_of(function: Callable[..., Any]) -> Any:
     except TypeError:  # it cannot be hashed
         is_storable = _is_storable.__wrapped__(annotation)
     return annotation if is_storable else Unresolved("its function's annotation cannot be stored", _NAME_THE_TYPE)
+
+
+def result_codec_of(function: Callable[..., Any]) -> Codec[Any]:
+    """Remembered for a plain function, since this runs for every step."""
+    if type(function) is not FunctionType:
+        return codec_for(result_type_of(function))
+    if (codec := _result_codecs.get(function)) is None:
+        codec = codec_for(kind := result_type_of(function))
+        if not isinstance(kind, Unresolved):  # it may yet be defined
+            _result_codecs[function] = codec
+    return codec
 
 
 @lru_cache(maxsize=1024)

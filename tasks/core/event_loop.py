@@ -9,7 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, ContextVar, Token, copy_context
 from typing import Any, Protocol
 
 Loop = asyncio.AbstractEventLoop
@@ -39,6 +39,13 @@ def unwatched() -> Context:
     if WATCHER.get():
         context.run(WATCHER.set, None)
     return context
+
+
+def restore_watcher(token: Token[Watcher | None]) -> None:
+    try:  # noqa: SIM105 (this runs twice for each step)
+        WATCHER.reset(token)
+    except ValueError:  # the garbage collector closes a coroutine in a context of its own
+        pass
 
 
 class _Task(asyncio.Task[Any]):

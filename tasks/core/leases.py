@@ -4,14 +4,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Concatenate, NoReturn, ParamSpec, TypeVar
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from depute.records.errors import DeputeError, Fenced, NewerFormat, Stopping, StoreUnavailable, WritesLost
 from depute.records.names import new_id
 from depute.store.bindings.attempts import Assignment
-from depute.store.bindings.binding import Fence, Writes
+from depute.store.bindings.binding import Fence, Riders, Writes
 from depute.store.retries import retry
 from depute.store.store import Store, pages
 from depute.tasks.core.threads import background_loop
@@ -38,11 +38,14 @@ class Lease:
         self._on_news: Callable[[], None] | None = None
         self.writes_in_flight = 0
         self._clock_offset = 0.0
-        self._writes = Writes(sent=0, acknowledged=0)
+        self._writes: Writes | None = None
 
     def bind(self, assignment: Assignment) -> None:
         self.fence = Fence(attempt_id=assignment["attempt_id"], generation=assignment["generation"], token=self.token)
         self._clock_offset = assignment["now"] / 1000 - time.monotonic()
+        if "pending" not in assignment:  # an explicit turn cannot be replayed
+            # From the clock, so that the numbers are past those of every earlier owner.
+            self._writes = Writes(sent=assignment["now"] * 1000, acknowledged=0)
 
     def store_time(self, monotonic: float) -> int:
         return math.ceil((monotonic + self._clock_offset) * 1000)
@@ -78,32 +81,38 @@ class Lease:
         self, script: Callable[Concatenate[Fence, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Runs a fenced script. It outlasts an outage, and raises `CancelledError` once the lease is lost."""
+        return await self.write_with({}, script, kwargs)
+
+    async def write_with(self, riders: Riders, script: Callable[..., Awaitable[T]], args: Mapping[str, Any]) -> T:
+        fence = self.counted_fence
+        fence.update(riders)  # type: ignore[typeddict-item]
 
         def send() -> Awaitable[T]:
             if self.is_lost:
                 raise Fenced
-            return self.write_once(script, *args, **kwargs)
+            return script(fence, **args)
 
         self.writes_in_flight += 1
         try:
             return await retry(send, StoreUnavailable)
         except (Fenced, NewerFormat, Stopping) as refusal:
+            if isinstance(refusal, WritesLost):
+                await self.give_up(refusal)
             await self.stop("stop" if isinstance(refusal, Stopping) else "lost")
         finally:
             self.writes_in_flight -= 1
 
-    async def write_once(
-        self, script: Callable[Concatenate[Fence, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Tries a fenced script once. If the store has lost earlier writes, the attempt is given up to be replayed."""
-        try:
-            return await script({**self.fence, "writes": self._writes}, *args, **kwargs)
-        except WritesLost as error:
-            if not self.is_lost:
-                log.warning("%s, so it is replayed from what is left", error)
-                with suppress(DeputeError):  # the lease then lapses
-                    await self.store.hand_over(fences=[self.fence])
-            raise
+    @property
+    def counted_fence(self) -> Fence:
+        """With this one the store raises `WritesLost` if it lacks any write that it has acknowledged to this owner."""
+        return {**self.fence, "writes": self._writes} if self._writes else self.fence.copy()
+
+    async def give_up(self, error: WritesLost) -> None:
+        """Hands the attempt over, to be replayed from what the store still has."""
+        if not self.is_lost:
+            log.warning("%s, so it is replayed from what is left", error)
+            with suppress(DeputeError):  # the lease then lapses
+                await self.store.hand_over(fences=[self.fence])
 
     async def stop(self, news: str) -> NoReturn:
         """Ends the caller's work, ahead of the notification that would."""

@@ -1,7 +1,7 @@
 """Spans and the log context of an attempt. No span is made unless the process has set a tracer provider."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
@@ -83,8 +83,11 @@ def attempt_span(assignment: Assignment, name: str, carrier: Mapping[str, str]) 
     return tracing().attempt(assignment, name, carrier) if _in_use() else _NO_SPAN
 
 
-def span(title: str) -> AbstractContextManager[Any]:
-    return tracing().tracer.start_as_current_span(title) if _in_use() else _NO_SPAN
+def span_maker() -> Callable[[str], AbstractContextManager[Any]]:
+    """Opens a span with a title. An attempt asks once, since it is slow to find that nothing is traced."""
+    if _in_use():
+        return lambda title: tracing().tracer.start_as_current_span(title)
+    return lambda title: _NO_SPAN
 
 
 def link(carriers: Iterable[Mapping[str, str]]) -> None:

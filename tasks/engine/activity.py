@@ -9,6 +9,7 @@ from contextvars import Context
 from typing import Any, Protocol, Self
 
 from depute.records.attempts import WaitingReason
+from depute.store.store import pages
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.threads import spawn
 from depute.tasks.core.waiting import wait_until
@@ -75,16 +76,14 @@ class Activity:
         finally:
             self.pins -= when
 
-    @contextmanager
-    def step(self, parent: Scope, scope: Scope) -> Iterator[None]:
+    def open_step(self, scope: Scope, parent: Scope) -> None:
         self._working.add(scope)
         self.begin(scope, parent)
-        try:
-            yield
-        finally:
-            scope.is_open = False
-            self._working.discard(scope)
-            self.end(scope, parent)
+
+    def close_step(self, scope: Scope, parent: Scope) -> None:
+        scope.is_open = False
+        self._working.discard(scope)
+        self.end(scope, parent)
 
     def begin(self, what: Wait | Scope, within: Scope) -> None:
         self.under_way[what] = asyncio.current_task()
@@ -202,8 +201,8 @@ class Activity:
             is_needed = self.pins or lease.writes_in_flight or any(order.is_busy for order in orders)
             # Code that sets one short timer after another would be replayed over and over.
             is_needed = is_needed or any(t.due_at < time.monotonic() + self._unload_seconds for t in timers)
-            if not is_needed and timers:
-                await orders[0].stamps.write({timer.name: timer.suspended() for timer in timers})
+            for page in () if is_needed else pages(timers):
+                await orders[0].stamps.write({timer.name: timer.suspended() for timer in page})
             if not is_needed and await lease.write(
                 lease.store.unload,
                 reason=self._reason(waits),

@@ -3,20 +3,21 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 from depute.records.attempts import ExecutionStatus
-from depute.records.errors import Conflict
+from depute.records.errors import Conflict, WritesLost
 from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
 from depute.records.traits import Traits
 from depute.store.bindings.attempts import Assignment, TranscriptEntry
 from depute.tasks.core import threads
-from depute.tasks.core.event_loop import WATCHER, is_watchable
+from depute.tasks.core.event_loop import WATCHER, is_watchable, restore_watcher
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.engine.activity import Activity, Slot
@@ -87,24 +88,23 @@ class Owner:
         """A workflow's outermost scopes are activations, and every other is a step."""
         return self.scope.path.count("/") > (self.assignment["kind"] == "workflow")
 
-    @asynccontextmanager
-    async def enter(self, path: str, *, is_group: bool = False) -> AsyncIterator[Scope]:
+    @contextmanager
+    def enter(self, path: str, *, is_group: bool = False) -> Iterator[Scope]:
         """Opens a step or an activation. While its own code runs, the attempt is working.
 
         A group only gives its calls a path of their own. It has no entry, so its code runs again in every replay.
         """
         parent = self.scope
-        scope = Scope(path, self.runtime.settings.max_journal_entries, parent)
-        with self.activity.step(parent, scope):
-            if is_group:
-                scope.order, scope.appends = parent.order, parent.appends
-            else:
-                await self.activity.resume_if_parked()
-            token = _current.set((self, scope))
-            try:
-                yield scope
-            finally:
-                _current.reset(token)
+        scope = Scope(path, parent.limit, parent)
+        if is_group:
+            scope.order, scope.appends = parent.order, parent.appends
+        self.activity.open_step(scope, parent)
+        token = _current.set((self, scope))
+        try:
+            yield scope
+        finally:
+            self.activity.close_step(scope, parent)
+            _current.reset(token)
 
     async def run_in_order(self, function: Callable[[], Any], **how: bool) -> Any:
         """Calls the user's function for the current scope, as `threads.call` does, and keeps the order of its calls."""
@@ -115,7 +115,6 @@ class Owner:
         on_divergence = None if self.is_in_step else self.divergence.of_order
         scope.order = order = Order(
             self.journal.stamps,
-            self.origin_id,
             scope.path,
             scope.limit,
             on_divergence,
@@ -128,8 +127,7 @@ class Owner:
             return value
         finally:
             order.close()
-            with suppress(ValueError):  # the garbage collector closes a coroutine in a context of its own
-                WATCHER.reset(token)
+            restore_watcher(token)
 
     async def call(
         self,
@@ -149,19 +147,14 @@ class Owner:
         if self.divergence.error:
             await asyncio.sleep(0)  # the task may have a cancel coming, and must not get two
             raise asyncio.CancelledError
-        call = Call(
-            self.journal,
-            identity,
-            body,
-            undo,
-            not self.is_in_step if is_progress is None else is_progress,
-            is_transient,
-        )
-        call.facts |= facts or {}
         order = self.scope.order
-        if order and order.is_open and (name := order.name_for(identity)):
-            return await call.run_in(order, name)
-        return await call.run_unordered()
+        is_progress = not self.is_in_step if is_progress is None else is_progress
+        call = Call(self.journal, identity, body, undo, is_progress, is_transient, facts or {})
+        if not (order and order.is_open and (name := order.name_for(identity))):
+            return await call.run_unordered()
+        if order.is_sequential:
+            return await call.run_alone(order, name)
+        return await call.run_in(order, name)
 
     async def value(self, identity: str, work: Work, facts: Stamp | None = None) -> Any:
         """Makes a call that only records or replays one plain value."""
@@ -192,7 +185,7 @@ class Owner:
             artifact = content.encode() if header["size_bytes"] <= settings.max_artifact_bytes else None
             content = clip(content, min(settings.inline_result_bytes, MAX_PROMPT_BYTES))
         staged = [entry for added in self.root.appends.values() for entry in added]
-        return await self.lease.write_once(
+        commit = partial(
             self.store.commit,
             fingerprint=commit_fingerprint(
                 settings.namespace, self.attempt_id, self.assignment["generation"], self.lease.token, header
@@ -205,3 +198,8 @@ class Owner:
             artifact=artifact,
             entries=staged if staged and not outcome.error else None,
         )
+        try:
+            return await commit(self.lease.counted_fence)
+        except WritesLost as error:
+            await self.lease.give_up(error)
+            raise

@@ -2,18 +2,22 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 from depute.records.errors import UNSTORABLE, StepFailed, is_retried_on, retry_after
 from depute.records.options import StepPolicy, backoff
 from depute.records.values import Codec
-from depute.tasks.core.telemetry import span
+from depute.tasks.core.telemetry import span_maker
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Entry, Failure, Staged, Value
 from depute.tasks.journal.scopes import Scope
 from depute.tasks.journal.stamps import Stamp
+
+ONCE = StepPolicy()
 
 
 class Steps:
@@ -23,10 +27,16 @@ class Steps:
         """`before_leaving` is awaited inside each try, as it ends."""
         self._owner, self._before_leaving = owner, before_leaving
 
+    @cached_property
+    def _span(self) -> Callable[[str], AbstractContextManager[Any]]:
+        return span_maker()
+
     async def try_once(self, call: Call[Any], function: Callable[[], Any], timeout: float | None) -> Any:
         """Calls the function in a scope of its own, and journals no result."""
         owner = self._owner
-        async with owner.enter(call.identity) as call.scope:
+        with owner.enter(call.identity) as call.scope:
+            if owner.activity.is_parked:
+                await owner.activity.resume_if_parked()
             try:
                 if timeout is None:
                     return await owner.run_in_order(function, borrow=True)
@@ -40,9 +50,10 @@ class Steps:
         # The cancel that comes then is not the function's own, and a replay of it would have none.
         closing = loop.call_at(deadline, lambda: scope.order.close() if scope.order else None)
         try:
-            async with asyncio.timeout_at(deadline) as limit:
-                # A thread that may have to be left behind cannot be the caller's own.
-                return await self._owner.run_in_order(function)
+            with self._owner.activity.pinned():
+                async with asyncio.timeout_at(deadline) as limit:
+                    # A thread that may have to be left behind cannot be the caller's own.
+                    return await self._owner.run_in_order(function)
         except TimeoutError:
             if limit.expired():
                 raise TimeoutError(f"no result within {timeout} s") from None
@@ -65,7 +76,7 @@ class Steps:
             if retries_used:
                 call.facts["tries"] = retries_used + 1
             try:
-                with span(what), owner.activity.pinned(policy.timeout is not None):
+                with self._span(what):
                     value = await self.try_once(call, function, policy.timeout)
                 break
             except (asyncio.CancelledError, GeneratorExit):
@@ -113,7 +124,7 @@ class Steps:
         earlier = owner.journal.stamps.get(identity) if identity in owner.journal.entries else None
         if earlier and earlier.get("arguments", arguments) != arguments:
             owner.divergence.of_arguments(identity)
-        entry = await self.record(identity, work, None if arguments is None else Stamp(arguments=arguments))
+        entry = await self.record(identity, work, None if arguments is None else {"arguments": arguments})
         if isinstance(entry, Failure):
             raise StepFailed(f"{what} failed: {entry.message}", entry.type, entry.lineage) from cause
         assert isinstance(entry, Value)
@@ -130,14 +141,14 @@ class Steps:
         """Makes the call of a step, whose work tries its function. What a turn appended in it counts from its end."""
         owner = self._owner
 
-        async def body(call: Call[Entry | None]) -> Entry | None:
-            async def work_and_tidy() -> Entry:
-                entry = await work(call)
-                if owner.is_turn and call.scope:
-                    await self._store_appends(call.scope)
-                return entry
+        async def work_and_tidy(call: Call[Any]) -> Entry:
+            entry = await work(call)
+            if call.scope:
+                await self._store_appends(call.scope)
+            return entry
 
-            return await call.record(work_and_tidy)
+        def body(call: Call[Entry | None]) -> Awaitable[Entry | None]:
+            return call.record(partial(work_and_tidy if owner.is_turn else work, call))
 
         entry = await owner.call(identity, body, is_progress=True, is_transient=is_transient, facts=facts)
         if owner.is_turn:

@@ -11,10 +11,12 @@ _SCALARS = (float, bool, type(None))
 
 def digest_of(function: Callable[..., Any], args: tuple[Any, ...]) -> int:
     """Covers plain data alone, and at most a few hundred values of it. Of a long text it covers the length and ends."""
-    values: list[Any] = [args, function.args, function.keywords] if isinstance(function, partial) else [args]
+    values: list[Any] = [*args[:_MOST_VALUES]]
+    if isinstance(function, partial):
+        values += (function.args, function.keywords)
     parts: list[object] = []
     for value in values:
-        kind, room = type(value), max(_MOST_VALUES - len(values), 0)
+        kind = type(value)
         if kind is str or kind is bytes:
             is_short = len(value) <= 2 * _END_LENGTH
             parts.append(value if is_short else (len(value), value[:_END_LENGTH], value[-_END_LENGTH:]))
@@ -24,10 +26,12 @@ def digest_of(function: Callable[..., Any], args: tuple[Any, ...]) -> int:
             parts.append(value)
         elif kind is list or kind is tuple:
             parts.append([len(value)])
-            values += value[:room]
+            values += value[: max(_MOST_VALUES - len(values), 0)]
         elif kind is dict:
             parts.append({len(value)})
-            if len(value) <= min(_MOST_KEYS, room // 2) and all(type(key) is str for key in value):
+            if len(value) <= min(_MOST_KEYS, (_MOST_VALUES - len(values)) // 2) and all(
+                type(key) is str for key in value
+            ):
                 values += (one for key in sorted(value) for one in (key, value[key]))
         else:
             parts.append(())

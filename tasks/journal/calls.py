@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from depute.records.errors import REFUSALS, DeputeError, ResultExpired, RetryAfter
-from depute.tasks.core.event_loop import unwatched
+from depute.tasks.core.event_loop import WATCHER, restore_watcher, unwatched
 from depute.tasks.core.threads import lend_thread, spawn
 from depute.tasks.journal.entries import Entry, Value
 from depute.tasks.journal.journal import Journal, Work
@@ -31,6 +31,18 @@ class Call(Generic[T]):
     A call that the function cancels ends at a position of its own, once its body has. It does not run in a replay.
     """
 
+    scope: Scope | None = None
+    """Of the step that it runs."""
+    recorded: Stamp | None = None
+    is_ready = is_cancelled = False
+    _order: Order | None = None
+    _place: Stamp | None = None
+    _task: asyncio.Task[None] | None = None
+    _is_alone = _is_stamped = _has_begun = _is_in_body = _is_handed_over = _is_undone = False
+    _started = 0.0
+    _value: Any = None
+    _error: BaseException | None = None
+
     def __init__(
         self,
         journal: Journal,
@@ -39,32 +51,23 @@ class Call(Generic[T]):
         undo: Callable[["Call[T]"], Awaitable[None]] | None,
         is_progress: bool,
         is_transient: bool,
+        facts: Stamp,
     ) -> None:
         """`undo` follows a cancel, however far the body got. An error of a transient call leaves no trace."""
         self._journal, self._stamps, self._lease = journal, journal.stamps, journal.stamps.lease
         self.identity = self.name = identity
         self._body, self._undo, self._is_progress, self._is_transient = body, undo, is_progress, is_transient
-        self.facts = Stamp()
+        self.facts = facts
         """What its stamp is to say of it."""
-        self.scope: Scope | None = None
-        """Of the step that it runs."""
-        self.recorded: Stamp | None = None
-        self.is_ready = self.is_cancelled = False
-        self._order: Order | None = None
-        self._place: Stamp | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._is_stamped = self._has_begun = self._is_in_body = self._is_handed_over = self._is_undone = False
-        self._had_entry, self._started = identity in journal.entries, 0.0
-        self._value: Any = None
-        self._error: BaseException | None = None
+        self._had_entry = identity in journal.entries
 
     @property
     def is_ordered(self) -> bool:
         return self._order is not None
 
-    async def record(self, work: Work) -> Entry | None:
+    def record(self, work: Work) -> Awaitable[Entry | None]:
         """Records or replays its entry. That must be the body's last write, since it carries the stamp."""
-        return await self._journal.record(self.identity, work, write=self.write)
+        return self._journal.record(self.identity, work, write=self.write)
 
     async def value(self, work: Work) -> Any:
         entry = await self.record(work)
@@ -74,17 +77,18 @@ class Call(Generic[T]):
     async def write(self, script: Script | None = None, /, **args: Any) -> Any:
         """Makes the call's last write."""
         order, earlier = self._order, self._stamps.get(self.name)
-        if order and order.is_open and not self._place:
-            self._place = order.place(self)
-        store_time = self._lease.store_time
-        stamp = Stamp(started=store_time(self._started or time.monotonic()), ended=store_time(time.monotonic()))
-        is_repeat = bool(self._had_entry and earlier and "abandoned" not in earlier)
-        if is_repeat and earlier:
-            stamp = earlier.copy()
+        self._take_place()
+        is_repeat = False
+        if earlier and self._had_entry and "abandoned" not in earlier:
+            is_repeat, stamp = True, self.facts | earlier
             stamp.pop("position", None), stamp.pop("scope", None), stamp.pop("raised", None)
-        elif self.scope and (usage := self._stamps.usage_under(self.identity)):
-            stamp["usage"] = usage
-        stamp = self.facts | stamp | (self._place or {})
+        else:
+            now, stamp = time.monotonic(), self.facts.copy()
+            stamp["started"], stamp["ended"] = self._lease.store_time(self._started or now), self._lease.store_time(now)
+            if self.scope and (usage := self._stamps.usage_under(self.identity)):
+                stamp["usage"] = usage
+        if self._place:
+            stamp |= self._place
         if self.is_cancelled:
             stamp["abandoned"] = True
         # A function that takes another path in each run could otherwise kill workers for ever.
@@ -102,6 +106,26 @@ class Call(Generic[T]):
                 self.is_cancelled = True
                 await asyncio.wait([spawn(self._try_undo())], timeout=_UNDO_SECONDS)
             raise
+
+    async def run_alone(self, order: Order, name: str) -> T:
+        """Runs in the caller's task, which saves a third of a short step's time. Nothing of its scope is beside it."""
+        self._order, self.name, self._is_alone, token = order, name, True, WATCHER.set(None)
+        self._started = time.monotonic()
+        try:
+            value = await self._body(self)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._error = error
+            await self._finish(order)
+            raise
+        else:
+            if not self._is_stamped:
+                await self._finish(order)
+            return value
+        finally:
+            self._error = None
+            restore_watcher(token)
 
     async def run_in(self, order: Order, name: str) -> T:
         self._order, self.name, self._context, self._caller = order, name, unwatched(), asyncio.current_task()
@@ -157,6 +181,10 @@ class Call(Generic[T]):
         """Whether the attempt is stopping or has lost its lease, and so does not go on after a cancel."""
         return self._lease.is_lost or self._lease.is_stopping
 
+    def _take_place(self) -> None:
+        if self._order and self._order.is_open and not self._place:
+            self._place = self._order.place(None if self._is_alone else self)
+
     def _begin(self) -> None:
         self._has_begun = False
         self._task = self._lease.loop.create_task(self._run(), context=self._context)
@@ -208,8 +236,7 @@ class Call(Generic[T]):
 
     async def _finish(self, order: Order) -> None:
         """Stores the stamp, if the body has not."""
-        if order.is_open and not self._place:
-            self._place = order.place(self)
+        self._take_place()
         error = self._error
         if error is not None and self._is_transient and not (self.is_cancelled or self._is_stamped):
             return order.free_name(self.identity)

@@ -38,7 +38,7 @@ class Journal:
     def __init__(self, lease: Lease, origin_id: str) -> None:
         self.entries: dict[str, Entry] = {}
         """By identity."""
-        self.stamps = Stamps(lease)
+        self.stamps = Stamps(lease, origin_id)
         self._by_kind: dict[type, dict[str, Any]] = defaultdict(dict)
         self._lease, self._store, self._origin_id = lease, lease.store, origin_id
 
@@ -50,7 +50,7 @@ class Journal:
             for field, text in page["entries"].items():
                 if not field.startswith(MARK):
                     self.remember(field, entries.load(text))
-                elif field != MARK:
+                elif field.startswith(f"{MARK}/"):
                     stamps[field.removeprefix(MARK)] = text
             if (cursor := page["cursor"]) == "0":
                 return self.stamps.load(stamps)

@@ -8,10 +8,12 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
+from functools import cached_property
 from typing import Any, Protocol
 from zlib import crc32
 
 from depute.store.store import pages
+from depute.tasks.core.event_loop import WATCHER
 from depute.tasks.core.threads import spawn
 from depute.tasks.journal.stamps import Stamp, Stamps
 from depute.tasks.journal.timers import Timer
@@ -40,44 +42,65 @@ class Outcome(Protocol):
 
 
 class Order:
+    """Each step has one, and most never use it. So it costs little to make, and to close."""
+
+    is_open = is_stirred = True
+    _is_checking = _is_overdue = _has_given_up = False
+    _task_count = 0
+    _interrupt: Callable[[], object] | None = None
+    _stall: asyncio.TimerHandle | None = None
+
     def __init__(
         self,
         stamps: Stamps,
-        origin_id: str,
         path: str,
         limit: int,
         on_divergence: Callable[[str], None] | None,
-        has_diverged: bool = False,
+        has_diverged: bool,
     ) -> None:
         """A step has no `on_divergence`, and keeps no timers: its function does I/O, which sets timers of its own."""
-        self.stamps, self.path, self._origin_id, self._on_divergence = stamps, path, origin_id, on_divergence
-        self.loop, self.own_context = asyncio.get_running_loop(), Context()
-        self.is_open = self.is_stirred = True
+        self.stamps, self.loop, self.path, self._on_divergence = stamps, stamps.lease.loop, path, on_divergence
         self.keeps_timers = on_divergence is not None
         self.has_diverged = has_diverged
         """Whether its code, or that of a scope around it, has taken another path than before."""
         self.timers: dict[Timer, None] = {}
         """Those that have neither fired nor been cancelled."""
         self._recorded = stamps.take_log(path)
-        self._log, self._fresh = deque(self._recorded), deque[Outcome]()
-        self.is_replaying = bool(self._log)
+        self.is_replaying = bool(self._recorded)
         self._asked: dict[str, Outcome] = {}
         self._counts: dict[str, int] = {}
         self._room = limit
         """For timers and repeats, which the scope does not count."""
-        self._task_count = 0
-        self._interrupt: Callable[[], object] | None = None
-        self._stall: asyncio.TimerHandle | None = None
-        self._is_checking = self._is_overdue = self._has_given_up = False
+
+    @cached_property
+    def own_context(self) -> Context:
+        """For its own callbacks, which must not count as its code's."""
+        return Context()
+
+    @cached_property
+    def _log(self) -> deque[str]:
+        """The stored outcomes that are still to be handed over."""
+        return deque(self._recorded)
+
+    @cached_property
+    def _fresh(self) -> deque[Outcome]:
+        """The new outcomes that have a position, and are still to be handed over."""
+        return deque()
 
     @property
     def is_busy(self) -> bool:
         """Whether its code is about to go on."""
         return self.is_open and bool(self._is_checking or self._fresh or self._log)
 
+    @property
+    def is_sequential(self) -> bool:
+        """Whether a call made now is new work that nothing can run beside, and that its function cannot cancel."""
+        is_alone = not (self._task_count or self.timers or self.is_replaying or self._asked)
+        return is_alone and self.keeps_timers and WATCHER.get() is self
+
     def next_task_hash(self) -> int:
         self._task_count += 1
-        return crc32(f"{self._origin_id}{self.path}".encode()) + self._task_count
+        return crc32(f"{self.stamps.origin_id}{self.path}".encode()) + self._task_count
 
     def set_timer(self, delay: float, callback: Callable[..., Any], args: tuple[Any, ...], context: Context) -> Timer:
         kind = getattr(callback, "__name__", type(callback).__name__).replace("/", "")
@@ -116,10 +139,11 @@ class Order:
         """For a timer that was cancelled."""
         self._asked.pop(outcome.name, None)
 
-    def place(self, outcome: Outcome) -> Stamp:
+    def place(self, outcome: Outcome | None) -> Stamp:
         """Gives a new outcome the next position. All behind it now wait until it is ready."""
-        self._fresh.append(outcome)
-        return Stamp(position=self.stamps.next_position(), scope=len(self.path))
+        if outcome:
+            self._fresh.append(outcome)
+        return {"position": self.stamps.next_position(), "scope": len(self.path)}
 
     def interrupt(self, cancel: Callable[[], object]) -> None:
         """A cancel from outside is news to this scope, and so comes after what it is replaying."""
@@ -145,14 +169,14 @@ class Order:
 
     def check_all_asked(self) -> None:
         """For a function that has returned. The first run cannot have had outcomes after that."""
-        for name in self._log if self.is_open else ():
+        for name in self._recorded if self.is_open else ():
             if name not in self._asked and "delay" not in self._recorded[name]:
                 return self._diverge(name)
 
     def close(self) -> None:
         """From now on outcomes are handed over as they come, and work that has not begun never does."""
-        if self.is_open:
-            self.is_open = self.keeps_timers = False
+        was_open, self.is_open, self.keeps_timers = self.is_open, False, False
+        if was_open and (self._asked or self.is_replaying):
             self._end_stall()
             self._pass_interrupt()
             asked, self._asked = self._asked, {}

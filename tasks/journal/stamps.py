@@ -4,13 +4,12 @@ A stamp is stored beside the call's entry, if it has one. It rides on the fence 
 its own where the call has one to make.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypedDict
 
 from pydantic_core import from_json, to_json
 
-from depute.store.bindings.binding import Fence
+from depute.store.bindings.binding import Riders
 from depute.tasks.core.leases import Lease
 
 Script = Callable[..., Awaitable[Any]]
@@ -50,12 +49,12 @@ def _paths_above(name: str) -> Iterator[str]:
 
 
 class Stamps:
-    def __init__(self, lease: Lease) -> None:
-        self.lease, self._position = lease, 0
+    def __init__(self, lease: Lease, origin_id: str) -> None:
+        self.lease, self.origin_id, self._position = lease, origin_id, 0
         self._by_name: dict[str, Stamp] = {}
         self._logs: dict[str, list[str]] = {}
         """By a scope's path, the names that earlier owners handed to it, until that scope opens."""
-        self._usage: dict[str, Counter[str]] = defaultdict(Counter)
+        self._usage: dict[str, dict[str, float]] = {}
 
     def get(self, name: str) -> Stamp | None:
         return self._by_name.get(name)
@@ -77,14 +76,15 @@ class Stamps:
 
     def take_log(self, path: str) -> dict[str, Stamp]:
         """The outcomes that a scope is to be handed again, in their order."""
-        return {name: self._by_name[name] for name in self._logs.pop(path, ())}
+        return {name: self._by_name[name] for name in self._logs.pop(path)} if path in self._logs else {}
 
     def next_position(self) -> int:
         self._position += 1
         return self._position
 
-    def usage_under(self, path: str) -> dict[str, float]:
-        return dict(self._usage.get(path, ()))
+    def usage_under(self, path: str) -> dict[str, float] | None:
+        """What the calls inside a step have spent, by meter, or None."""
+        return self._usage.get(path)
 
     def retries_used(self, path: str) -> int:
         """How often the step has failed and been tried again, since whatever is around it last started anew."""
@@ -100,12 +100,11 @@ class Stamps:
         self, stamps: Mapping[str, Stamp], script: Script | None = None, is_progress: bool = False, /, **args: Any
     ) -> Any:
         """Runs a fenced script, by default one with no effect. The stamps are stored if it succeeds."""
-        texts = {name: to_json(stamp).decode() for name, stamp in stamps.items()}
-
-        def stamped(fence: Fence) -> Awaitable[Any]:
-            return (script or self.lease.store.stamp)({**fence, "stamps": texts, "progress": is_progress}, **args)
-
-        reply = await self.lease.write(stamped)
+        texts = {}
+        for name, stamp in stamps.items():
+            texts[name] = to_json(stamp).decode()
+        riders: Riders = {"stamps": texts, "progress": is_progress}
+        reply = await self.lease.write_with(riders, script or self.lease.store.stamp, args)
         for name, stamp in stamps.items():
             self._note(name, stamp)
         return reply
@@ -113,7 +112,8 @@ class Stamps:
     def _note(self, name: str, stamp: Stamp) -> None:
         if "spent" in stamp and "spent" not in self._by_name.get(name, ()):
             for path in _paths_above(name):
-                self._usage[path].update(stamp["spent"])
+                usage = self._usage.get(path, {})
+                self._usage[path] = usage | {meter: usage.get(meter, 0) + n for meter, n in stamp["spent"].items()}
         self._by_name[name] = stamp
 
     def is_current(self, name: str) -> bool:

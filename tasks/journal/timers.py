@@ -14,11 +14,12 @@ class TimerOrder(Protocol):
     """What a timer needs of its scope's order."""
 
     loop: asyncio.AbstractEventLoop
-    own_context: Context
     stamps: Stamps
     timers: dict["Timer", None]
     is_open: bool
 
+    @property
+    def own_context(self) -> Context: ...
     def recorded(self, name: str) -> Stamp | None: ...
     def add(self, outcome: "Timer") -> None: ...
     def remove(self, outcome: "Timer") -> None: ...

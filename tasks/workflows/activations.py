@@ -129,7 +129,7 @@ class Wave:
                 # Only this activation starts over: its siblings are not to be interrupted.
                 await owner.lease.write(owner.store.cool_down, duration=round(request.seconds * 1000))
                 await owner.journal.restart(call.identity)
-                async with owner.enter(call.identity):
+                with owner.enter(call.identity):
                     await owner.sleep_until(time.monotonic() + request.seconds * random.uniform(1, 1.25))
 
     def _entry(self, node: NodeDeclaration, value: object) -> Value:

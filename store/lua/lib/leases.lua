@@ -43,7 +43,7 @@ end
 function leases.fence(fence)
   local attempt = leases.owned(fence) or call.refuse("Fenced", "generation %d no longer owns attempt %s",
     fence.generation, fence.attempt_id)
-  if fence.writes and fence.writes.acknowledged > (attempt.owner.writes or 0) then
+  if fence.writes and fence.writes.acknowledged > stamps.last_write(attempt) then
     call.refuse("WritesLost", "Redis has lost writes to attempt %s that it had acknowledged", fence.attempt_id)
   end
   if fence.breaks ~= attempt.owner.breaks then

@@ -1,6 +1,6 @@
 -- What rides on a fence: stamps, the word that the attempt has made progress, and the number of the write.
--- A stamp is opaque, and stands in the journal's hash under "@" and its name. The field "@" counts them.
-local attempts = require("attempts")
+-- A stamp is opaque, and stands in the journal's hash under "@" and its name. The field "@write" has the number
+-- of the last write, and the field "@" counts all of those fields.
 local call = require("call")
 local keys = require("keys")
 local suspects = require("suspects")
@@ -20,26 +20,29 @@ function stamps.fields(journal_key)
   return (redis.call("HGET", journal_key, "@") or -1) + 1
 end
 
+local function key_of(attempt)
+  return keys.journal .. (attempt.run_id or attempt.attempt_id)
+end
+
+function stamps.last_write(attempt)
+  return tonumber(redis.call("HGET", key_of(attempt), "@write") or 0)
+end
+
 -- Once the script has succeeded, unless it has ended the lease.
 function stamps.apply(attempt, fence)
   if not attempt.owner then
     return
-  end
-  if fence.writes then
-    attempt.owner.writes = math.max(attempt.owner.writes or 0, fence.writes.sent)
-    attempts.save(attempt)
-  end
-  if fence.progress then
+  elseif fence.progress and attempt.losses then
     suspects.clear(attempt)
   end
-  if fence.stamps and call.format > 1 then
-    local key, added = keys.journal .. (attempt.run_id or attempt.attempt_id), 0
-    for name, text in pairs(fence.stamps) do
-      added = added + redis.call("HSET", key, "@" .. name, text)
-    end
-    if added > 0 then
-      redis.call("HINCRBY", key, "@", added)
-    end
+  local fields = fence.writes and { "@write", fence.writes.sent } or {}
+  for name, text in pairs(call.format > 1 and fence.stamps or {}) do
+    fields[#fields + 1] = "@" .. name
+    fields[#fields + 1] = text
+  end
+  local added = fields[1] and redis.call("HSET", key_of(attempt), unpack(fields)) or 0
+  if added > 0 then
+    redis.call("HINCRBY", key_of(attempt), "@", added)
   end
 end
 

@@ -79,7 +79,7 @@ _current: ContextVar[Journaled] = ContextVar("depute_agent_run")
 @asynccontextmanager
 async def journaled(context: Context, identity: str, request_timeout: float | None) -> AsyncIterator[None]:
     """An agent with `Durability` that runs inside this is journaled."""
-    async with unwrap(context).owner.enter(identity, is_group=True):
+    with unwrap(context).owner.enter(identity, is_group=True):
         token = _current.set(Journaled(context, request_timeout))
         try:
             with replay_scope():
