@@ -76,6 +76,9 @@ def _wrappers(loop: Loop) -> dict[str, Callable[..., Any]]:
     def call_soon(callback: Any, *args: Any, context: Context | None = None) -> Any:
         if watcher := current() if context is None else context.get(WATCHER):
             watcher.is_stirred = True
+            # `asyncio.timeout` sets no timer if its deadline has just passed, which it may have in only one run.
+            if watcher.keeps_timers and type(getattr(callback, "__self__", None)) is asyncio.Timeout:
+                return loop.call_later(0, callback, *args, context=context)
         return stock_soon(callback, *args, context=context)
 
     def timing(stock: Callable[..., Any], origin: Callable[[], float]) -> Callable[..., Any]:

@@ -154,7 +154,7 @@ class LeaseRenewer:
         """Passes "stop" or "lost" to a lease. At "missed" it asks the store about them all. From any thread."""
         if news == "missed":
             if self.by_token:
-                asyncio.run_coroutine_threadsafe(self._renew(), background_loop("maintenance"))
+                asyncio.run_coroutine_threadsafe(self._renew(news_only=True), background_loop("maintenance"))
         elif lease := self.by_token.get(token):
             try:
                 lease.loop.call_soon_threadsafe(lease.hear, news)
@@ -175,10 +175,10 @@ class LeaseRenewer:
                 log.exception("leases could not be renewed")
                 began = time.monotonic() - interval + _RETRY_SECONDS
 
-    async def _renew(self) -> None:
+    async def _renew(self, news_only: bool = False) -> None:
         granted = [lease for lease in list(self.by_token.values()) if lease.fence["generation"]]
         for page in pages(granted, 500):
             # A lease whose loop has closed has no owner any more, and must be left to lapse.
             tokens = {lease.token: lease.fence["attempt_id"] for lease in page if not lease.loop.is_closed()}
-            for token, news in (await self._store.renew(leases=tokens)).items():
+            for token, news in (await self._store.renew(leases=tokens, news_only=news_only)).items():
                 self.tell(news, token)
