@@ -1,6 +1,10 @@
-"""Random asyncio programs over a context, and a judge that interrupts them and compares what each run saw."""
+"""Random asyncio programs over a context, and a judge that interrupts them and compares what each run saw.
+
+`python -m tests.tasks.journal.programs 10000` runs that many.
+"""
 
 import asyncio
+import logging
 import random
 import sys
 from collections import defaultdict
@@ -377,6 +381,7 @@ async def faulty(seeds, at_once=20):
 
 
 if __name__ == "__main__":
+    logging.getLogger("depute").setLevel(logging.ERROR)  # children fail on purpose
     found, runs = asyncio.run(faulty(range(*map(int, sys.argv[1:]))))
     print(f"{runs:,} runs; {len(found)} faulty programs", {seed: one.faults for seed, one in found.items()})
     sys.exit(bool(found))
