@@ -60,11 +60,7 @@ class Owner:
     @property
     def staged(self) -> list[TranscriptEntry]:
         """What a turn has appended, as far as the caller can have seen it."""
-        scopes = [self.scope]
-        while parent := scopes[0].parent:
-            scopes.insert(0, parent)
-        appends = {identity: added for scope in scopes for identity, added in scope.appends.items()}
-        return [entry for added in appends.values() for entry in added]
+        return [*self.scope.earlier, *(entry for added in self.scope.appends.values() for entry in added)]
 
     @property
     def is_turn(self) -> bool:
@@ -97,7 +93,7 @@ class Owner:
         parent = self.scope
         scope = Scope(path, parent.limit, parent)
         if is_group:
-            scope.order, scope.appends = parent.order, parent.appends
+            scope.order, scope.earlier, scope.appends = parent.order, parent.earlier, parent.appends
         self.activity.open_step(scope, parent)
         token = _current.set((self, scope))
         try:

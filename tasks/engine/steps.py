@@ -35,6 +35,7 @@ class Steps:
         """Calls the function in a scope of its own, and journals no result."""
         owner = self._owner
         with owner.enter(call.identity) as call.scope:
+            call.scope.earlier = call.earlier
             if owner.activity.is_parked:
                 await owner.activity.resume_if_parked()
             try:
@@ -141,7 +142,10 @@ class Steps:
         """Makes the call of a step, whose work tries its function. What a turn appended in it counts from its end."""
         owner = self._owner
 
+        earlier = owner.staged if owner.is_turn else ()
+
         async def work_and_tidy(call: Call[Any]) -> Entry:
+            call.earlier = earlier
             entry = await work(call)
             if call.scope:
                 await self._store_appends(call.scope)

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from depute.records.errors import REFUSALS, DeputeError, ResultExpired, RetryAfter
+from depute.store.bindings.attempts import TranscriptEntry
 from depute.tasks.core.event_loop import WATCHER, restore_watcher, unwatched
 from depute.tasks.core.threads import lend_thread, spawn
 from depute.tasks.journal.entries import Entry, Value
@@ -33,6 +34,8 @@ class Call(Generic[T]):
 
     scope: Scope | None = None
     """Of the step that it runs."""
+    earlier: Sequence[TranscriptEntry] = ()
+    """For that scope."""
     recorded: Stamp | None = None
     is_ready = is_cancelled = False
     _order: Order | None = None

@@ -4,6 +4,7 @@ An identity is a path: `/fetch/#sleep:<digest of the arguments>:0` is the first 
 """
 
 import re
+from collections.abc import Sequence
 from urllib.parse import unquote
 
 from depute.records.errors import InvalidInput, LimitExceeded
@@ -40,13 +41,27 @@ def spell(name: str) -> str:
 class Scope:
     """An attempt, a workflow activation or a step: names and counts are unique within it."""
 
-    __slots__ = ("_size", "appends", "blocked", "counts", "is_open", "limit", "order", "parent", "path", "unflushed")
+    __slots__ = (
+        "_size",
+        "appends",
+        "blocked",
+        "counts",
+        "earlier",
+        "is_open",
+        "limit",
+        "order",
+        "parent",
+        "path",
+        "unflushed",
+    )
 
     def __init__(self, path: str, limit: int, parent: "Scope | None" = None) -> None:
         self.path, self.limit, self.parent = path, limit, parent
         self.order: Order | None = None
         self.appends: dict[str, list[TranscriptEntry]] = {}
         """What a turn has appended here, and in the steps that have ended here, by the identity of the call."""
+        self.earlier: Sequence[TranscriptEntry] = ()
+        """What the turn had appended when this step was called. What its neighbours add later depends on their speed."""
         self.unflushed = 0
         """How much it has logged since it last waited for the log to be stored."""
         self.counts: dict[str, int] = {}

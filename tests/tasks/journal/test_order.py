@@ -143,6 +143,7 @@ async def test_the_appends_of_a_turns_steps_are_in_the_order_of_their_ends_in_ev
             await turn.append(f"{name} 1")
             await rig.gate(name)
             await turn.step("inner", turn.append, f"{name} 2")
+            assert await turn.transcript() == [f"{name} 1", f"{name} 2"]
 
         async def quick():
             await turn.step("quick", write, "quick")
