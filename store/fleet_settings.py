@@ -16,7 +16,7 @@ def stored_form(name: str, value: float) -> tuple[str, str]:
 
 
 def to_stored(settings: Settings, names: Iterable[str]) -> dict[str, str]:
-    return dict(stored_form(name, getattr(settings, name)) for name in names)
+    return dict(stored_form(name, settings.in_effect(name)) for name in names)
 
 
 def from_stored(stored: Mapping[str, str]) -> dict[str, float]:

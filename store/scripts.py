@@ -42,7 +42,8 @@ def read_source(*path: str) -> str:
 def _constants(settings: Settings, followed: Container[str]) -> dict[str, str]:
     """The Lua that stands for each key and numeric setting."""
     constants = {f"keys.{name}": text for name, text in _KEY.findall(read_source("lib", "keys.lua"))}
-    for name, value in settings:
+    for name in Settings.model_fields:
+        value = settings.in_effect(name)
         if isinstance(value, int | float) and not isinstance(value, bool):
             short, own = stored_form(name, value)
             published = f'tonumber(redis.call("HGET", {constants["keys.meta"]}, "setting:{short}")) or '

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from depute.records.errors import REFUSALS, NewerFormat, StoreUnavailable, UpgradePending, WritesLost
+from depute.records.errors import REFUSALS, NewerFormat, ResultExpired, StoreUnavailable, UpgradePending, WritesLost
 from depute.records.settings import SHARED, Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings, Role
@@ -35,7 +35,9 @@ _FREQUENT = frozenset(
     {"accept", "checkpoint", "dequeue", "commit", "collect", "write_entry", "stamp", "park", "resume", "consume"}
 )
 _LIGHT_BYTES = 2048
-_REFUSALS = REFUSALS | {error.__name__: error for error in (Interrupted, NewerFormat, UpgradePending, WritesLost)}
+_REFUSALS = REFUSALS | {
+    error.__name__: error for error in (Interrupted, NewerFormat, ResultExpired, UpgradePending, WritesLost)
+}
 
 
 def key_prefix(namespace: str) -> str:
@@ -67,6 +69,8 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         self.settings = settings
         """Its own, and the last known of the published ones that it follows."""
         self._followed = set(SHARED) - settings.model_fields_set
+        if "retention_seconds" in settings.model_fields_set:  # which then stands in for it
+            self._followed.discard("failed_retention_seconds")
         self._is_worker = False
         self._since: int | None = None
         self._syncing: asyncio.Task[None] | None = None

@@ -15,6 +15,7 @@ class Item(TypedDict):
     identity: NotRequired[str]
     awaited: NotRequired[bool]
     place: NotRequired[int]
+    retry_of: NotRequired[str]
 
 
 class TranscriptEntry(TypedDict):
@@ -40,6 +41,10 @@ class Assignment(TypedDict):
     workspace: NotRequired[dict[str, Any]]
     began: NotRequired[bool]
     is_ordered: NotRequired[bool]
+    origin_id: NotRequired[str]
+    """Of a retry: the first attempt in its line."""
+    inherits: NotRequired[dict[str, Any]]
+    """Of a retry that has yet to take over a journal: the attempt that has it, and the steps to drop from."""
     retries_used: NotRequired[int]
     attachment: NotRequired[str]
     """The input."""
@@ -67,6 +72,22 @@ class AttemptBindings(Bindings):
         plan: Mapping[str, Any] | None = None,
         recover_uncertain: bool = False,
     ) -> list[str]: ...
+
+    @script
+    async def retry_attempt(
+        self,
+        fence: Fence | None,
+        /,
+        *,
+        attempt_id: str,
+        new_id: str,
+        key: str | None,
+        digest: str,
+        from_step: str | None,
+        spec: Mapping[str, Any] | None,
+        identity: str | None = None,
+        only_check: bool = False,
+    ) -> Any: ...
 
     @script
     async def dequeue(

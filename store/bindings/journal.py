@@ -21,6 +21,17 @@ class JournalBindings(Bindings):
     async def read_journal(self, *, origin_id: str, cursor: str) -> dict[str, Any]: ...
 
     @script
+    async def inherit(
+        self,
+        fence: Fence,
+        /,
+        *,
+        entries: Mapping[str, str],
+        is_last: bool = False,
+        cut: Mapping[str, Any] | None = None,
+    ) -> None: ...
+
+    @script
     async def forget(self, fence: Fence, /, *, identities: Sequence[str], children: Sequence[str]) -> None: ...
 
     @script

@@ -74,6 +74,9 @@ class SessionBindings(ExecutionBindings):
     async def answer(self, *, question_id: str, answer: str, digest: str, by: str | None = None) -> None: ...
 
     @script
+    async def wake_session(self, *, session_id: str, after: int | None = None) -> int | None: ...
+
+    @script
     async def cancel_session(self, *, session_id: str, cancel_id: str, reason: str | None = None) -> None: ...
 
     @script

@@ -1,21 +1,17 @@
 #!lua
 -- Accepts attempts of one definition: all of them or none. Refused while Redis is out of memory.
--- Args: session_id, spec, items ({id, input, key, digest, identity, awaited, place}), remaining (these and the items of
---   later calls), delay, timeout, inherit, staged, names_repo; from inside an attempt, fence and detach; for a
---   workflow, run_id, and either the plan of a new run or, to resume one, recover_uncertain.
+-- Args: session_id, spec, items ({id, input, key, digest, identity, awaited, place, retry_of}), remaining (these and
+--   the items of later calls), delay, timeout, inherit, staged, names_repo; from inside an attempt, fence and
+--   detach; for a workflow, run_id, and either the plan of a new run or, to resume one, recover_uncertain.
 -- Returns each item's attempt id, which is an earlier one if it is a repeat.
+local acceptance = require("acceptance")
 local attempts = require("attempts")
 local call = require("call")
 local journal = require("journal")
 local keys = require("keys")
 local leases = require("leases")
-local ready = require("ready")
 local runs = require("runs")
 local sessions = require("sessions")
-local settings = require("settings")
-local timers = require("timers")
-local transcripts = require("transcripts")
-local work_dirs = require("work_dirs")
 
 local function earlier(item, session, parent)
   local entry = parent and journal.get(parent, item.identity)
@@ -41,40 +37,6 @@ local function ancestors_under(parent)
   end
 end
 
-local function check_limits(session, ancestors, count)
-  if (session and session.open or 0) + count > settings.max_open_attempts then
-    call.refuse("LimitExceeded", "a session may have %d open attempts (max_open_attempts); wait for some to end",
-      settings.max_open_attempts)
-  elseif #ancestors >= settings.max_tree_depth then
-    call.refuse("LimitExceeded", "a tree of agents may be %d deep (max_tree_depth); do this work in place",
-      settings.max_tree_depth)
-  end
-  for _, id in ipairs(ancestors) do
-    local ancestor = attempts.load(id)
-    if ancestor and ancestor.kind == "subagent" and (ancestor.descendants or 0) + count > settings.max_descendants then
-      call.refuse("LimitExceeded", "attempt %s may have %d descendants (max_descendants); do this work in place",
-        id, settings.max_descendants)
-    end
-  end
-end
-
-local function adopt(parent, child)
-  redis.call("ZADD", keys.open .. parent.attempt_id, child.sequence, child.attempt_id)
-  if child.notify ~= "none" then
-    redis.call("ZADD", keys.unread .. parent.attempt_id, child.sequence, child.attempt_id)
-  end
-  parent.has_children = true
-end
-
-local function begin_occurrence(args, attempt, session, state)
-  attempt.run_id = args.run_id
-  if args.plan then
-    runs.create(session, args.run_id, args.plan, '{"state":' .. state .. "}", attempt)
-  else
-    runs.resume(runs.load(args.run_id), attempt)
-  end
-end
-
 local function check_resume(args, session)
   local run = runs.find(args.run_id)
   if not session or run.sid ~= session.sid then
@@ -83,51 +45,11 @@ local function check_resume(args, session)
   runs.check_resumable(run, args.recover_uncertain)
 end
 
-local function find_worktree(args, attempt, parent, previous)
-  if previous and previous.workspace and not previous.workspace.is_parents then
-    work_dirs.take_over(attempt, previous)
-    attempts.save(previous)
-  elseif attempt.parent_attempt_id and parent.workspace and parent.queue == attempt.queue and not args.names_repo then
-    work_dirs.share(attempt, parent)
-  end
-end
-
-local function create(args, item, session, parent, agent)
-  local attempt = attempts.create(session, item.id, args.spec, item.input)
-  if item.key then
-    attempt.key, attempt.request_digest = item.key, item.digest
-    redis.call("HSET", keys.keyed .. session.sid, item.key, item.id)
-  end
-  find_worktree(args, attempt, parent, agent)
-  if args.run_id then
-    begin_occurrence(args, attempt, session, item.input)
-  end
-  if attempt.agent_id then
-    redis.call("HSET", keys.agents .. session.sid, attempt.agent_id, item.id)
-  end
-  if args.inherit and not agent then
-    transcripts.inherit(transcripts.of(attempt), parent and transcripts.of(parent) or session.sid, args.inherit,
-      args.staged)
-  end
-  if attempt.parent_attempt_id then
-    adopt(parent, attempt)
-  end
-  for _, id in ipairs(attempt.ancestors or {}) do
-    local ancestor = attempts.load(id)
-    if ancestor then
-      ancestor.descendants = (ancestor.descendants or 0) + 1
-      attempts.save(ancestor)
-    end
-  end
-  if args.timeout then
-    attempt.deadline = call.now + (args.delay or 0) + args.timeout
-    timers.set("deadline", item.id, attempt.deadline)
-  end
-  if args.delay then
-    ready.defer(attempt, "delay", call.now + args.delay)
-  else
-    ready.add(attempt)
-  end
+-- The failed child that the item takes the place of, if it can still be retried. Otherwise the item starts afresh.
+local function retriable(item, session, spec)
+  local old = attempts.load(item.retry_of)
+  local is_fit = old and old.kind == spec.kind and old.retention_status ~= "expired" and not old.retried_by
+  return is_fit and attempts.of_agent(session, attempts.agent(old)) == old and old or nil
 end
 
 return call.run(function(args)
@@ -151,7 +73,7 @@ return call.run(function(args)
         cjson.encode(spec.agent_id), agent.attempt_id)
     end
     spec.ancestors = ancestors_under(parent)
-    check_limits(session, spec.ancestors or {}, args.remaining - repeats)
+    acceptance.check_limits(session, spec.ancestors or {}, args.remaining - repeats)
   end
 
   session = session or sessions.create(args.session_id)
@@ -161,7 +83,8 @@ return call.run(function(args)
   for i, item in ipairs(args.items) do
     ids[i] = known[i] or item.id
     if not known[i] then
-      create(args, item, session, parent, agent)
+      local retried = retriable(item, session, spec)
+      acceptance.create(args, item, session, parent, agent or retried, retried)
     end
     if parent then
       journal.put(parent, item.identity, cjson.encode({ child = ids[i], awaited = item.awaited, place = item.place }))

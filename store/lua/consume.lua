@@ -9,11 +9,12 @@ local journal = require("journal")
 local keys = require("keys")
 local leases = require("leases")
 
--- The content must outlast any reader that could replay.
+-- The content must outlast any reader that could replay, or be retried.
 local function pin(result, reader)
   local readers = { [reader.attempt_id] = true }
   for id in pairs(result.readers or {}) do
-    readers[id] = attempts.is_live(id) or nil
+    local earlier = attempts.load(id)
+    readers[id] = earlier and (not earlier.terminal_at or attempts.has_journal_to_retry(earlier)) or nil
   end
   result.readers = readers
   attempts.save(result)

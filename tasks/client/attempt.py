@@ -15,6 +15,7 @@ from depute.tasks.commands.following import follow_output
 from depute.tasks.core.declarations import Declaration
 from depute.tasks.delivery.parents import Observer
 from depute.tasks.delivery.results import output_of
+from depute.tasks.delivery.retries import retry
 from depute.tasks.engine.inspection import Inspector
 
 Out_co = TypeVar("Out_co", covariant=True)
@@ -77,6 +78,17 @@ class Attempt(Generic[Out_co]):
     async def cancel(self, reason: str | None = None) -> None:
         """Cancels it and its descendants. It is safe to repeat, and the first reason is kept."""
         await self._caller.cancel(self.id, reason)
+
+    async def retry(
+        self, *, from_step: str | None = None, version: str | None = None, key: str | None = None
+    ) -> "Attempt[Out_co]":
+        """Starts a new attempt from this one, which failed or was cancelled. It keeps the steps that finished.
+
+        `from_step` also drops that step and all that finished after it, and works on a completed attempt too.
+        `version` runs the retry on other code. The same `key` gives the same retry.
+        """
+        retry_id = await retry(self._caller, self.id, from_step, version, key)
+        return Attempt(self._first_caller, retry_id, self._declaration, self._notify)
 
     async def steer(self, message: str, *, key: str | None = None) -> None:
         """Queues a message for its `ctx.messages()`, or a command's input. The same `key` queues it only once."""

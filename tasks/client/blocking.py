@@ -61,6 +61,11 @@ class SyncAttempt(SyncWrapper, Generic[Out_co]):
     def output(self, cursor: str | None = None, *, follow: bool = True) -> Generator[OutputPage, None, None]:
         return self._iterate(self._async.output(cursor, follow=follow))
 
+    def retry(
+        self, *, from_step: str | None = None, version: str | None = None, key: str | None = None
+    ) -> "SyncAttempt[Out_co]":
+        return SyncAttempt(self._block(self._async.retry(from_step=from_step, version=version, key=key)))
+
     record = blocking(Attempt.record)
     cancel = blocking(Attempt.cancel)
     steer = blocking(Attempt.steer)
@@ -185,8 +190,8 @@ class SyncDelegator(SyncWrapper):
             handles = [unwrap(one) if isinstance(one, SyncWrapper) else one for one in handles]
         return self._block(self._async.wait(handles, until=until, timeout=timeout))
 
-    def tools(self, subagents: Subagents = None) -> SyncToolset:
-        return SyncToolset(self._async.tools(subagents))
+    def tools(self, subagents: Subagents = None, *, retry: bool = False) -> SyncToolset:
+        return SyncToolset(self._async.tools(subagents, retry=retry))
 
     transcript = blocking(Delegator.transcript)
 
@@ -341,6 +346,7 @@ class SyncSession(SyncDelegator):
     questions = blocking(Session.questions)
     answer = blocking(Session.answer)
     cancel = blocking(Session.cancel)
+    wake = blocking(Session.wake)
     delete = blocking(Session.delete)
 
 

@@ -13,6 +13,7 @@ from depute.tasks.client.turn import Turn
 from depute.tasks.commands.resources import Resources
 from depute.tasks.core.telemetry import link
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.delivery.retries import inherit
 from depute.tasks.delivery.turns import open_continuation
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.runner import Bodies
@@ -47,6 +48,9 @@ def _outcome_of(subagent: SubagentDeclaration, output: object, settings: Setting
 
 
 async def run_subagent(owner: Owner, subagent: SubagentDeclaration) -> Outcome:
+    if source := owner.assignment.get("inherits"):
+        await inherit(owner, source)
+        await owner.journal.load()
     async with Resources(owner) as resources:
         return await call_subagent(Context(ContextParts.of(resources)), subagent)
 

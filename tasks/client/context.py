@@ -83,7 +83,7 @@ class ContextFacts:
     @property
     def idempotency_key(self) -> str:
         """Of the enclosing step, else of the attempt. It is the same in every replay, retry and resume."""
-        origin, path = self._owner.origin_id, self._owner.scope.path
+        origin, path = self._owner.scope_origin, self._owner.scope.path
         return f"{origin}-{fingerprint(path)}" if path else origin
 
     def require(self, capability: str) -> None:

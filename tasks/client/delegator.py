@@ -142,9 +142,12 @@ class Delegator:
         """The entries that were appended: a session's by its turns, an agent's by its attempts."""
         return await self._parent.transcript()
 
-    def tools(self, subagents: Subagents = None) -> Toolset:
-        """Tools with which a model starts and follows these subagents and workflows, by default all of them."""
-        return Toolset(Tools(self._access(), subagents))
+    def tools(self, subagents: Subagents = None, *, retry: bool = False) -> Toolset:
+        """Tools with which a model starts and follows these subagents and workflows, by default all of them.
+
+        With `retry` the model can also retry a session's work that failed.
+        """
+        return Toolset(Tools(self._access(), subagents, retry))
 
     def _access(self) -> Access:
         return Access(self._parent)

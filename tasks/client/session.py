@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 from depute.records.names import check_name, check_seconds, new_id
 from depute.records.watching import AgentProcess, Event, Question, RailRow
@@ -71,6 +72,13 @@ class Session(Delegator):
         """Cancels all that was accepted so far. None of it will start a continuation."""
         await self._parent.check_reason(reason)
         await self._runtime.store.cancel_session(session_id=self.id, cancel_id=new_id("cancel"), reason=reason)
+
+    async def wake(self) -> None:
+        """Lets a continuation take the results that were kept from it, as after a cancel or its own failure."""
+        wake = partial(self._runtime.store.wake_session, session_id=self.id)
+        after = await wake()
+        while after:
+            after = await wake(after=after)
 
     async def delete(self) -> None:
         """Stops its work and removes all that it stored. A session of the same id then starts empty."""

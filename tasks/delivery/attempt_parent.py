@@ -20,6 +20,7 @@ from depute.tasks.engine.requests import Request
 from depute.tasks.journal import entries
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Child, Refusal, Staged, Value
+from depute.tasks.journal.inheritance import RETRY_OF
 from depute.tasks.journal.journal import Effect
 
 
@@ -43,7 +44,7 @@ class AttemptParent(Parent):
 
     @property
     def key_scope(self) -> str:
-        return "" if self.owner.is_turn else self.owner.origin_id + self.owner.scope.path
+        return "" if self.owner.is_turn else self.owner.scope_origin + self.owner.scope.path
 
     async def settings(self) -> Settings:
         """A worker's own, or those that an explicit turn was opened with."""
@@ -64,6 +65,8 @@ class AttemptParent(Parent):
             item["identity"] = self.owner.scope.call("delegate", [digest, options.agent_id, options.detach], key)
             item["awaited"] = options.notify != "none" and not options.detach
             item["place"] = next(self._places)
+            if isinstance(failed := known.get(item["identity"] + RETRY_OF), Value):
+                request.retry(item, *failed.parsed())
         staged = self.owner.staged if request.inherits else None
 
         async def body(call: Call[list[str]]) -> list[str]:
@@ -106,7 +109,7 @@ class AttemptParent(Parent):
         """Adds to the agent's transcript. A turn stages its entries, which are stored when it commits."""
         owner, scope = self.owner, self.owner.scope
         if not owner.is_turn:
-            await owner.value(identity, Effect(partial(self._store.append, entries=added)))
+            await owner.value(identity, Effect(partial(self._store.append, entries=added)), {"appended": len(added)})
             return
         if scope.appends is not owner.root.appends:
             # A replay skips a finished step, so what the step appended must come back from the journal.

@@ -24,6 +24,7 @@ from depute.tasks.engine.activity import Activity, Slot
 from depute.tasks.engine.divergence import Divergence
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Staged, Value
+from depute.tasks.journal.inheritance import ORIGIN, paths_around
 from depute.tasks.journal.journal import Journal, Work
 from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
@@ -42,9 +43,10 @@ class Owner:
         self.runtime, self.store, self.lease, self.assignment = runtime, lease.store, lease, assignment
         self.attempt_id = assignment["attempt_id"]
         self.traits = Traits.load(assignment.get("traits"))
-        self.origin_id = assignment.get("run_id", self.attempt_id)
-        """What stays the same when it runs again: the attempt, or a workflow's run."""
-        self.journal = Journal(lease, self.origin_id)
+        journal_id = assignment.get("run_id", self.attempt_id)
+        self.origin_id = assignment.get("origin_id", journal_id)
+        """What stays the same when it runs again: the first attempt of a line of retries, or a workflow's run."""
+        self.journal = Journal(lease, journal_id)
         self.root = Scope("", runtime.settings.max_journal_entries)
         self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
         self.divergence = Divergence(lease, runtime.settings.strict_replay, runtime.is_strict_about_order)
@@ -78,6 +80,14 @@ class Owner:
             raise Conflict(f"turn {self.attempt_id} has ended; use its session, or open another turn")
         current = _current.get()
         return current[1] if current and current[0] is self else self.root
+
+    @property
+    def scope_origin(self) -> str:
+        """What the caller's keys begin with. A step that a retry has dropped has another than the attempt."""
+        for path in paths_around(self.scope.path):
+            if isinstance(entry := self.journal.entries.get(path + ORIGIN), Value):
+                return str(entry.parsed())
+        return self.origin_id
 
     @property
     def is_in_step(self) -> bool:

@@ -92,6 +92,10 @@ class Request:
                 item["key"] = f"{scope}\0{self.options.key}" + (f"\0{index}" if self._many else "")
                 item["digest"] = digest
 
+    def retry(self, item: Item, attempt_id: str, run_id: str | None) -> None:
+        """Makes the item a retry of a child that failed, which was the run's occurrence if it has one."""
+        item["retry_of"] = attempt_id
+
     async def send(self, accept: Callable[..., Awaitable[list[str]]], items: list[Item]) -> list[str]:
         """Accepts the items a page at a time. The first page is refused if the limits leave no room for all."""
         ids: list[str] = []

@@ -44,7 +44,7 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
         with lease.watching(interrupt):
             if lease.is_lost or lease.is_stopping:
                 raise asyncio.CancelledError
-            if owner.assignment["generation"] > 1:
+            if owner.assignment["generation"] > 1 and "inherits" not in owner.assignment:
                 await owner.journal.load()
             if not owner.assignment.get("began"):
                 await lease.write(owner.store.begin)

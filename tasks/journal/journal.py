@@ -1,18 +1,21 @@
 """An owner's copy of its attempt's journal, and the one call that records an entry or replays it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from pydantic_core import from_json
+
 from depute.records.errors import Conflict, Denied, LimitExceeded, NotFound
-from depute.store.store import pages
+from depute.store.store import Store, pages
 from depute.tasks.core.leases import Lease
 from depute.tasks.journal import entries
-from depute.tasks.journal.entries import FAILURES, Child, Entry, Read, Refusal, Value
-from depute.tasks.journal.scopes import DEADLINE
-from depute.tasks.journal.stamps import MARK, Script, Stamps
+from depute.tasks.journal.entries import Child, Entry, Refusal, Value
+from depute.tasks.journal.inheritance import has_failed, is_inside_finished_step
+from depute.tasks.journal.stamps import MARK, Script, Stamp, Stamps
 
 E = TypeVar("E", bound=Entry)
 Errors = tuple[type[Exception], ...]
@@ -34,26 +37,37 @@ class Effect:
 Work = Entry | Effect | Callable[[], Awaitable[Entry | Effect | None]]
 
 
+async def read_journal(
+    store: Store, journal_id: str, patience: float = math.inf
+) -> tuple[dict[str, Entry], dict[str, Stamp]]:
+    """The entries and the stamps of an attempt or a run. With no `patience`, an outage is an error."""
+    stored: dict[str, Entry] = {}
+    stamps: dict[str, Stamp] = {}
+    cursor = "0"
+    while True:
+        page = await store.persist(partial(store.read_journal, origin_id=journal_id, cursor=cursor), patience)
+        for field, text in page["entries"].items():
+            if not field.startswith(MARK):
+                stored[field] = entries.load(text)
+            elif field.startswith(f"{MARK}/"):
+                stamps[field.removeprefix(MARK)] = from_json(text)
+        if (cursor := page["cursor"]) == "0":
+            return stored, stamps
+
+
 class Journal:
-    def __init__(self, lease: Lease, origin_id: str) -> None:
+    def __init__(self, lease: Lease, journal_id: str) -> None:
         self.entries: dict[str, Entry] = {}
         """By identity."""
-        self.stamps = Stamps(lease, origin_id)
+        self.stamps = Stamps(lease, journal_id)
         self._by_kind: dict[type, dict[str, Any]] = defaultdict(dict)
-        self._lease, self._store, self._origin_id = lease, lease.store, origin_id
+        self._lease, self._store, self._journal_id = lease, lease.store, journal_id
 
     async def load(self) -> None:
-        read, cursor = partial(self._store.read_journal, origin_id=self._origin_id), "0"
-        stamps: dict[str, str] = {}
-        while True:
-            page = await self._store.persist(partial(read, cursor=cursor))
-            for field, text in page["entries"].items():
-                if not field.startswith(MARK):
-                    self.remember(field, entries.load(text))
-                elif field.startswith(f"{MARK}/"):
-                    stamps[field.removeprefix(MARK)] = text
-            if (cursor := page["cursor"]) == "0":
-                return self.stamps.load(stamps)
+        stored, stamps = await read_journal(self._store, self._journal_id)
+        for identity, entry in stored.items():
+            self.remember(identity, entry)
+        self.stamps.load(stamps)
 
     async def record(
         self,
@@ -134,21 +148,6 @@ class Journal:
             ended = await self._store.persist(partial(self._store.collect, ids=page))
             failed_children.update(one["attempt_id"] for one in ended if one["status"] != "completed")
 
-        def has_failed(identity: str, entry: Entry) -> bool:
-            match entry:
-                case Child(child):
-                    return child in failed_children
-                case Read(failed=failed):
-                    return failed
-            return isinstance(entry, FAILURES) or identity.endswith(DEADLINE)
-
-        failures = (identity for identity, entry in under.items() if has_failed(identity, entry))
-        afresh = [identity for identity in failures if not self._is_inside_finished_step(identity)]
+        failures = (identity for identity, entry in under.items() if has_failed(identity, entry, failed_children))
+        afresh = [identity for identity in failures if not is_inside_finished_step(identity, self.entries)]
         await self.forget(afresh, partial(self.stamps.write, self.stamps.restart(path, retries_used)))
-
-    def _is_inside_finished_step(self, identity: str) -> bool:
-        """Such a step never runs again, so its children and its reads stand, whatever became of them."""
-        while identity := identity.rpartition("/")[0]:
-            if isinstance(self.entries.get(identity), Value):
-                return True
-        return False

@@ -61,7 +61,7 @@ class Scope:
         self.appends: dict[str, list[TranscriptEntry]] = {}
         """What a turn has appended here, and in the steps that have ended here, by the identity of the call."""
         self.earlier: Sequence[TranscriptEntry] = ()
-        """What the turn had appended when this step was called. What its neighbours add later depends on their speed."""
+        """What the turn had appended when this step was called. What its neighbours add later depends on timing."""
         self.unflushed = 0
         """How much it has logged since it last waited for the log to be stored."""
         self.counts: dict[str, int] = {}

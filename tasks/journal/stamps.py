@@ -7,7 +7,7 @@ its own where the call has one to make.
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypedDict
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from depute.store.bindings.binding import Riders
 from depute.tasks.core.leases import Lease
@@ -32,6 +32,8 @@ class Stamp(TypedDict, total=False):
     """By this call itself."""
     usage: dict[str, float]
     """By all the calls inside this step."""
+    appended: int
+    """How many entries it added to the transcript."""
     abandoned: bool
     """The function cancelled the call."""
     raised: list[Any]
@@ -59,10 +61,10 @@ class Stamps:
     def get(self, name: str) -> Stamp | None:
         return self._by_name.get(name)
 
-    def load(self, texts: Mapping[str, str]) -> None:
+    def load(self, stored: Mapping[str, Stamp]) -> None:
         """Takes all that the store has, by name."""
-        for name, text in texts.items():
-            self._note(name, from_json(text))
+        for name, stamp in stored.items():
+            self._note(name, stamp)
         placed = sorted((stamp["position"], name) for name, stamp in self._by_name.items() if "position" in stamp)
         self._position, self._logs = max(self._position, placed[-1][0] if placed else 0), {}
         for _, name in placed:

@@ -14,6 +14,7 @@ from depute.tasks.delivery.inbox import Until, as_stored, read_results
 from depute.tasks.delivery.parents import Parent
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.steps import Steps
+from depute.tasks.journal.entries import Child
 
 T = TypeVar("T")
 # Clients of a bare session, such as MCP's, commonly give up on a call after a minute.
@@ -75,7 +76,11 @@ class AttemptAccess(Access):
         """Where the tools were made. The children of all their calls count as this scope's."""
 
     def sees(self, record: AttemptRecord) -> bool:
-        return super().sees(record) and (self._owner.is_turn or record.parent_attempt_id == self._owner.attempt_id)
+        owner = self._owner
+        if owner.is_turn or record.parent_attempt_id == owner.attempt_id:
+            return super().sees(record)
+        children = owner.journal.of_kind(Child).values()  # which a retry has from the attempt before it
+        return record.parent_attempt_id is not None and any(one.child == record.attempt_id for one in children)
 
     async def sees_work_of(self, attempt_id: str | None) -> bool:
         if attempt_id and not self._owner.is_turn:

@@ -114,6 +114,14 @@ class Cancel(Arguments):
     reason: str | None = None
 
 
+class Retry(Arguments):
+    """Run a subagent or workflow that failed or was cancelled again, from where it stopped. What it had finished is
+    kept. Use it when the cause may have passed, and not when the task itself was wrong."""
+
+    tool = "retry_subagent"
+    attempt_id: Id
+
+
 class Info(Arguments):
     """With no arguments: the subagents and workflows that exist, and your work that is running or unread. With
     attempt_id: its status, and its result page by page. With name: that one's description and input."""

@@ -11,6 +11,7 @@ from depute.records.prompt import build_prompt, receipt
 from depute.records.results import StoredResult
 from depute.records.traits import DELEGATE
 from depute.records.values import fingerprint
+from depute.tasks.delivery import retries
 from depute.tasks.delivery.inbox import read_results
 from depute.tasks.delivery.results import text_of
 from depute.tasks.tools.access import Access
@@ -20,6 +21,7 @@ from depute.tasks.tools.arguments import (
     Delegate,
     ExecutionAction,
     Info,
+    Retry,
     Spec,
     Steer,
     Wait,
@@ -35,7 +37,7 @@ from depute.tasks.tools.workflow import act_on_workflow
 class Tools:
     """Runs a model's tool calls. `Toolset` is its public face."""
 
-    def __init__(self, access: Access, subagents: Subagents) -> None:
+    def __init__(self, access: Access, subagents: Subagents, retry: bool = False) -> None:
         self._access, self.parent, self._runtime = access, access.parent, access.runtime
         self.offer = Offer(self._access, subagents)
         self._handlers: dict[type[Arguments], Callable[[Any, str], Awaitable[str]]] = {
@@ -47,6 +49,8 @@ class Tools:
             WorkflowAction: partial(act_on_workflow, self._access, self.offer),
             ExecutionAction: self._execution,
         }
+        if retry:
+            self._handlers[Retry] = self._retry
 
     async def call(self, name: str, arguments: Mapping[str, Any] | str | None, call_id: str) -> Reply:
         try:
@@ -129,6 +133,12 @@ class Tools:
             return f"It had already ended. {status_line(record)}"
         await self.parent.cancel(record.attempt_id, given.reason)
         return f"Attempt {record.attempt_id} is being cancelled. Its ending will come by itself."
+
+    async def _retry(self, given: Retry, key: str) -> str:
+        record = await self._record(given.attempt_id)
+        await self.offer.find(record.subagent_name, DELEGABLE + WORKFLOWS)
+        retry_id = await retries.retry(self.parent, record.attempt_id, None, None, key)
+        return receipt(record.subagent_name, retry_id, record.notify)
 
     async def _info(self, given: Info, key: str) -> str:
         if given.attempt_id:

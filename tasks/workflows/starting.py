@@ -32,7 +32,7 @@ def program_of(graph: Graph, ended: Mapping[str, NodeState]) -> dict[str, Any]:
 
 def run_id_of(first_attempt_id: str) -> str:
     """So the attempt that a key returns is enough to know its run."""
-    return f"run_{first_attempt_id.partition('_')[2]}"
+    return f"run_{first_attempt_id.partition('_')[2].partition('-')[0]}"
 
 
 def _with_defaults(declaration: Published, state: object) -> object:
@@ -58,6 +58,13 @@ class Start(Request):
         self._arguments["plan"] = self.plan | {"program": program_of(self.graph, {})}
         self._arguments["run_id"] = run_id_of(self.items[0]["id"])
         self._values = [given]
+
+    def retry(self, item: Item, attempt_id: str, run_id: str | None) -> None:
+        """Resumes the run. The occurrence's id begins as the first one's did, so that `run_id_of` holds for it too."""
+        if run_id:
+            item["id"] = f"att_{run_id.partition('_')[2]}-{item['id'][-8:]}"
+            item["retry_of"], item["input"] = attempt_id, "null"
+            self._arguments |= {"run_id": run_id, "plan": None}
 
 
 class Resume(Request):

@@ -40,7 +40,7 @@ async def kept_for(caller):
 
 def test_every_shared_setting_is_stored_exactly():
     settings = Settings(retention_seconds=0, coalesce_seconds=0.25)
-    assert from_stored(to_stored(settings, SHARED)) == {name: getattr(settings, name) for name in SHARED}
+    assert from_stored(to_stored(settings, SHARED)) == {name: settings.in_effect(name) for name in SHARED}
 
 
 async def test_a_caller_follows_the_published_retention_unless_it_set_its_own(process, monkeypatch):

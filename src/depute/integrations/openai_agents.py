@@ -20,9 +20,9 @@ from depute.tasks.tools.offer import Subagents
 __all__ = ["run", "tools"]
 
 
-def tools(delegator: Delegator, subagents: Subagents = None) -> list[FunctionTool]:
+def tools(delegator: Delegator, subagents: Subagents = None, *, retry: bool = False) -> list[FunctionTool]:
     """Depute's tools for a session, a turn or a context."""
-    toolset = delegator.tools(subagents)
+    toolset = delegator.tools(subagents, retry=retry)
 
     async def invoke(name: str, context: ToolContext[Any], arguments: str) -> str:
         return str(await toolset.call(name, arguments, context.tool_call_id))

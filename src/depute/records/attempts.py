@@ -130,6 +130,8 @@ class AttemptRecord(Record):
     parent_attempt_id: str | None = None
     child_run_id: str | None = None
     continuation_run_id: str | None = None
+    retry_of: str | None = None
+    retried_by: str | None = None
     profile: str = "default"
     metadata: dict[str, Any] = {}
     trace_context: dict[str, str] = {}

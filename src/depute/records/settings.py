@@ -116,12 +116,20 @@ class Settings(BaseSettings):
     """How long an execution record is kept after it has finished."""
     retention_seconds: Seconds = DAY
     """How long content is kept after delivery."""
+    failed_retention_seconds: Seconds | None = None
+    """The same for a failed or cancelled attempt. Unset, it is `retention_seconds` if that is set, or else 7 days."""
     undelivered_retention_seconds: Seconds = 7 * DAY
     """How long content is kept if it is not delivered."""
     record_retention_seconds: Seconds = 7 * DAY
     """How long the bare record is kept after its content."""
     session_retention_seconds: PositiveSeconds = 90 * DAY
     """How long an idle session is kept."""
+
+    def in_effect(self, name: str) -> Any:
+        """A setting's value, with what stands in for it if it is unset."""
+        if name == "failed_retention_seconds" and self.failed_retention_seconds is None:
+            return self.retention_seconds if "retention_seconds" in self.model_fields_set else 7 * DAY
+        return getattr(self, name)
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -36,6 +36,11 @@ function attempts.is_live(id)
   return redis.call("ZSCORE", keys.by_status .. "open", id) ~= false
 end
 
+-- Whether a retry of this attempt, which has ended, could replay its journal.
+function attempts.has_journal_to_retry(attempt)
+  return attempt.kind ~= "turn" and not attempt.run_id and attempt.retention_status ~= "expired"
+end
+
 function attempts.agent(attempt)
   return attempt.agent_id or attempt.attempt_id
 end

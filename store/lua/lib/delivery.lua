@@ -18,7 +18,13 @@ function delivery.wakeable(sid, name)
   return keys.wakeable .. sid .. "/" .. name
 end
 
-function delivery.keep_for(result, duration)
+-- Sets when its content expires. One that did not complete is kept for a retry.
+function delivery.keep(result)
+  local can_be_retried = result.execution_status ~= "completed" and result.kind ~= "turn"
+  local duration = can_be_retried and settings.failed_retention or settings.retention
+  if result.delivery_status ~= "delivered" then
+    duration = math.max(can_be_retried and duration or 0, settings.undelivered_retention)
+  end
   result.retention_expires_at = call.now + duration
   redis.call("ZADD", keys.retention, result.retention_expires_at, result.attempt_id)
 end
@@ -93,7 +99,7 @@ function delivery.deliver(result, claim_id)
   delivery.withdraw(result)
   result.delivery_status, result.delivered_claim_id = "delivered", claim_id
   if result.retention_status ~= "expired" then
-    delivery.keep_for(result, settings.retention)
+    delivery.keep(result)
   end
 end
 
@@ -113,7 +119,7 @@ end
 function delivery.give_back(result)
   result.delivery_status, result.delivered_claim_id = "undelivered", nil
   if result.retention_status ~= "expired" then
-    delivery.keep_for(result, settings.undelivered_retention)
+    delivery.keep(result)
   end
   attempts.save(result)
   delivery.offer(result)

@@ -98,10 +98,8 @@ function endings.finish(attempt, outcome)
       timers.set("cancel_children", id, call.now)
     end
   end
-  if attempt.delivery_status == "delivered" then
-    delivery.keep_for(attempt, settings.retention)
-  else
-    delivery.keep_for(attempt, settings.undelivered_retention)
+  delivery.keep(attempt)
+  if attempt.delivery_status ~= "delivered" then
     delivery.offer(attempt)
   end
   attempts.emit(attempt, "finished", { status = attempt.execution_status })

@@ -80,9 +80,40 @@ local function is_needed(attempt)
   return parent and not parent.terminal_at or run and run.outcome ~= "success"
 end
 
+local function descends_from(attempt, ancestor)
+  for _, id in ipairs(attempt.ancestors or {}) do
+    if id == ancestor.attempt_id then
+      return true
+    end
+  end
+end
+
+-- An attempt whose journal refers to this one's content, and is kept for a retry: its retry, its parent or a reader.
+local function keeper_of(attempt)
+  local parent, retry = attempts.load(attempt.parent_run_id), attempts.load(attempt.retried_by)
+  if retry and attempts.has_journal_to_retry(retry) then
+    return retry
+  elseif parent and attempts.has_journal_to_retry(parent) then
+    return parent
+  end
+  for id in pairs(attempt.readers or {}) do
+    local reader = attempts.load(id)
+    -- A detached child is kept by its parent, and so must not keep that in turn.
+    if reader and attempts.has_journal_to_retry(reader) and not descends_from(reader, attempt) then
+      return reader
+    end
+  end
+end
+
 local function expire_attempt(attempt)
-  if is_needed(attempt) then
-    redis.call("ZADD", keys.retention, call.now + math.max(settings.retention, settings.sweep), attempt.attempt_id)
+  local is_in_use = is_needed(attempt)
+  local keeper = not is_in_use and attempt.retention_status ~= "expired" and keeper_of(attempt)
+  local again_at = call.now + math.max(settings.retention, settings.sweep)
+  if is_in_use or keeper and not keeper.terminal_at then
+    redis.call("ZADD", keys.retention, again_at, attempt.attempt_id)
+  elseif keeper then
+    local keeper_at = tonumber(redis.call("ZSCORE", keys.retention, keeper.attempt_id))
+    redis.call("ZADD", keys.retention, math.max(keeper_at, call.now) + 1, attempt.attempt_id)
   elseif attempt.retention_status == "expired" then
     remove(attempt)
   else

@@ -95,6 +95,7 @@ function views.assignment(attempt)
     kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
     workspace = attempt.workspace, is_ordered = attempt.is_ordered,
+    inherits = attempt.inherits, origin_id = attempt.origin_id,
     recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,
   }
 end

@@ -1,0 +1,114 @@
+-- Creating an attempt and putting it in line, for a delegation and for a retry.
+local attempts = require("attempts")
+local call = require("call")
+local docs = require("docs")
+local keys = require("keys")
+local ready = require("ready")
+local runs = require("runs")
+local settings = require("settings")
+local timers = require("timers")
+local transcripts = require("transcripts")
+local work_dirs = require("work_dirs")
+
+local acceptance = {}
+
+function acceptance.check_limits(session, ancestors, count)
+  if (session and session.open or 0) + count > settings.max_open_attempts then
+    call.refuse("LimitExceeded", "a session may have %d open attempts (max_open_attempts); wait for some to end",
+      settings.max_open_attempts)
+  elseif #ancestors >= settings.max_tree_depth then
+    call.refuse("LimitExceeded", "a tree of agents may be %d deep (max_tree_depth); do this work in place",
+      settings.max_tree_depth)
+  end
+  for _, id in ipairs(ancestors) do
+    local ancestor = attempts.load(id)
+    if ancestor and ancestor.kind == "subagent" and (ancestor.descendants or 0) + count > settings.max_descendants then
+      call.refuse("LimitExceeded", "attempt %s may have %d descendants (max_descendants); do this work in place",
+        id, settings.max_descendants)
+    end
+  end
+end
+
+local function adopt(parent, child)
+  redis.call("ZADD", keys.open .. parent.attempt_id, child.sequence, child.attempt_id)
+  if child.notify ~= "none" then
+    redis.call("ZADD", keys.unread .. parent.attempt_id, child.sequence, child.attempt_id)
+  end
+  parent.has_children = true
+end
+
+local function begin_occurrence(args, attempt, session, state)
+  attempt.run_id = args.run_id
+  if args.plan then
+    runs.create(session, args.run_id, args.plan, '{"state":' .. state .. "}", attempt)
+  else
+    runs.resume(runs.load(args.run_id), attempt)
+  end
+end
+
+local function find_worktree(args, attempt, parent, previous)
+  if previous and previous.workspace and not previous.workspace.is_parents then
+    work_dirs.take_over(attempt, previous)
+    attempts.save(previous)
+  elseif attempt.parent_attempt_id and parent.workspace and parent.queue == attempt.queue and not args.names_repo then
+    work_dirs.share(attempt, parent)
+  end
+end
+
+-- The old record gains only the link. A run's occurrences share a journal, so they have none to inherit.
+local function link(attempt, old, from_step)
+  attempt.retry_of, attempt.agent_id, old.retried_by = old.attempt_id, attempts.agent(old), attempt.attempt_id
+  docs.save(keys.attempt .. old.attempt_id, old)
+  if not old.run_id then
+    -- One that never had an owner has not taken its own inheritance yet.
+    local source = old.inherits or { from = old.attempt_id }
+    local steps = { unpack(source.steps or {}) }
+    steps[#steps + 1] = from_step
+    attempt.inherits, attempt.origin_id = { from = source.from, steps = steps }, old.origin_id or old.attempt_id
+  end
+end
+
+-- `args` is as for the script `accept`. `agent` is the agent's latest attempt, and `retried` the one that this retries.
+function acceptance.create(args, item, session, parent, agent, retried)
+  local attempt = attempts.create(session, item.id, args.spec, item.input)
+  if retried then
+    link(attempt, retried, args.from_step)
+  end
+  if item.key then
+    attempt.key, attempt.request_digest = item.key, item.digest
+    redis.call("HSET", keys.keyed .. session.sid, item.key, item.id)
+  end
+  find_worktree(args, attempt, parent, agent)
+  if args.run_id then
+    begin_occurrence(args, attempt, session, item.input)
+  end
+  if attempt.agent_id then
+    redis.call("HSET", keys.agents .. session.sid, attempt.agent_id, item.id)
+  end
+  if args.inherit and not agent then
+    transcripts.inherit(transcripts.of(attempt), parent and transcripts.of(parent) or session.sid, args.inherit,
+      args.staged)
+  end
+  if attempt.parent_attempt_id then
+    adopt(parent, attempt)
+  end
+  for _, id in ipairs(attempt.ancestors or {}) do
+    local ancestor = attempts.load(id)
+    if ancestor then
+      ancestor.descendants = (ancestor.descendants or 0) + 1
+      attempts.save(ancestor)
+    end
+  end
+  if args.timeout then
+    attempt.deadline = call.now + (args.delay or 0) + args.timeout
+    attempt.timeout = args.delay and args.timeout
+    timers.set("deadline", item.id, attempt.deadline)
+  end
+  if args.delay then
+    ready.defer(attempt, "delay", call.now + args.delay)
+  else
+    ready.add(attempt)
+  end
+end
+
+return acceptance

@@ -1,0 +1,89 @@
+#!lua
+-- Makes a new attempt from one that has ended. Its first owner takes over the old one's journal.
+-- Args: attempt_id, new_id, key, digest (of the request), from_step (an identity), spec (what another version changes),
+--   only_check; from inside an attempt, fence and identity. Returns the journal entry, whose value is the retry's id.
+--   With only_check it writes nothing, and returns {journal}, the attempt that has the journal, or {} for a repeat.
+local acceptance = require("acceptance")
+local attempts = require("attempts")
+local call = require("call")
+local journal = require("journal")
+local keys = require("keys")
+local runs = require("runs")
+
+local KEPT = {
+  "kind", "subagent_name", "version", "queue", "recoveries", "traits", "profile", "priority", "notify", "budget",
+  "parent_run_id", "ancestors",
+}
+
+local function is_repeat(old, args)
+  local same_key = args.key and old.retry_request and old.retry_request.key == args.key
+  if same_key and old.retry_request.digest ~= args.digest then
+    call.refuse("Conflict", "this key already retried attempt %s as %s, with other options", old.attempt_id,
+      old.retried_by)
+  end
+  return same_key or old.retried_by == args.new_id
+end
+
+local function top_ancestor(attempt)
+  local parent = attempts.load(attempt.parent_attempt_id)
+  return parent and top_ancestor(parent) or attempt.parent_attempt_id or attempt.attempt_id
+end
+
+local function check(old, session, args)
+  local id, latest = old.attempt_id, attempts.of_agent(session, attempts.agent(old))
+  if call.format < 2 then
+    call.refuse("Conflict", "workers of an older release cannot run a retry; upgrade them first")
+  elseif old.kind == "turn" then
+    call.refuse("Conflict", "%s is a turn; wake its session, and a continuation takes its results again", id)
+  elseif old.parent_attempt_id then
+    call.refuse("Conflict", "attempt %s is the child of another attempt; retry its top ancestor, %s", id,
+      top_ancestor(old))
+  elseif not old.terminal_at then
+    call.refuse("Conflict", "attempt %s has not ended; wait for it, or cancel it", id)
+  elseif old.retried_by then
+    call.refuse("Conflict", "attempt %s was already retried as %s", id, old.retried_by)
+  elseif latest and latest ~= old then
+    call.refuse("Conflict", "the agent of attempt %s has gone on in attempt %s", id, latest.attempt_id)
+  elseif old.retention_status == "expired" then
+    call.refuse("ResultExpired", "the input and journal of attempt %s have expired; retry sooner, or raise %s", id,
+      old.execution_status == "completed" and "retention_seconds" or "failed_retention_seconds")
+  elseif old.run_id and (args.from_step or args.spec) then
+    call.refuse("InvalidInput", "the retry of a workflow resumes its run, and takes neither from_step nor version; "
+      .. "restore a checkpoint to go further back")
+  elseif old.run_id then
+    runs.check_resumable(runs.find(old.run_id))
+  elseif old.execution_status == "completed" and not args.from_step then
+    call.refuse("Conflict", "attempt %s has completed; name the step to run it again from", id)
+  end
+  acceptance.check_limits(session, {}, 1)
+end
+
+local function retry(old, session, args)
+  local spec = {}
+  for _, field in ipairs(KEPT) do
+    spec[field] = args.spec and args.spec[field] or old[field]
+  end
+  local request = {
+    spec = spec, run_id = old.run_id, from_step = args.from_step,
+    timeout = old.timeout or old.deadline and old.deadline - old.accepted_at,
+  }
+  local input = redis.call("HGET", keys.content .. old.attempt_id, "input")
+  old.retry_request = args.key and { key = args.key, digest = args.digest }
+  acceptance.create(request, { id = args.new_id, input = input }, session, nil, old, old)
+end
+
+return call.run(function(args)
+  local old = attempts.find(args.attempt_id)
+  local session = attempts.session(old)
+  if args.only_check then
+    return is_repeat(old, args) and {} or check(old, session, args)
+      or { journal = old.inherits and old.inherits.from or old.attempt_id }
+  end
+  return journal.once(args, function()
+    if not is_repeat(old, args) then
+      check(old, session, args)
+      retry(old, session, args)
+    end
+    return old.retried_by
+  end)
+end)
