@@ -73,13 +73,14 @@ local function retry(old, session, args)
 end
 
 return call.run(function(args)
-  local old = attempts.find(args.attempt_id)
-  local session = attempts.session(old)
   if args.only_check then
-    return is_repeat(old, args) and {} or check(old, session, args)
+    local old = attempts.find(args.attempt_id)
+    return is_repeat(old, args) and {} or check(old, attempts.session(old), args)
       or { journal = old.inherits and old.inherits.from or old.attempt_id }
   end
   return journal.once(args, function()
+    local old = attempts.find(args.attempt_id)
+    local session = attempts.session(old)
     if not is_repeat(old, args) then
       check(old, session, args)
       retry(old, session, args)

@@ -41,6 +41,12 @@ def unwatched() -> Context:
     return context
 
 
+def timeout_of(callback: object) -> asyncio.Timeout | None:
+    """The `asyncio.timeout` whose callback that is, if any."""
+    owner = getattr(callback, "__self__", None)
+    return owner if type(owner) is asyncio.Timeout else None
+
+
 def restore_watcher(token: Token[Watcher | None]) -> None:
     try:  # noqa: SIM105 (this runs twice for each step)
         WATCHER.reset(token)
@@ -77,8 +83,8 @@ def _wrappers(loop: Loop) -> dict[str, Callable[..., Any]]:
         if watcher := current() if context is None else context.get(WATCHER):
             watcher.is_stirred = True
             # `asyncio.timeout` sets no timer if its deadline has just passed, which it may have in only one run.
-            if watcher.keeps_timers and type(getattr(callback, "__self__", None)) is asyncio.Timeout:
-                return loop.call_later(0, callback, *args, context=context)
+            if context is None and watcher.keeps_timers and timeout_of(callback):
+                return loop.call_later(0, callback, *args)
         return stock_soon(callback, *args, context=context)
 
     def timing(stock: Callable[..., Any], origin: Callable[[], float]) -> Callable[..., Any]:

@@ -18,6 +18,7 @@ from depute.tasks.journal.scopes import Scope
 
 # Branches that start together get this long to begin their steps before the attempt counts as waiting.
 _SETTLE_SECONDS = 0.002
+_NEVER = 1e9
 
 
 class Slot(Protocol):
@@ -195,7 +196,7 @@ class Activity:
             if not self.is_parked or self._working or not waits:
                 return
             orders = [order for order in self._orders() if order.is_open]
-            timers = [timer for order in orders for timer in order.timers]
+            timers = [timer for order in orders for timer in order.timers if timer.due_at < time.monotonic() + _NEVER]
             deadline = min(*(wait.deadline for wait in waits), *(timer.due_at for timer in timers), math.inf)
             # A branch that is in the middle of a context call would not go on until another's wait had ended.
             is_needed = self.pins or lease.writes_in_flight or any(order.is_busy for order in orders)

@@ -43,6 +43,7 @@ class Call(Generic[T]):
     _task: asyncio.Task[None] | None = None
     _is_alone = _is_stamped = _has_begun = _is_in_body = _is_handed_over = _is_undone = False
     _started = 0.0
+    _cancel_args: tuple[Any, ...] = ()
     _value: Any = None
     _error: BaseException | None = None
 
@@ -146,11 +147,14 @@ class Call(Generic[T]):
             self._wake = order.loop.create_future()
             try:
                 await self._wake
-            except asyncio.CancelledError:
-                self._cancel()
+            except asyncio.CancelledError as cancel:
+                # anyio knows its own cancels by their message, and repeats them on every turn of the loop.
+                if not (cancel.args and cancel.args == self._cancel_args):
+                    self._cancel_args = cancel.args
+                    self._cancel()
         error, self._error = self._error, None
         if self.is_cancelled:
-            raise asyncio.CancelledError
+            raise asyncio.CancelledError(*self._cancel_args)
         if error is not None:
             try:
                 raise error
@@ -162,6 +166,11 @@ class Call(Generic[T]):
     @property
     def is_as_recorded(self) -> bool:
         return self.recorded is not None and (self.is_cancelled or "abandoned" not in self.recorded)
+
+    @property
+    def earlier_position(self) -> int | None:
+        stamp = self._stamps.get(self.name) if self._had_entry else None
+        return stamp.get("position") if stamp and "abandoned" not in stamp and "raised" not in stamp else None
 
     def start(self) -> None:
         """As new work. It may have been abandoned in an earlier run, by code that now does not cancel it."""
@@ -216,7 +225,7 @@ class Call(Generic[T]):
         if not task or (self._lease.is_lost and task.cancelling()):  # a lost lease cancels bodies directly
             return
         if self._has_begun and (not is_open or (self._is_in_body and (self._undo or not self._place))):
-            task.cancel()
+            task.cancel(*self._cancel_args[:1])
 
     async def _run(self) -> None:
         order, self._has_begun = self._order, True

@@ -9,11 +9,13 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import Context
 from functools import cached_property
+from heapq import heappop, heappush
 from typing import Any, Protocol
+from weakref import WeakSet
 from zlib import crc32
 
 from depute.store.store import pages
-from depute.tasks.core.event_loop import WATCHER
+from depute.tasks.core.event_loop import WATCHER, timeout_of
 from depute.tasks.core.threads import spawn
 from depute.tasks.journal.stamps import Stamp, Stamps
 from depute.tasks.journal.timers import Timer
@@ -35,6 +37,10 @@ class Outcome(Protocol):
 
     @property
     def is_as_recorded(self) -> bool: ...
+    @property
+    def earlier_position(self) -> int | None:
+        """Where it stood before a retry, if it had finished and is kept."""
+
     def start(self) -> None: ...
     def hand_over(self) -> None: ...
     def let_go(self) -> None:
@@ -47,6 +53,8 @@ class Order:
     is_open = is_stirred = True
     _is_checking = _is_overdue = _has_given_up = False
     _task_count = 0
+    _has_other_callers = False
+    _kept_in_hand: Outcome | None = None
     _interrupt: Callable[[], object] | None = None
     _stall: asyncio.TimerHandle | None = None
 
@@ -87,15 +95,24 @@ class Order:
         """The new outcomes that have a position, and are still to be handed over."""
         return deque()
 
+    @cached_property
+    def _kept(self) -> list[tuple[int, str]]:
+        """A heap of the calls that a retry has kept, and that the code has asked for."""
+        return []
+
+    @cached_property
+    def _timeouts(self) -> WeakSet[asyncio.Timeout]:
+        return WeakSet()
+
     @property
     def is_busy(self) -> bool:
         """Whether its code is about to go on."""
-        return self.is_open and bool(self._is_checking or self._fresh or self._log)
+        return self.is_open and bool(self._is_checking or self._fresh or self._log or self._kept)
 
     @property
     def is_sequential(self) -> bool:
         """Whether a call made now is new work that nothing can run beside, and that its function cannot cancel."""
-        is_alone = not (self._task_count or self.timers or self.is_replaying or self._asked)
+        is_alone = not (self._task_count or self._has_other_callers or self.timers or self.is_replaying or self._asked)
         return is_alone and self.keeps_timers and WATCHER.get() is self
 
     def next_task_hash(self) -> int:
@@ -106,7 +123,11 @@ class Order:
         kind = getattr(callback, "__name__", type(callback).__name__).replace("/", "")
         stem = f"{self.path}/#timer:{kind}"
         self._counts[stem] = number = self._counts.get(stem, 0) + 1
-        return Timer(self, f"{stem}:{number}", delay, callback, args, context)
+        timeout = timeout_of(callback)
+        is_rescheduled = timeout in self._timeouts
+        if timeout:
+            self._timeouts.add(timeout)
+        return Timer(self, f"{stem}:{number}", delay, is_rescheduled, (callback, args, context))
 
     def name_for(self, identity: str) -> str | None:
         """Calls with one key share an entry, yet each has an outcome. None if there is no room for more of those."""
@@ -131,8 +152,10 @@ class Order:
     def add(self, outcome: Outcome) -> None:
         """The code now waits for this. If it is new work, it starts once the replay has caught up."""
         self._asked[outcome.name] = outcome
+        if not isinstance(outcome, Timer) and WATCHER.get() is not self:  # as from the threads of a pool
+            self._has_other_callers = True
         if not self.is_replaying:
-            outcome.start()
+            self._start(outcome)
         self.review()
 
     def remove(self, outcome: Outcome) -> None:
@@ -197,11 +220,23 @@ class Order:
             return
         if self.is_open and self._fresh and self._fresh[0].is_ready:
             self._hand_over(self._fresh.popleft())
+        elif self.is_open and self._kept and not self._kept_in_hand:
+            self._kept_in_hand = self._asked[heappop(self._kept)[1]]
+            self._kept_in_hand.start()
+
+    def _start(self, outcome: Outcome) -> None:
+        """What a retry has kept comes one by one, and in its old order as far as the code asks for it."""
+        if (position := outcome.earlier_position) is None:
+            outcome.start()
+        else:
+            heappush(self._kept, (position, outcome.name))
 
     def _hand_over(self, outcome: Outcome) -> None:
         self._asked.pop(outcome.name, None)
         outcome.hand_over()
-        if self._fresh or self.is_replaying:
+        if outcome is self._kept_in_hand:
+            self._kept_in_hand = None
+        if self._fresh or self._kept or self.is_replaying:
             self.review()
 
     def _replay(self) -> bool:
@@ -244,7 +279,8 @@ class Order:
             for timer in list(self._asked.values()):  # as in a loop that polls for longer than it did before
                 self._hand_over(timer)
             return False
-        if self._task_count and not self._is_overdue:  # with one task, and that blocked, nobody is left to ask
+        # With one task, and that blocked, nobody is left to ask.
+        if (self._task_count or self._has_other_callers) and not self._is_overdue:
             patience = PATIENCE_SECONDS if self._on_divergence else _STEP_PATIENCE_SECONDS
             self._stall = self._stall or self.loop.call_later(patience, self._lose_patience, context=self.own_context)
             return False
@@ -271,7 +307,7 @@ class Order:
         self._end_stall()
         self._pass_interrupt()
         for outcome in list(self._asked.values()):
-            outcome.start()
+            self._start(outcome)
 
     def _pass_interrupt(self) -> None:
         cancel, self._interrupt = self._interrupt, None

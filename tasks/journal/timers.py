@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from depute.tasks.core.threads import spawn
 from depute.tasks.journal.stamps import Stamp, Stamps
 
+Callback = tuple[Callable[..., Any], tuple[Any, ...], Context]
+
 
 class TimerOrder(Protocol):
     """What a timer needs of its scope's order."""
@@ -31,17 +33,12 @@ class TimerOrder(Protocol):
 class Timer:
     """Stands in for a `TimerHandle`. Its name is that of its callback, and how many of those the scope has set."""
 
-    def __init__(
-        self,
-        order: TimerOrder,
-        name: str,
-        delay: float,
-        callback: Callable[..., Any],
-        args: tuple[Any, ...],
-        context: Context,
-    ) -> None:
-        self._order, self.name, self._delay = order, name, delay
-        self._call: tuple[Callable[..., Any], tuple[Any, ...], Context] | None = (callback, args, context)
+    earlier_position = None
+
+    def __init__(self, order: TimerOrder, name: str, delay: float, is_rescheduled: bool, call: Callback) -> None:
+        """A time-out that `is_rescheduled` may count from its old deadline, and so have any delay in a replay."""
+        self._order, self.name, self._delay, self._is_rescheduled = order, name, delay, is_rescheduled
+        self._call: Callback | None = call
         self.recorded = self._if_alike(order.recorded(name))
         self.is_ready = self.recorded is not None
         self._is_due = self._is_cancelled = False
@@ -55,10 +52,9 @@ class Timer:
 
     def _if_alike(self, stamp: Stamp | None) -> Stamp | None:
         """With another delay it is some other timer, such as one that a library sets in only some runs."""
-        is_alike = stamp and (
-            stamp["delay"] == self._delay or abs(stamp["delay"] - self._delay) <= 0.1 + self._delay / 10
-        )
-        return stamp if is_alike else None
+        if stamp and not self._is_rescheduled and abs(stamp["delay"] - self._delay) > 0.1 + stamp["delay"] / 10:
+            return None
+        return stamp
 
     def when(self) -> float:
         return self._when

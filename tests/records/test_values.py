@@ -397,3 +397,12 @@ def test_any_value_of_any_type_is_equal_or_told(typed, data):
             return
     assert codec.decode("it", text) == value
     assert "open sesame" not in text
+
+
+@pytest.mark.parametrize("kind", ["set", "dict"])
+def test_a_time_zone_that_is_lost_in_a_set_or_a_key_is_told_of(kind):
+    moment = datetime(2026, 6, 1, tzinfo=ZoneInfo("Europe/Paris"))
+    annotation, value = (set[datetime], {moment}) if kind == "set" else (dict[datetime, int], {moment: 1})
+
+    with pytest.warns(ValueChanged, match="time zone"):
+        codec_for(annotation).encode(f"the {kind} of moments", value, Settings())

@@ -135,8 +135,8 @@ async def test_doctor_names_each_process_that_disagrees_for_as_long_as_it_does(e
     await kept_for(await process(retention_seconds=DAY))
     beat, client, worker = [text for level, text in await findings() if level == "warning"]
     assert beat.startswith("the beat ") and "uses max_events=5 (not 1000);" in beat
-    assert client.startswith("the client ") and "used retention_seconds=86400 (not 2592000);" in client
-    assert worker.startswith("the worker ") and "uses retention_seconds=172800 (not 2592000);" in worker
+    assert client.startswith("the client ") and "used retention_seconds=86400 (not 2592000)," in client
+    assert worker.startswith("the worker ") and "uses retention_seconds=172800 (not 2592000)," in worker
 
     engine.advance(3 * LEASE + 1)
     assert [level for level, _ in await findings()] == ["ok"]

@@ -16,7 +16,7 @@ local timers = require("timers")
 local transcripts = require("transcripts")
 local work_dirs = require("work_dirs")
 
-local PAGE = 50
+local PAGE, MOST_KEEPERS = 50, 16
 
 local retention = {}
 
@@ -105,15 +105,23 @@ local function keeper_of(attempt)
   end
 end
 
-local function expire_attempt(attempt)
-  local is_in_use = is_needed(attempt)
-  local keeper = not is_in_use and attempt.retention_status ~= "expired" and keeper_of(attempt)
+-- When to look again at an attempt that cannot expire yet. A keeper that is due itself keeps it only if it is kept too.
+local function kept_until(attempt, depth)
   local again_at = call.now + math.max(settings.retention, settings.sweep)
-  if is_in_use or keeper and not keeper.terminal_at then
+  if depth > MOST_KEEPERS or is_needed(attempt) then
+    return again_at
+  end
+  local keeper = attempt.retention_status ~= "expired" and keeper_of(attempt)
+  if keeper then
+    local keeper_at = tonumber(redis.call("ZSCORE", keys.retention, keeper.attempt_id) or again_at)
+    return keeper_at > call.now and keeper_at or kept_until(keeper, depth + 1)
+  end
+end
+
+local function expire_attempt(attempt)
+  local again_at = kept_until(attempt, 0)
+  if again_at then
     redis.call("ZADD", keys.retention, again_at, attempt.attempt_id)
-  elseif keeper then
-    local keeper_at = tonumber(redis.call("ZSCORE", keys.retention, keeper.attempt_id))
-    redis.call("ZADD", keys.retention, math.max(keeper_at, call.now) + 1, attempt.attempt_id)
   elseif attempt.retention_status == "expired" then
     remove(attempt)
   else

@@ -60,7 +60,7 @@ async def test_a_retry_runs_only_the_failed_step_and_keeps_the_input_the_options
 async def test_from_step_drops_that_step_and_the_later_ones_with_their_keys_and_appends(rig):
     job = three_steps(rig)
 
-    @rig.subagent(context="system_only")
+    @rig.subagent(inherit="system_only")
     async def reader(ctx):
         return [entry["content"] for entry in await ctx.transcript()]
 

@@ -2,7 +2,11 @@
 
 import asyncio
 import contextvars
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from depute import Conflict, Depute, RetryAfter, StepFailed
@@ -42,9 +46,108 @@ async def test_a_time_out_that_ran_out_runs_out_again_at_once_and_what_it_preven
                 await asyncio.sleep(900)
                 await ctx.step("pay", rig.mark, "paid")
         except TimeoutError:
-            return "timed out"
+            return "timed out", unwrap(ctx).owner.journal.stamps.next_position()
 
-    assert (await both_runs(rig, body), rig.marks) == (["timed out"] * 2, [])
+    assert (await both_runs(rig, body), rig.marks) == ([("timed out", 3)] * 2, [])  # the step, and one timer
+
+
+@pytest.mark.parametrize("seconds", [0, 0.01])
+async def test_a_time_out_interrupts_its_step_and_costs_one_outcome_even_if_it_has_already_passed(rig, seconds):
+    async def body(ctx):
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await ctx.step("endless", forever)
+        return unwrap(ctx).owner.journal.stamps.next_position()
+
+    assert await both_runs(rig, body) == [3, 3]  # the timer, and the cancelled step
+
+
+async def test_a_time_out_that_was_put_off_runs_out_again(rig):
+    async def body(ctx):
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(600) as limit:
+                await ctx.step("slow", pause, 0.3)
+                limit.reschedule(limit.when() - 599.6)
+                await ctx.step("endless", forever)
+        return "timed out"
+
+    assert await both_runs(rig, body) == ["timed out"] * 2
+
+
+async def test_a_cancel_keeps_its_message_so_that_anyio_knows_it_and_its_repeats_spare_the_clean_up(rig):
+    async def careful():
+        try:
+            rig.open("begun")
+            await forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await pause(0.05)
+                rig.mark("cleaned up")
+
+    async def body(ctx):
+        async with anyio.create_task_group() as group:
+            group.start_soon(ctx.step, "careful", careful)
+            await ctx.step("begun", rig.gate, "begun")
+            group.cancel_scope.cancel()
+        return list(rig.marks)
+
+    assert await both_runs(rig, body) == [["cleaned up"]] * 2
+
+
+async def test_threads_that_call_in_another_order_are_waited_for(rig):
+    @rig.app.subagent()
+    def job(ctx):
+        def one(number):
+            time.sleep(0.1 if number + 1 != ctx.generation else 0)
+            return ctx.step(str(number), rig.mark, number)
+
+        with ThreadPoolExecutor(2) as pool:
+            values = list(pool.map(one, range(2)))
+        ctx.ask("Go on?")
+        return values
+
+    session = await rig.start(strict_replay=True, unload_seconds=UNLOAD)
+    attempt = await session.delegate(job)
+    await replay(session, attempt)
+
+    assert (await attempt.result(PATIENCE), len(rig.marks)) == ([0, 1], 2)
+
+
+async def test_a_time_out_that_never_ends_does_not_keep_the_function_in_memory(rig):
+    @rig.subagent()
+    async def job(ctx):
+        return await asyncio.wait_for(ctx.ask("Anyone?"), math.inf)
+
+    session = await rig.start(unload_seconds=UNLOAD)
+    attempt = await session.delegate(job)
+    await replay(session, attempt)
+
+    assert await attempt.result(PATIENCE) is True
+
+
+@pytest.mark.parametrize("by", ["itself", "a new attempt"])
+async def test_a_retry_gets_what_it_keeps_in_the_old_order(rig, by):
+    async def fetch(name, after):
+        if after:
+            await rig.until_marked(after)
+        return name
+
+    @rig.subagent()
+    async def job(ctx):
+        summaries, pages = {}, [ctx.step(name, fetch, name, after) for name, after in ["ab", "bc", ("c", None)]]
+        for page in asyncio.as_completed(pages):
+            page = await page
+            summaries[page] = await ctx.step(f"summary {len(summaries)}", rig.mark, page)
+        if rig.marks.count(rig.mark("end")) == 1:
+            raise RetryAfter(0) if by == "itself" else ConnectionError()
+        return summaries
+
+    attempt = await (await rig.start(strict_replay=True)).delegate(job)
+    if by == "a new attempt":
+        await ended(attempt)
+        attempt = await attempt.retry()
+
+    assert await attempt.result(PATIENCE) == {name: name for name in "abc"}
 
 
 async def test_a_cancelled_step_ends_after_its_clean_up_and_does_not_run_in_a_replay(rig):

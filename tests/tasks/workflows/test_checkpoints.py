@@ -174,7 +174,8 @@ async def test_no_key_outlasts_a_run(end):
                 await run.status()
 
 
-async def test_a_run_expires_only_after_its_last_occurrence(lab):
+async def test_a_run_expires_only_after_its_last_occurrence():
+    lab = Lab(failed_retention_seconds=DAY)
     lab.broken = {"b"}
     lab.add("a")
     lab.add("b", after="a")

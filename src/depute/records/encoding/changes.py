@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import datetime, time
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -85,6 +85,8 @@ def changes(given: Any, back: Any, rivals: Container[type] = (), path: Path = ()
         # Members have no order to pair them by, so one that is gone is compared with one that is new.
         found = list(changes(next(iter(lost)), next(iter(gained)), rivals, path)) if lost and gained else []
         yield from found or [_different(path)]
+    elif isinstance(given, set | frozenset) and isinstance(back, set | frozenset):
+        yield from _of_equal_members(given, back, path)
     elif change := _of_leaves(given, back, path):
         yield change
         yield from _secrets_in(given, path)
@@ -167,8 +169,17 @@ def _of_mappings(
             yield Change((*path, key), "this key is lost", "see that its type declares it", Kind.MISSING)
         else:
             yield Change(path, f"a key of type {type(key).__name__} comes back as another", "annotate the dict's keys")
+    yield from _of_equal_members(given, back, path)
     if len(back) > len(given):
         yield _different(path)
+
+
+def _of_equal_members(given: Iterable[Any], back: Iterable[Any], path: Path) -> Iterator[Change]:
+    """For the members of a set and the keys of a dict, where a value can be equal and yet have changed."""
+    if rich := [member for member in given if type(member) not in SCALARS]:
+        others = {member: member for member in back}
+        for member in rich:
+            yield from changes(member, others.get(member, member), (), path)
 
 
 def _of_leaves(given: Any, back: Any, path: Path) -> Change | None:
