@@ -9,6 +9,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from bench.lab import Lab
 from bench.profile import logged_batches
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
+from depute.tasks.engine.search import Search
 
 MIB = 2**20
 
@@ -224,6 +227,74 @@ async def scale(bench: Bench) -> dict[str, Any]:
     }
 
 
+async def _store_for_finding(bench: Bench) -> tuple[datetime, datetime]:
+    """Stores 100,000 attempts, in which two names alternate, and each name nearly always has a status of its own.
+
+    Returns the times at which the first thousand and the first half had been accepted.
+    """
+    (worker := await bench.worker()).terminate()
+    worker.wait()
+    app, times = bench.module.app, []
+    for index in range(100):
+        kept, dropped = app.session(f"kept {index}"), app.session(f"dropped {index}")
+        for _ in range(50):
+            await kept.delegate_many("echo", range(10), metadata={"tenant": f"t{index}"})
+            await dropped.delegate_many("napper", range(10))
+        if index < 5:
+            await dropped.delegate("echo", 0)
+        await dropped.cancel()
+        times.append((await bench.inspector.fleet()).now)
+    while (await bench.inspector.fleet()).counts["open"] > 50_000:
+        await unwrap(app).link.sweeper.timers()
+    return times[0], times[49]
+
+
+async def finding(bench: Bench) -> dict[str, Any]:
+    """Milliseconds for the first 50 matches among 100,000 attempts, and to count them all: the median of nine."""
+    early, halfway = await _store_for_finding(bench)
+    bench.redis.config_set("slowlog-log-slower-than", 1000, "slowlog-max-len", 100_000)
+    bench.redis.slowlog_reset()
+    cases: dict[str, dict[str, Any]] = {
+        "no filter": {},
+        "common": {"name": "napper", "status": "cancelled", "since": "1d"},
+        "rare": {"name": "echo", "status": "cancelled", "since": "1d"},
+        "old": {"name": "napper", "status": "cancelled", "until": early},
+        "rare and old": {"name": "echo", "status": "cancelled", "since": "1d", "until": halfway},
+        "running": {"name": "echo", "status": "running"},
+        "waiting": {"name": "echo", "status": "waiting"},
+        "metadata": {"metadata": {"tenant": "t0"}},
+        "error type": {"error_type": "KeyError"},
+    }
+
+    async def first_page(search: Search) -> None:
+        page = await search.page(limit=50, full=True)
+        found = len(page.records)
+        while page.next and found < 50:
+            page = await search.page(page.next, 50 - found, full=True)
+            found += len(page.records)
+
+    async def median_ms(work: Callable[[], Awaitable[object]]) -> float:
+        rounds = []
+        for _ in range(9):
+            began = time.perf_counter()
+            await work()
+            rounds.append(1000 * (time.perf_counter() - began))
+        return round(statistics.median(rounds), 1)
+
+    figures: dict[str, Any] = {}
+    for label, filters in cases.items():
+        search = bench.inspector.search(**filters)
+        page_ms, count_ms = await median_ms(partial(first_page, search)), await median_ms(search.count)
+        figures[label] = {"matches": await search.count(), "page_ms": page_ms, "count_ms": count_ms}
+    times = sorted(microseconds / 1000 for batch in logged_batches(bench.redis).values() for microseconds in batch)
+    return figures | {
+        "scripts": len(times),
+        "p50_ms": round(statistics.median(times), 1),
+        "over_20_ms": sum(milliseconds > 20 for milliseconds in times),
+        "slowest_ms": round(times[-1], 1),
+    }
+
+
 async def starting(bench: Bench) -> dict[str, Any]:
     """Milliseconds for each program's --help."""
 
@@ -238,7 +309,20 @@ async def starting(bench: Bench) -> dict[str, Any]:
 
 FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
     figure.__name__: figure
-    for figure in (recovery, sleepers, nappers, waking, unloaded, claims, growth, footprint, sharing, scale, starting)
+    for figure in (
+        recovery,
+        sleepers,
+        nappers,
+        waking,
+        unloaded,
+        claims,
+        growth,
+        footprint,
+        sharing,
+        scale,
+        finding,
+        starting,
+    )
 }
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from depute.records.attempts import AttemptRecord
+from depute.records.causes import inferred_cause
 from depute.records.executions import Coverage, ExecutionRecord, OutputPage, Source
 from depute.records.fleet import CatalogueEntry, Fleet
 from depute.records.outcomes import commit_fingerprint
@@ -12,6 +13,11 @@ from depute.records.traits import Traits
 from depute.records.watching import Question
 
 _TRANSITION = ("at", "event", "fencing_generation", "host_instance_id")
+
+
+def error_type_of(view: dict[str, Any]) -> str | None:
+    stored: str | None = view.get("error_type")
+    return stored or inferred_cause(view["execution_status"], view.get("failure_category"), view.get("untyped_error"))
 
 
 def _ending(view: dict[str, Any], namespace: str) -> dict[str, Any]:
@@ -24,6 +30,7 @@ def _ending(view: dict[str, Any], namespace: str) -> dict[str, Any]:
         "retention_status": view.get("retention_status", "artifact" if artifact else "inline"),
         # An ending that the store imposed had no owner to compute one.
         "fingerprint": view.get("fingerprint") or commit_fingerprint(namespace, attempt_id, 0, "", result),
+        "error_type": error_type_of(view),
         "cancellation_reason": view["cancel"].get("reason") if view["execution_status"] == "cancelled" else None,
         "unread_children": list(view.get("unread_children", ())),
         "unread_messages": list(view.get("unread_messages", ())),

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Never, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypeVar, Unpack, overload
 
+from depute.records.attempts import AttemptRecord, ExecutionStatus
 from depute.records.commands import CommandSpec, Detect, Word
 from depute.records.errors import InvalidInput
 from depute.records.names import check_name
@@ -30,6 +32,7 @@ from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.continuations import admit
 from depute.tasks.delivery.parents import Observer
 from depute.tasks.engine.inspection import Inspector
+from depute.tasks.engine.search import Search
 from depute.tasks.engine.subagents import ContinuationDeclaration, Subagent
 from depute.tasks.workflows.declarations import Workflow
 from depute.workers.celery.dotted import support_dotted_target
@@ -196,6 +199,32 @@ class Depute:
         """An observer's handle, which consumes nothing."""
         return Attempt(Observer(self._runtime), self._runtime.check_id("an attempt id", id))
 
+    def attempts(
+        self,
+        *,
+        name: str | Subagent[Any, Any] | Workflow[Any] | None = None,
+        status: Literal[ExecutionStatus, "open", "undelivered"] | None = None,
+        session: str | Session | None = None,
+        metadata: Mapping[str, object] | None = None,
+        error_type: str | type[BaseException] | None = None,
+        since: datetime | timedelta | str | None = None,
+        until: datetime | timedelta | str | None = None,
+    ) -> AsyncGenerator[AttemptRecord, None]:
+        """The records that fit every filter given, newest first. It consumes nothing.
+
+        `since` and `until` test `accepted_at`. Each is a time, or an age on the store's clock such as "2h".
+        """
+        return Search(
+            self._runtime,
+            name=name.name if isinstance(name, Subagent | Workflow) else name,
+            status=status,
+            session_id=session.id if isinstance(session, Session) else session,
+            metadata=metadata,
+            error_type=error_type.__name__ if isinstance(error_type, type) else error_type,
+            since=since,
+            until=until,
+        ).records()
+
     def workflow_run(self, id: str) -> WorkflowRun[Any]:
         """An observer's handle, which consumes nothing."""
         return WorkflowRun(Observer(self._runtime), self._runtime.check_id("a run id", id))
@@ -229,6 +258,29 @@ class SyncDepute(SyncWrapper):
 
     def attempt(self, id: str) -> SyncAttempt[Any]:
         return SyncAttempt(self._async.attempt(id))
+
+    def attempts(
+        self,
+        *,
+        name: str | Subagent[Any, Any] | Workflow[Any] | None = None,
+        status: Literal[ExecutionStatus, "open", "undelivered"] | None = None,
+        session: str | SyncSession | None = None,
+        metadata: Mapping[str, object] | None = None,
+        error_type: str | type[BaseException] | None = None,
+        since: datetime | timedelta | str | None = None,
+        until: datetime | timedelta | str | None = None,
+    ) -> Generator[AttemptRecord, None, None]:
+        return self._iterate(
+            self._async.attempts(
+                name=name,
+                status=status,
+                session=session.id if isinstance(session, SyncSession) else session,
+                metadata=metadata,
+                error_type=error_type,
+                since=since,
+                until=until,
+            )
+        )
 
     def workflow_run(self, id: str) -> SyncWorkflowRun[Any]:
         return SyncWorkflowRun(self._async.workflow_run(id))

@@ -150,17 +150,3 @@ class AttemptBindings(Bindings):
     async def read_content(
         self, *, attempt_id: str, field: Literal["input", "traceback", "artifact"]
     ) -> dict[Literal["attachment"], str]: ...
-
-    @script
-    async def list_records(
-        self,
-        *,
-        limit: int,
-        before: int | None = None,
-        full: bool = False,
-        session_id: str | None = None,
-        name: str | None = None,
-        status: str | None = None,
-        kind: str | None = None,
-        text: str | None = None,
-    ) -> dict[str, Any]: ...

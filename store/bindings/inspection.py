@@ -1,11 +1,42 @@
 """What operators read about the whole namespace."""
 
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
+from depute.records.filters import Bound
 from depute.store.bindings.binding import Bindings, script
 
 
+class Selection(TypedDict, total=False):
+    """The filters of lua/lib/selection.lua."""
+
+    session_id: str | None
+    name: str | None
+    status: str | None
+    kind: str | None
+    text: str | None
+    error_type: str | None
+    fragments: list[str] | None
+    start: Bound | None
+    end: Bound | None
+
+
 class InspectionBindings(Bindings):
+    @script
+    async def list_records(
+        self,
+        *,
+        limit: int,
+        before: int | None = None,
+        anchor: int | None = None,
+        full: bool = False,
+        **selection: Unpack[Selection],
+    ) -> dict[str, Any]: ...
+
+    @script
+    async def count_records(
+        self, *, before: int | None = None, anchor: int | None = None, **selection: Unpack[Selection]
+    ) -> dict[str, Any]: ...
+
     @script
     async def read_load(self) -> dict[str, Any]: ...
 

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from pydantic_core import from_json
 
-from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind, Usage
+from depute.records.attempts import AttemptRecord, Usage
 from depute.records.cursors import read_cursor, write_cursor
-from depute.records.errors import InvalidInput, NotFound, suggest
+from depute.records.errors import NotFound
 from depute.records.fleet import CatalogueEntry, Fleet, Override
 from depute.records.overview import IdleRun, JournalEntry, Load, Overview, Period
 from depute.records.values import JSON
@@ -17,17 +17,10 @@ from depute.records.watching import AgentProcess, Question, RailRow, process_of,
 from depute.store.fleet_settings import to_overrides
 from depute.store.views import to_fleet, to_question, to_record
 from depute.tasks.core.runtime import Runtime
+from depute.tasks.engine.search import Page, Search
 from depute.tasks.journal.entries import preview
 from depute.tasks.journal.scopes import is_step, path_of
 from depute.tasks.journal.stamps import Stamp
-
-STATUSES = (*get_args(ExecutionStatus), "open", "undelivered")
-
-
-class Page(NamedTuple):
-    records: list[AttemptRecord]
-    next: str | None
-    now: datetime
 
 
 class JournalPage(NamedTuple):
@@ -77,46 +70,14 @@ class Inspector:
         self._runtime.check_id("an attempt id", attempt_id)
         return (await self._runtime.store.read_content(attempt_id=attempt_id, field=field)).get("attachment")
 
-    async def page(
-        self,
-        *,
-        session_id: str | None = None,
-        name: str | None = None,
-        status: str | None = None,
-        kind: Kind | None = None,
-        text: str | None = None,
-        cursor: str | None = None,
-        limit: int = 100,
-        full: bool = False,
-    ) -> Page:
-        """Newest first, and without content unless `full`. A page may be short while `next` is set.
+    def search(self, **filters: Any) -> Search:
+        return Search(self._runtime, **filters)
 
-        `text` is looked for in the ids, the name and the metadata.
-        """
-        if status is not None and status not in STATUSES:
-            raise InvalidInput(f"there is no status {status!r:.80}; {suggest(status, STATUSES)}")
-        if not 1 <= limit <= 1000:
-            raise InvalidInput(f"a page holds 1 to 1,000 records, not {limit}")
-        for what, given in (("a session id", session_id), ("a name", name), ("a search", text)):
-            if given is not None:
-                self._runtime.check_id(what, given)
-        namespace = self._runtime.settings.namespace
-        scope = ("attempts", namespace, session_id or "", name or "", status or "", kind or "", text or "")
-        before = None if cursor is None else read_cursor(scope, cursor)[0]
-        found = await self._runtime.store.list_records(
-            session_id=session_id, name=name, status=status, kind=kind, text=text, before=before, limit=limit, full=full
-        )
-        return Page(
-            [to_record(view, namespace) for view in found["records"]],
-            write_cursor(scope, found["before"]) if "before" in found else None,
-            datetime.fromtimestamp(found["now"] / 1000, UTC),
-        )
+    async def page(self, *, cursor: str | None = None, limit: int = 100, full: bool = False, **filters: Any) -> Page:
+        return await self.search(**filters).page(cursor, limit, full=full)
 
-    async def pages(self, **filters: Any) -> AsyncIterator[Page]:
-        page = await self.page(**filters)
-        yield page
-        while page.next:
-            yield (page := await self.page(**filters, cursor=page.next))
+    def pages(self, *, full: bool = False, **filters: Any) -> AsyncIterator[Page]:
+        return self.search(**filters).pages(full=full)
 
     async def outstanding(self, session_id: str) -> list[tuple[AttemptRecord, datetime]]:
         """A session's live and undelivered work, oldest first. One that ends meanwhile is seen as ended."""

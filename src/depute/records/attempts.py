@@ -154,6 +154,8 @@ class AttemptRecord(Record):
     result_ref: ResultRef | None = None
     fingerprint: str | None = None
     failure_category: FailureCategory | None = None
+    error_type: str | None = None
+    """The class of the error that it failed of, seen through steps, nodes and groups. Or else `Cancelled`."""
     cancellation_reason: str | None = None
     termination: Termination | None = None
     unread_children: list[str] = []

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic_core import from_json, to_json
 
 from depute.records.attempts import Ending, FailureCategory, Termination
+from depute.records.causes import cause_in, cause_of
 from depute.records.errors import Denied, leaves, matches
 from depute.records.names import clip
 
@@ -60,6 +61,8 @@ class Outcome:
     content_type: str | None = None
     error: str | None = None
     traceback: str | None = None
+    error_type: str | None = None
+    """By default, the cause that `error` names."""
 
     @classmethod
     def of_json(cls, text: str) -> Self:
@@ -73,7 +76,8 @@ class Outcome:
     @classmethod
     def of_error(cls, error: BaseException, category: FailureCategory = "execution_error") -> Self:
         category = "denied" if matches(error, Denied) else category
-        return cls("failed", "error", category, error=describe(error), traceback=format_traceback(error))
+        text, trace = describe(error), format_traceback(error)
+        return cls("failed", "error", category, error=text, traceback=trace, error_type=cause_of(error))
 
     def header(self) -> dict[str, Any]:
         """What the record keeps of it, even after the content has expired."""
@@ -81,6 +85,7 @@ class Outcome:
             "execution_status": self.execution_status,
             "termination": self.termination,
             "failure_category": self.failure_category,
+            "error_type": self.error_type or (cause_in(self.error) if self.error else None),
             "content_type": self.content_type,
             "digest": result_digest(self.content, self.error),
             "size_bytes": len((self.content or self.error or "").encode()),

@@ -55,7 +55,7 @@ end
 local function close(attempt, outcome)
   local id = attempt.attempt_id
   attempt.execution_status, attempt.failure_category = outcome.execution_status, outcome.failure_category
-  attempt.termination = outcome.termination
+  attempt.termination, attempt.error_type = outcome.termination, outcome.error_type
   attempt.result_ref = {
     content_type = outcome.content_type, digest = outcome.digest, size_bytes = outcome.size_bytes,
   }
@@ -78,7 +78,7 @@ local function close(attempt, outcome)
   redis.call("ZADD", keys.by_status .. attempt.execution_status, attempt.sequence, id)
 end
 
--- `outcome` holds execution_status, failure_category, termination, content_type, digest and size_bytes.
+-- `outcome` holds execution_status, failure_category, error_type, termination, content_type, digest and size_bytes.
 function endings.finish(attempt, outcome)
   local id, session = attempt.attempt_id, attempts.session(attempt)
   close(attempt, outcome)

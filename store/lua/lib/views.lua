@@ -66,6 +66,13 @@ function views.results(ids)
   return results
 end
 
+-- The error of a failure that format 1 stored, which is all that tells its type.
+function views.untyped_error(attempt)
+  if attempt.execution_status == "failed" and not attempt.error_type then
+    return redis.call("HGET", keys.content .. attempt.attempt_id, "error") or nil
+  end
+end
+
 -- The stored record with what is derived from other keys. A brief one leaves out the content.
 function views.record(attempt, brief)
   local view = {}
@@ -74,6 +81,7 @@ function views.record(attempt, brief)
   end
   view.owner, view.owner_lease = nil, lease_of(attempt)
   view.parent_session_id = attempts.session(attempt).id
+  view.untyped_error = views.untyped_error(attempt)
   if attempt.run_id and not attempt.terminal_at then
     view.progress = runs.load(attempt.run_id).progress
   end
