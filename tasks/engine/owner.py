@@ -24,6 +24,7 @@ from depute.tasks.engine.activity import Activity, Slot
 from depute.tasks.engine.divergence import Divergence
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Staged, Value
+from depute.tasks.journal.inheritance import ORIGIN, paths_around
 from depute.tasks.journal.journal import Journal, Work
 from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
@@ -42,9 +43,10 @@ class Owner:
         self.runtime, self.store, self.lease, self.assignment = runtime, lease.store, lease, assignment
         self.attempt_id = assignment["attempt_id"]
         self.traits = Traits.load(assignment.get("traits"))
-        self.origin_id = assignment.get("run_id", self.attempt_id)
-        """What stays the same when it runs again: the attempt, or a workflow's run."""
-        self.journal = Journal(lease, self.origin_id)
+        journal_id = assignment.get("run_id", self.attempt_id)
+        self.origin_id = assignment.get("origin_id", journal_id)
+        """What stays the same when it runs again: the first attempt of a line of retries, or a workflow's run."""
+        self.journal = Journal(lease, journal_id)
         self.root = Scope("", runtime.settings.max_journal_entries)
         self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
         self.divergence = Divergence(lease, runtime.settings.strict_replay, runtime.is_strict_about_order)
@@ -60,11 +62,7 @@ class Owner:
     @property
     def staged(self) -> list[TranscriptEntry]:
         """What a turn has appended, as far as the caller can have seen it."""
-        scopes = [self.scope]
-        while parent := scopes[0].parent:
-            scopes.insert(0, parent)
-        appends = {identity: added for scope in scopes for identity, added in scope.appends.items()}
-        return [entry for added in appends.values() for entry in added]
+        return [*self.scope.earlier, *(entry for added in self.scope.appends.values() for entry in added)]
 
     @property
     def is_turn(self) -> bool:
@@ -84,6 +82,14 @@ class Owner:
         return current[1] if current and current[0] is self else self.root
 
     @property
+    def scope_origin(self) -> str:
+        """What the caller's keys begin with. A step that a retry has dropped has another than the attempt."""
+        for path in paths_around(self.scope.path):
+            if isinstance(entry := self.journal.entries.get(path + ORIGIN), Value):
+                return str(entry.parsed())
+        return self.origin_id
+
+    @property
     def is_in_step(self) -> bool:
         """A workflow's outermost scopes are activations, and every other is a step."""
         return self.scope.path.count("/") > (self.assignment["kind"] == "workflow")
@@ -97,7 +103,7 @@ class Owner:
         parent = self.scope
         scope = Scope(path, parent.limit, parent)
         if is_group:
-            scope.order, scope.appends = parent.order, parent.appends
+            scope.order, scope.earlier, scope.appends = parent.order, parent.earlier, parent.appends
         self.activity.open_step(scope, parent)
         token = _current.set((self, scope))
         try:
