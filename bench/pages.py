@@ -37,13 +37,13 @@ async def fill(bench: Bench, count: int) -> dict[str, str]:
 
 
 def pages(attempt: str, attempt_id: str, run: str) -> dict[str, list[str]]:
-    family = ["questions?session_id=old", f"attempts?session_id=old&text={attempt_id}"]
+    family = ["questions?session_id=old", f"attempts?session_id=old&text={attempt_id}&count=false"]
     lists = ["status=open", "status=running", "status=completed", "status=cancelled", "status=undelivered"]
     lists += ["name=echo", "name=echo&status=failed", "session_id=big", "kind=workflow", "limit=250"]
     return {
         "overview": ["overview", "throughput?span=6h", "attempts?status=failed&limit=4"],
         "attempts": ["attempts"],
-        "search with no match": ["attempts?text=nothing"] * 4,
+        "search with no match": ["attempts?text=nothing&count=false"] * 4,
         "session": ["attempts?session_id=big&limit=200", "questions?session_id=big"],
         "attempt": [attempt, *(f"{attempt}/{part}" for part in ("journal", "traceback", "input")), *family],
         "run": [run, f"{run}/changes", "questions?session_id=old"],

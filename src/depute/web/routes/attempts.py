@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind
 from depute.records.errors import ResultExpired
+from depute.records.filters import read_pairs
 from depute.records.overview import JournalEntry
 from depute.records.results import Result
 from depute.records.watching import Question
@@ -24,6 +25,7 @@ class Attempts(BaseModel):
     records: list[AttemptRecord]
     next: str | None
     now: datetime
+    count: int | None
 
 
 class Journal(BaseModel):
@@ -49,6 +51,20 @@ class Steering(Body):
     message: str
 
 
+class Retry(Body):
+    from_step: str | None = None
+    """Also runs this step again, and all that finished after it."""
+    version: str | None = None
+    """By default, that of the attempt."""
+
+
+class Retried(BaseModel):
+    attempt_id: str
+
+
+_AS_IT_WAS = Retry()
+
+
 class Answer(Body):
     value: Any
     by: str | None = None
@@ -63,14 +79,33 @@ async def list_attempts(
     status: Literal[ExecutionStatus, "open", "undelivered"] | None = None,
     kind: Kind | None = None,
     text: Annotated[str | None, Query(description="Looked for in the ids, the name and the metadata.")] = None,
+    meta: Annotated[list[str] | None, Query(description="`key=value`, in the metadata. It may be repeated.")] = None,
+    error_type: Annotated[str | None, Query(description="The class of the error that it failed of.")] = None,
+    since: Annotated[str | None, Query(description="Accepted then or later: `30m`, `2h`, `3d` or ISO 8601.")] = None,
+    until: Annotated[str | None, Query(description="Accepted before then.")] = None,
+    count: Annotated[bool, Query(description="Whether to count all that match, which may read every record.")] = True,
     cursor: str | None = None,
     limit: Annotated[int, Query(ge=1, le=250)] = 50,
 ) -> Attempts:
-    """Records without their content, newest first. A page may be short or empty while `next` is set."""
-    page = await inspector.page(
-        session_id=session_id, name=name, status=status, kind=kind, text=text, cursor=cursor, limit=limit
+    """Records without their content, newest first. A page may be short or empty while `next` is set.
+
+    The first page has the `count` of all that match.
+    """
+    search = inspector.search(
+        session_id=session_id,
+        name=name,
+        status=status,
+        kind=kind,
+        text=text,
+        metadata=read_pairs(meta),
+        error_type=error_type,
+        since=since,
+        until=until,
     )
-    return Attempts(**page._asdict())
+    page, total = await search.page(cursor, limit), None
+    if count and cursor is None:
+        total = await search.count(page.next) if page.next else len(page.records)
+    return Attempts(**page._asdict(), count=total)
 
 
 @router.get("/attempts/{attempt_id}")
@@ -120,6 +155,13 @@ async def read_journal(inspector: Inspect, attempt_id: str, cursor: str | None =
 async def cancel_attempt(app: App, attempt_id: str, body: Reason = NO_REASON) -> None:
     """Cancels it and its descendants. It is safe to repeat."""
     await app.attempt(attempt_id).cancel(body.reason)
+
+
+@router.post("/attempts/{attempt_id}/retry", status_code=202)
+async def retry_attempt(app: App, attempt_id: str, body: Retry = _AS_IT_WAS, key: Key = None) -> Retried:
+    """Starts a new attempt that keeps the steps which this one finished, and gives its id."""
+    retry = await app.attempt(attempt_id).retry(from_step=body.from_step, version=body.version, key=key)
+    return Retried(attempt_id=retry.id)
 
 
 @router.post("/attempts/{attempt_id}/steer", status_code=204)

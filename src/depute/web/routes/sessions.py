@@ -103,6 +103,12 @@ async def cancel_session(session: InSession, body: Reason = NO_REASON) -> None:
     await session.cancel(body.reason)
 
 
+@router.post("/wake", status_code=204)
+async def wake_session(session: InSession) -> None:
+    """Lets a continuation take the results that were suppressed. It is safe to repeat."""
+    await session.wake()
+
+
 @router.delete("", status_code=204)
 async def delete_session(session: InSession) -> None:
     """Stops its work, and removes all that it stored."""

@@ -77,7 +77,7 @@ function submitted(use) {
 /** An id, a session and a name each have an index. Only other text is searched for record by record. */
 async function search(text) {
   const has = (filter) =>
-    get("attempts", { ...filter, limit: 1 }).then(
+    get("attempts", { ...filter, limit: 1, count: "false" }).then(
       (page) => page.records.length > 0,
       () => false,
     );

@@ -31,6 +31,7 @@ export async function findAttempts(filters, wanted, calls = CALLS) {
   do {
     const page = await get("attempts", {
       ...filters,
+      count: "false",
       cursor: found.next,
       limit: Math.min(wanted - found.records.length, 250),
     });
