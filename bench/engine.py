@@ -290,6 +290,7 @@ async def finding(bench: Bench) -> dict[str, Any]:
     return figures | {
         "scripts": len(times),
         "p50_ms": round(statistics.median(times), 1),
+        "p99_ms": round(times[len(times) * 99 // 100], 1),
         "over_20_ms": sum(milliseconds > 20 for milliseconds in times),
         "slowest_ms": round(times[-1], 1),
     }

@@ -1,10 +1,11 @@
 """Retrying an attempt that has ended: the request, and the first thing that the retry's owner does."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from depute.records.errors import InvalidInput, NotFound, suggest
+from depute.records.errors import Conflict, InvalidInput, LimitExceeded, NotFound, ResultExpired, suggest
 from depute.records.names import new_id
 from depute.records.values import fingerprint
 from depute.store.bindings.binding import Fence
@@ -25,26 +26,54 @@ from depute.tasks.journal.journal import read_journal
 _PAGE, _PAGE_BYTES = 100, 2**20
 
 
+class RetryRequest:
+    """The options of a retry, for any number of attempts."""
+
+    def __init__(self, runtime: Runtime, from_step: str | None, version: str | None, key: str | None) -> None:
+        for what, given in (("from_step", from_step), ("version", version), ("key", key)):
+            if given is not None:
+                runtime.check_id(what, given)
+        self._runtime, self._from_step, self._version, self._key = runtime, from_step, version, key
+        self.digest = fingerprint([from_step, version])
+
+    def script(self, attempt_id: str) -> partial[Any]:
+        store = self._runtime.store
+        return partial(
+            store.retry_attempt, attempt_id=attempt_id, new_id=new_id("att"), key=self._key, digest=self.digest
+        )
+
+    async def check(self, attempt_id: str) -> tuple[str | None, dict[str, Any] | None]:
+        """Raises what the retry would, and writes nothing. Returns the step's identity and what the version changes."""
+        runtime, from_step, version = self._runtime, self._from_step, self._version
+        step = spec = None
+        source = await self._source(attempt_id)
+        if source and from_step:
+            step = find_step(from_step, *await read_journal(runtime.store, source["journal"], patience=0))
+        if source and version:
+            spec = await _spec_of(runtime, attempt_id, version)
+        return step, spec
+
+    async def has_retried(self, attempt_id: str) -> bool:
+        """Whether a request with the same key and options has retried that attempt."""
+        with suppress(Conflict, InvalidInput, LimitExceeded, NotFound, ResultExpired):
+            return self._key is not None and not await self._source(attempt_id)
+        return False
+
+    async def _source(self, attempt_id: str) -> Any:
+        spec: dict[str, Any] | None = {} if self._version else None
+        return await self.script(attempt_id)(None, only_check=True, from_step=self._from_step, spec=spec)
+
+
 async def retry(caller: Observer, attempt_id: str, from_step: str | None, version: str | None, key: str | None) -> str:
     """Returns the retry's id."""
-    runtime = caller.runtime
-    for what, given in (("from_step", from_step), ("version", version), ("key", key)):
-        if given is not None:
-            runtime.check_id(what, given)
-    digest = fingerprint([from_step, version])
-    send = partial(runtime.store.retry_attempt, attempt_id=attempt_id, new_id=new_id("att"), key=key, digest=digest)
+    request = RetryRequest(caller.runtime, from_step, version, key)
+    send = request.script(attempt_id)
 
     async def script(fence: Fence | None, identity: str | None) -> Any:
-        step = spec = None
-        if from_step or version:
-            source = await send(None, only_check=True, from_step=from_step, spec={} if version else None)
-            if source and from_step:
-                step = find_step(from_step, *await read_journal(runtime.store, source["journal"], patience=0))
-            if source and version:
-                spec = await _spec_of(runtime, attempt_id, version)
+        step, spec = await request.check(attempt_id) if from_step or version else (None, None)
         return await send(fence, identity=identity, from_step=step, spec=spec)
 
-    retry_id: str = await caller.act("retry", [attempt_id, digest, key], script)
+    retry_id: str = await caller.act("retry", [attempt_id, request.digest, key], script)
     return retry_id
 
 

@@ -125,6 +125,16 @@ async def test_all_that_format_1_holds_can_be_read(app, fleet):
     assert (await anext(app.session("replied").events(CURSORS["events"]))).type == "finished"
 
 
+async def test_the_failures_that_format_1_holds_are_found_by_their_error_type(app):
+    failures = [record async for record in app.attempts(status="failed", until="0s")]
+
+    assert failures
+    for record in failures:
+        assert record.error_type not in (None, "StepFailed")
+        assert record.error_type in record.result_ref.error
+        assert record in [one async for one in app.attempts(name=record.subagent_name, error_type=record.error_type)]
+
+
 async def test_the_keys_that_format_1_holds_still_name_the_same_work(app):
     chat = app.session("chat")
     assert (await chat.delegate("echo", NOTE, key="note")).id == IDS["delivered"]

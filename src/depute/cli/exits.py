@@ -40,11 +40,16 @@ def _usage(error: typer.TyperException) -> str:
     return error.format_message() + (f" (see `{context.command_path} --help`)" if context else "")
 
 
-def report(error: Exception) -> Code:
+def code_of(error: Exception) -> Code:
     """Any other kind of error is a bug, and keeps its traceback."""
     for kind, code in _CODES.items():
         if isinstance(error, kind):
-            message = _usage(error) if isinstance(error, typer.TyperException) else str(error)
-            print(f"depute: {one_line(message or type(error).__name__)}", file=sys.stderr)
             return code
     raise error
+
+
+def report(error: Exception) -> Code:
+    code = code_of(error)
+    message = _usage(error) if isinstance(error, typer.TyperException) else str(error)
+    print(f"depute: {one_line(message or type(error).__name__)}", file=sys.stderr)
+    return code

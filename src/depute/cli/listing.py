@@ -21,6 +21,7 @@ from depute.records.watching import Question
 from depute.tasks.engine.inspection import Inspector
 
 _WIDE = 120
+_FIT_RUNS = {"session_id", "name", "status"}
 _UNBROKEN = ("name", "status", "age")
 
 
@@ -83,24 +84,30 @@ class Listing:
     explainer: Explainer
     session_id: str | None
     planned: list[IdleRun]
+    count: int | None
+    """Of all that match, on every page."""
 
     @classmethod
     async def read(
-        cls, inspector: Inspector, *, tree: bool, limit: int, cursor: str | None, session_id: str | None, **filters: Any
+        cls, inspector: Inspector, filters: dict[str, Any], *, tree: bool, limit: int, cursor: str | None, counts: bool
     ) -> Self:
+        """Without `counts`, it has a count only if this page is the whole list."""
+        search, session_id = inspector.search(**filters), filters.get("session_id")
         records: list[AttemptRecord] = []
-        shows_planned = cursor is None and filters.get("status") in (None, "open")
+        more = cursor
         while True:
-            page = await inspector.page(
-                session_id=session_id, cursor=cursor, limit=limit - len(records), full=True, **filters
-            )
-            records, cursor = records + page.records, page.next
-            if not cursor or len(records) == limit:
+            page = await search.page(more, limit - len(records), full=True)
+            records, more = records + page.records, page.next
+            if not more or len(records) == limit:
                 break
+        count: int | None = len(records)
+        if cursor or more:
+            count = await search.count(cursor or more) if counts else None
         rows = _branches(await _with_ancestors(inspector, records)) if tree else (("", one) for one in records)
+        shows_planned = cursor is None and filters.keys() <= _FIT_RUNS and filters.get("status") in (None, "open")
         runs = await inspector.planned_runs(session_id, limit) if shows_planned else []
         planned = [run for run in runs if filters.get("name") in (None, run.workflow)]
-        return cls(list(rows), cursor, await Explainer.read(inspector, session_id), session_id, planned)
+        return cls(list(rows), more, await Explainer.read(inspector, session_id), session_id, planned, count)
 
     @property
     def questions(self) -> list[Question]:
@@ -108,7 +115,13 @@ class Listing:
 
     def data(self) -> dict[str, Any]:
         attempts = [record.model_dump() | {"detail": self.explainer.explain(record)} for _, record in self.rows]
-        return {"attempts": attempts, "questions": self.questions, "planned": self.planned, "next": self.next}
+        return {
+            "attempts": attempts,
+            "questions": self.questions,
+            "planned": self.planned,
+            "next": self.next,
+            "count": self.count,
+        }
 
     def view(self) -> RenderableType:
         if not self.planned:

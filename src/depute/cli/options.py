@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from depute.records.errors import InvalidInput
 
 if TYPE_CHECKING:
     from depute.app import Depute
@@ -15,6 +17,29 @@ if TYPE_CHECKING:
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AttemptId = Annotated[str, typer.Argument(metavar="ATTEMPT", help="An attempt's id, as `depute ps` lists it.")]
 Cursor = Annotated[str | None, typer.Option(metavar="TEXT", help="Go on where the last page ended.")]
+
+AttemptIds = Annotated[list[str] | None, typer.Argument(metavar="ATTEMPT", help="Attempts' ids, in place of filters.")]
+OnlySession = Annotated[str | None, typer.Option("--session", "-s", metavar="ID", help="Only this session's.")]
+OnlyName = Annotated[str | None, typer.Option("--name", "-n", metavar="NAME", help="Only this definition's.")]
+OnlyStatus = Annotated[
+    str | None,
+    typer.Option(
+        "--status",
+        metavar="STATUS",
+        help="open (not ended), accepted, starting, running, waiting, completed, failed, cancelled or undelivered.",
+    ),
+]
+Meta = Annotated[
+    list[str] | None, typer.Option("--meta", metavar="KEY=VALUE", help="Only with this metadata. It may be repeated.")
+]
+ErrorType = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="Only those that failed of this error, such as RateLimitError.")
+]
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Only those accepted since then: 30m, 2h, 3d, or ISO 8601 in UTC.")
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only those accepted before then.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 
 ParentId = Annotated[
     str | None,
@@ -43,3 +68,35 @@ def parent_session(app: Depute, session_id: str | None, profile: str) -> tuple[S
     if session_id is None:
         return app.session("cli", profile=profile), "none"
     return app.session(session_id, profile=profile), "wake"
+
+
+def read_filters(
+    session_id: str | None,
+    name: str | None,
+    status: str | None,
+    meta: list[str] | None,
+    error_type: str | None,
+    since: str | None,
+    until: str | None,
+) -> dict[str, Any]:
+    """Those that were given, as a `Search` takes them."""
+    from depute.records.filters import read_pairs
+    from depute.store.store import present
+
+    return present(
+        session_id=session_id,
+        name=name,
+        status=status,
+        metadata=read_pairs(meta),
+        error_type=error_type,
+        since=since,
+        until=until,
+    )
+
+
+def check_ids_or_filters(command: str, ids: list[str] | None, filters: dict[str, Any]) -> None:
+    if bool(ids) == bool(filters):
+        raise InvalidInput(
+            f"{command} takes either attempts' ids or at least one filter: "
+            "--session, --name, --status, --meta, --error-type, --since or --until"
+        )

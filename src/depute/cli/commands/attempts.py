@@ -1,6 +1,6 @@
-"""`delegate`, `cancel`, `steer` and `answer`."""
+"""`delegate`, `cancel`, `steer`, `answer` and `wake`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,17 +10,30 @@ from depute.cli.loading import get_app
 from depute.cli.options import (
     AsJson,
     AttemptId,
+    AttemptIds,
     Delay,
+    DryRun,
+    ErrorType,
     Key,
     MaxWait,
+    Meta,
+    OnlyName,
+    OnlyStatus,
     ParentId,
     Priority,
     Profile,
+    Since,
+    Until,
+    check_ids_or_filters,
     parent_session,
+    read_filters,
 )
 from depute.printing import as_text, note, print_json, print_text
-from depute.records.errors import AttemptFailed, InvalidInput, NotFound
+from depute.records.errors import AttemptFailed, Conflict, NotFound
 from depute.tasks.core.unwrapping import unwrap
+
+if TYPE_CHECKING:
+    from depute.app import Depute
 
 _YES_AND_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
@@ -79,28 +92,75 @@ async def delegate(
 
 async def cancel(
     context: typer.Context,
-    attempt_ids: Annotated[list[str] | None, typer.Argument(metavar="ATTEMPT", help="Attempts' ids.")] = None,
+    attempt_ids: AttemptIds = None,
     session: Annotated[
-        str | None, typer.Option("--session", "-s", metavar="ID", help="Cancel all that this session has started.")
+        str | None,
+        typer.Option(
+            "--session",
+            "-s",
+            metavar="ID",
+            help="Only this session's. With no other filter, all that it has started, and none of it wakes the parent.",
+        ),
     ] = None,
+    name: OnlyName = None,
+    status: OnlyStatus = None,
+    meta: Meta = None,
+    error_type: ErrorType = None,
+    since: Since = None,
+    until: Until = None,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="What the parent is told.")] = None,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Cancel attempts and their descendants, or a whole session's."""
-    from depute.cli.runs import attempt_id_of
+    """Cancel attempts and their descendants, by their ids or by filters, or a whole session's."""
+    filters = read_filters(session, name, status, meta, error_type, since, until)
+    check_ids_or_filters("cancel", attempt_ids, filters)
+    app = get_app(context)
+    is_whole_session = session is not None and len(filters) == 1
+    if is_whole_session:
+        await _check_session(app, filters["session_id"])
+    if dry_run or (filters and not is_whole_session):
+        return await _cancel_selection(app, attempt_ids, filters, reason, dry_run, as_json)
+    if session is None:
+        return await _cancel_each(app, attempt_ids or [], reason, as_json)
+    await app.session(session).cancel(reason)
+    return print_json({"session_id": session}) if as_json else print_text(f"Cancelled the work of {session!r}.")
+
+
+async def _check_session(app: "Depute", session: str) -> None:
     from depute.tasks.engine.inspection import Inspector
 
-    if bool(attempt_ids) == (session is not None):
-        raise InvalidInput("cancel takes either attempts' ids or --session")
-    app = get_app(context)
-    if session is not None:
-        if not (await Inspector(unwrap(app)).page(session_id=session, limit=1)).records:
-            raise NotFound(f"session {session!r} has no attempts; `depute ps` lists those that do")
-        await app.session(session).cancel(reason)
-        return print_json({"session_id": session}) if as_json else print_text(f"Cancelled the work of {session!r}.")
+    if not (await Inspector(unwrap(app)).page(session_id=session, limit=1)).records:
+        raise NotFound(f"session {session!r} has no attempts; `depute ps` lists those that do")
+
+
+async def _cancel_selection(
+    app: "Depute", ids: list[str] | None, filters: dict[str, Any], reason: str | None, dry_run: bool, as_json: bool
+) -> None:
+    from depute.cli.selections import Report, Selected, select, select_by_id
+    from depute.tasks.delivery.parents import Observer
+
+    async def cancel_one(one: Selected) -> None:
+        if one.is_terminal:
+            raise Conflict(f"it was already {one.status}")
+        if not dry_run:
+            attempt = app.attempt(one.attempt_id)
+            await attempt.cancel(reason)
+            if (status := (await attempt.record()).execution_status) in ("completed", "failed"):
+                raise Conflict(f"it {status} before the cancel reached it")
+
+    await Observer(unwrap(app)).check_reason(reason)
+    selected = await (select_by_id(app, ids) if ids else select(app, {"status": "open"} | filters))
+    report = Report("cancelled", dry_run)
+    await report.run(selected, cancel_one)
+    report.show(as_json)
+
+
+async def _cancel_each(app: "Depute", ids: list[str], reason: str | None, as_json: bool) -> None:
+    from depute.cli.runs import attempt_id_of
 
     # All are read first, so that one wrong id cancels nothing.
-    before = [await app.attempt(await attempt_id_of(app, id)).record() for id in attempt_ids or ()]
+    before = [await app.attempt(await attempt_id_of(app, id)).record() for id in ids]
     after = []
     for old in before:
         attempt = app.attempt(old.attempt_id)
@@ -141,3 +201,14 @@ async def answer(
         given = _YES_AND_NO.get(given.strip().lower(), given)
     await app.session(question.session_id).answer(question_id, given, by=by)
     print_text(f"{question.attempt_id} has its answer.")
+
+
+async def wake(
+    context: typer.Context,
+    session: Annotated[str, typer.Argument(metavar="SESSION", help="A session's id, as `depute ps` lists it.")],
+) -> None:
+    """Let a continuation take a session's results that were suppressed."""
+    app = get_app(context)
+    await _check_session(app, session)
+    await app.session(session).wake()
+    print_text(f"A continuation may now take the results of {session!r}.")

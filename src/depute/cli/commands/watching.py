@@ -9,23 +9,28 @@ from depute.cli.options import (
     AsJson,
     AttemptId,
     Cursor,
+    ErrorType,
+    Meta,
+    OnlyName,
+    OnlySession,
+    OnlyStatus,
+    Since,
+    Until,
+    read_filters,
 )
-from depute.printing import note, print_json, print_view
+from depute.printing import counted, note, print_json, print_view
 from depute.tasks.core.unwrapping import unwrap
 
 
 async def ps(
     context: typer.Context,
-    session: Annotated[str | None, typer.Option("--session", "-s", metavar="ID", help="Only this session's.")] = None,
-    name: Annotated[str | None, typer.Option("--name", "-n", metavar="NAME", help="Only this definition's.")] = None,
-    status: Annotated[
-        str | None,
-        typer.Option(
-            "--status",
-            metavar="STATUS",
-            help="open (not ended), accepted, starting, running, waiting, completed, failed, cancelled or undelivered.",
-        ),
-    ] = None,
+    session: OnlySession = None,
+    name: OnlyName = None,
+    status: OnlyStatus = None,
+    meta: Meta = None,
+    error_type: ErrorType = None,
+    since: Since = None,
+    until: Until = None,
     tree: Annotated[bool, typer.Option("--tree", "-t", help="Put children under their parents.")] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the list up to date, until Ctrl-C.")] = False,
     limit: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Attempts on a page.")] = 50,
@@ -37,12 +42,11 @@ async def ps(
     from depute.cli.listing import Listing
     from depute.tasks.engine.inspection import Inspector
 
+    filters = read_filters(session, name, status, meta, error_type, since, until)
     inspector = Inspector(unwrap(get_app(context)))
 
     async def read() -> Listing:
-        return await Listing.read(
-            inspector, tree=tree, limit=limit, cursor=cursor, session_id=session, name=name, status=status
-        )
+        return await Listing.read(inspector, filters, tree=tree, limit=limit, cursor=cursor, counts=not watch)
 
     listing = await read()
     if watch:
@@ -51,6 +55,8 @@ async def ps(
         print_json(listing.data())
     else:
         print_view(listing.view())
+        if listing.count:
+            note(f"{counted(listing.count, 'attempt')} in all.")
         if listing.next:
             note(f"There are more: add --cursor {listing.next}")
 

@@ -1,0 +1,216 @@
+import asyncio
+import itertools
+import random
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+import pytest
+from pydantic import BaseModel
+
+from depute import InvalidInput
+from depute.records.cursors import write_cursor
+from depute.records.outcomes import Outcome
+from tests.support.engine import DAY, HOUR
+from tests.support.rig import ended
+
+
+class RateLimitError(Exception):
+    pass
+
+
+class Nothing(BaseModel):
+    pass
+
+
+async def found(app, **filters):
+    return [record.attempt_id async for record in app.attempts(**filters)]
+
+
+async def test_every_combination_of_filters_lists_and_counts_what_the_records_say(engine):
+    chance, names = random.Random(1), [engine.job, engine.declare("other")]
+    for _ in range(40):
+        session, definition = engine.app.session(chance.choice("ab")), chance.choice(names)
+        options = {"metadata": {"n": chance.choice([1, 2])}}
+        await session.delegate_many(definition, range(chance.randrange(12)), delay=DAY, **options)
+        _, owner = await engine.start(session, definition, **options)
+        if ending := chance.choice([owner.succeed, owner.fail, None]):
+            await ending()
+        engine.advance(10)
+    records = [record async for record in engine.app.attempts()]
+    early, late = records[-40].accepted_at, records[40].accepted_at
+    statuses = {"open": lambda one: not one.is_terminal, "undelivered": lambda one: one.is_terminal}
+    choices = {
+        "name": {"job": lambda one: one.subagent_name == "job"},
+        "session_id": {"a": lambda one: one.parent_session_id == "a"},
+        "status": statuses
+        | {name: lambda one, name=name: one.execution_status == name for name in ("failed", "running", "accepted")},
+        "error_type": {"ValueError": lambda one: one.execution_status == "failed"},
+        "since": {early: lambda one: one.accepted_at >= early},
+        "until": {late: lambda one: one.accepted_at < late},
+    }
+
+    assert len(records) > 200
+    for values in itertools.product(*([None, *tests] for tests in choices.values())):
+        filters = {name: value for name, value in zip(choices, values, strict=True) if value}
+        wanted = [one for one in records if all(choices[name][value](one) for name, value in filters.items())]
+        for metadata in (None, {"n": 1}):
+            expected = [one.attempt_id for one in wanted if metadata in (None, one.metadata)]
+            search = engine.inspector.search(**filters, metadata=metadata)
+            listed = [one.attempt_id async for one in search.records()]
+            assert (filters, listed, await search.count()) == (filters, expected, len(expected))
+
+
+async def test_a_rare_match_behind_thousands_of_others_is_on_the_first_page(engine):
+    other = engine.declare("other")
+    rare = await engine.session.delegate(other)
+    await engine.session.delegate_many(engine.job, range(6000))
+    await engine.app.session("elsewhere").delegate_many(other, range(6000))
+
+    page = await engine.inspector.page(name="other", session_id="chat")
+
+    assert ([one.attempt_id for one in page.records], page.next) == ([rare.id], None)
+    assert await engine.inspector.search(name="other", session_id="chat").count() == 1
+
+
+async def test_metadata_matches_on_every_pair_as_json_does(engine):
+    id = uuid4()
+    values = [1, True, "1", None, {"a": [1], "b": 'é"\n'}, str(id)]
+    attempts = [await engine.session.delegate(engine.job, metadata={"v": one, "all": 0}) for one in values]
+    await engine.session.delegate(engine.job, metadata={"inner": {"v": "1"}})
+
+    for attempt, value in zip(attempts, [1.0, True, "1", None, {"b": 'é"\n', "a": [1]}, id], strict=True):
+        assert await found(engine.app, metadata={"v": value, "all": 0}) == [attempt.id]
+    assert await found(engine.app, metadata={"v": 1, "all": 1}) == []
+    assert len(await found(engine.app, metadata={})) == 7
+
+
+async def test_an_age_is_measured_on_the_stores_clock_at_the_first_page(engine):
+    old = await engine.session.delegate_many(engine.job, [1, 2])
+    engine.advance(3 * HOUR)
+    new = await engine.session.delegate(engine.job)
+
+    assert await found(engine.app, since="2h") == await found(engine.app, since=timedelta(hours=2)) == [new.id]
+    assert await found(engine.app, since="1d", until="2h30m") == [old[1].id, old[0].id]
+    assert await found(engine.app, since=(await new.record()).accepted_at.isoformat()) == [new.id]
+    assert await found(engine.app, until="0001-01-01T00:00+01:00") == []
+    first = await engine.inspector.page(since="4h", limit=2)
+    engine.advance(DAY)
+    assert [one.attempt_id for one in (await engine.inspector.page(since="4h", cursor=first.next)).records] == [
+        old[0].id
+    ]
+    with pytest.raises(InvalidInput, match="another listing"):
+        await engine.inspector.page(since="5h", cursor=first.next)
+
+
+async def test_a_cursor_of_an_earlier_release_is_still_good(engine):
+    attempt = await engine.session.delegate(engine.job)
+    cursor = write_cursor(("attempts", engine.runtime.settings.namespace, "", "job", "open", "", ""), 100)
+
+    page = await engine.inspector.page(name="job", status="open", cursor=cursor)
+    assert [one.attempt_id for one in page.records] == [attempt.id]
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        {"status": "done"},
+        {"status": 1},
+        {"name": 1},
+        {"session": ""},
+        {"error_type": ""},
+        {"metadata": "a=b"},
+        {"metadata": {1: 1}},
+        {"metadata": {"a": object()}},
+        {"metadata": {"a": float("nan")}},
+        {"metadata": {"a": "\ud800"}},
+        {"metadata": {"a": "x" * 20_000}},
+        {"metadata": dict.fromkeys(map(str, range(33)))},
+        {"since": "yesterday"},
+        {"since": "\ud800"},
+        {"since": 60},
+        {"since": "9999999999w"},
+        {"since": timedelta(hours=-1)},
+        {"until": datetime(2025, 1, 1)},
+        {"since": datetime(2025, 1, 2, tzinfo=UTC), "until": "2025-01-01"},
+    ],
+    ids=lambda filters: ascii(filters)[:30],
+)
+async def test_a_wrong_filter_is_refused_at_the_call(engine, filters):
+    with pytest.raises(InvalidInput):
+        engine.app.attempts(**filters)
+
+
+async def test_the_blocking_form_lists_the_same_and_both_take_objects_for_names(engine):
+    attempt, owner = await engine.start()
+    await owner.fail()
+    sync = engine.app.sync
+
+    listed = await asyncio.to_thread(lambda: list(sync.attempts(name=engine.job, session=sync.session("chat"))))
+
+    assert listed == [await attempt.record()]
+    assert await found(engine.app, session=engine.session, error_type=ValueError) == [attempt.id]
+
+
+async def test_the_error_type_is_that_of_the_cause_however_it_is_wrapped(rig):
+    async def refuse():
+        raise RateLimitError("KeyError: slow down")
+
+    async def in_group():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(refuse())
+
+    @rig.subagent()
+    async def job(ctx, shape: str) -> None:
+        async def nested():
+            await ctx.step("it's failed: Inner", refuse)
+
+        async def steps_in_group():
+            async with asyncio.TaskGroup() as group:
+                group.create_task(nested())
+
+        ways = {"plain": refuse, "group": in_group, "nested": nested, "steps": steps_in_group}
+        await (ctx.step("outer", ways[shape[5:]]) if shape.startswith("step ") else ways[shape]())
+
+    flow = rig.app.workflow("flow", Nothing)
+
+    @flow.node()
+    async def only(ctx, state):
+        await ctx.step("inner", in_group)
+
+    session = await rig.start()
+    shapes = [prefix + shape for prefix in ("", "step ") for shape in ("plain", "group", "nested", "steps")]
+    attempts = await session.delegate_many(job, shapes)
+    attempts.append(rig.app.attempt((await (await session.start(flow)).status()).attempt_id))
+
+    assert [(await ended(attempt)).error_type for attempt in attempts] == ["RateLimitError"] * 9
+    assert len(await found(rig.app, error_type="RateLimitError")) == 9
+    assert await found(rig.app, error_type="StepFailed") == []
+
+
+async def test_an_ending_that_the_store_imposes_has_an_error_type_which_outlasts_the_content(make_engine):
+    engine = await make_engine(retention_seconds=HOUR)
+    completed = await engine.finished(notify="none")
+    late = await engine.session.delegate(engine.job, timeout=1, notify="none")
+    cancelled = await engine.session.delegate(engine.job, notify="none")
+    await cancelled.cancel()
+    await engine.timers(after=2)
+    await engine.expire(after=2 * HOUR)
+
+    assert (await late.record()).retention_status == "expired"
+    assert await found(engine.app, error_type="TimeoutError") == [late.id]
+    assert await found(engine.app, error_type="Cancelled") == [cancelled.id]
+    assert (await completed.record()).error_type is None
+
+
+async def test_a_failure_stored_with_no_error_type_is_found_by_its_text(engine, monkeypatch):
+    header = Outcome.header
+    monkeypatch.setattr(Outcome, "header", lambda self: {k: v for k, v in header(self).items() if k != "error_type"})
+    attempts = []
+    for error in ("StepFailed: step 'a' failed: StepFailed: step 'b' failed: RateLimitError: 429", "KeyError: 'a'"):
+        attempt, owner = await engine.start()
+        await owner.commit(Outcome("failed", "error", "execution_error", error=error))
+        attempts.append(attempt.id)
+
+    assert [one.error_type for one in (await engine.inspector.page()).records] == ["KeyError", "RateLimitError"]
+    assert await found(engine.app, error_type="RateLimitError") == attempts[:1]
+    assert await engine.inspector.search(error_type="RateLimitError").count() == 1
