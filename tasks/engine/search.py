@@ -16,7 +16,7 @@ from depute.tasks.core.runtime import Runtime
 
 STATUSES = (*get_args(ExecutionStatus), "open", "undelivered")
 # A page that is not full ends after this many scripts, or once they have decoded this many records in vain.
-_MAX_SCRIPTS, _MAX_MISSES = 32, 250
+_MAX_SCRIPTS, _MAX_MISSES = 48, 250
 
 
 class Page(NamedTuple):
@@ -113,11 +113,10 @@ class Search:
 
     async def count(self, cursor: str | None = None) -> int:
         """How many match in all. A cursor only says from when the ages are counted."""
-        count: int = 0
-        before, anchor = None, self._read_cursor(cursor)[1]
+        count, before, anchor = 0, None, self._read_cursor(cursor)[1]
         while True:
             found = await self._runtime.store.count_records(**self._selection, before=before, anchor=anchor)
-            count += found["count"] + sum(map(self._admits, found["undecided"]))
+            count += int(found["count"]) + sum(map(self._admits, found["undecided"]))
             before, anchor = found.get("before"), anchor or found["now"]
             if before is None:
                 return count

@@ -11,7 +11,7 @@ local keys = require("keys")
 local sessions = require("sessions")
 
 -- Work is counted in units of about a microsecond.
-local BUDGET, GLANCE, DECODING = 5000, 4, 20
+local BUDGET, GLANCE, DECODING = 3000, 4, 20
 local FIRST_CHUNK, LARGEST_CHUNK, MAX_OWNERS = 128, 1024, 2000
 local ENDED = { completed = true, failed = true, cancelled = true }
 
