@@ -20,3 +20,9 @@ class InspectionBindings(Bindings):
 
     @script
     async def read_steps(self, *, attempt_id: str, cursor: str) -> dict[str, Any]: ...
+
+    @script
+    async def export_journal(self, *, origin_id: str, cursor: str) -> list[dict[str, str]]: ...
+
+    @script
+    async def export_artifact(self, *, attempt_id: str, start: int) -> dict[str, Any]: ...

@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from pydantic import JsonValue
+
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import AttemptCancelled, AttemptFailed
 from depute.records.executions import OutputPage
@@ -13,6 +15,7 @@ from depute.records.results import StoredResult
 from depute.records.values import Codec
 from depute.tasks.commands.following import follow_output
 from depute.tasks.core.declarations import Declaration
+from depute.tasks.delivery.exporting import Exporter
 from depute.tasks.delivery.parents import Observer
 from depute.tasks.delivery.results import output_of
 from depute.tasks.engine.inspection import Inspector
@@ -85,6 +88,10 @@ class Attempt(Generic[Out_co]):
     def output(self, cursor: str | None = None, *, follow: bool = True) -> AsyncGenerator[OutputPage, None]:
         """What it logs and what its commands print, until it ends. Without `follow`, only what there is now."""
         return follow_output(self._caller.runtime, self.id, cursor, follow)
+
+    async def export(self) -> JsonValue:
+        """Its record, input and journal, and all that a replay reads, as one document for `depute.testing.replay`."""
+        return (await Exporter(self._caller.runtime, self.id).export()).model_dump(mode="json")
 
     def _codec(self, stored: StoredResult) -> Codec[Any] | None:
         declaration = self._declaration

@@ -62,6 +62,7 @@ class SyncAttempt(SyncWrapper, Generic[Out_co]):
         return self._iterate(self._async.output(cursor, follow=follow))
 
     record = blocking(Attempt.record)
+    export = blocking(Attempt.export)
     cancel = blocking(Attempt.cancel)
     steer = blocking(Attempt.steer)
 

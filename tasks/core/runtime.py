@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
 
@@ -51,6 +52,9 @@ class Link:
         self.store.close()
 
 
+STAND_IN: ContextVar[Link | None] = ContextVar("depute_stand_in", default=None)
+"""The link that every app has in this context. With it, code that is replayed from a document cannot reach Redis."""
+
 _linking = threading.Lock()
 os.register_at_fork(before=_linking.acquire, after_in_parent=_linking.release, after_in_child=_linking.release)
 
@@ -73,11 +77,14 @@ class Runtime:
     @property
     def settings(self) -> Settings:
         """Its own, and the last known of those that it takes from the workers."""
-        return self._link.store.settings if self._link else self.own_settings
+        link = STAND_IN.get() or self._link
+        return link.store.settings if link else self.own_settings
 
     @property
     def link(self) -> Link:
         """Made on first use, and again after a fork, which threads do not survive."""
+        if stand_in := STAND_IN.get():
+            return stand_in
         if self._link is None or self._link.pid != os.getpid():
             with _linking:
                 if self._link is None or self._link.pid != os.getpid():

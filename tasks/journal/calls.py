@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # Where no order is kept, a cancel need not wait for a store that is away.
 _UNDO_SECONDS = 1
-_REBUILT: dict[str, type[BaseException]] = {
+REBUILT: dict[str, type[BaseException]] = {
     **REFUSALS,
     **{kind.__name__: kind for kind in (ResultExpired, RetryAfter, TimeoutError, asyncio.CancelledError)},
 }
@@ -132,7 +132,7 @@ class Call(Generic[T]):
         if recorded := order.recorded(name):
             self.recorded, self._is_stamped = recorded, True
             if "raised" in recorded:
-                self._error = _REBUILT[recorded["raised"][0]](*recorded["raised"][1:])
+                self._error = REBUILT[recorded["raised"][0]](*recorded["raised"][1:])
             if "raised" in recorded or "abandoned" in recorded:
                 self.is_ready, self._is_undone = True, "abandoned" in recorded
             else:
@@ -241,7 +241,7 @@ class Call(Generic[T]):
         if error is not None and self._is_transient and not (self.is_cancelled or self._is_stamped):
             return order.free_name(self.identity)
         if order.is_open and not self._is_stamped and not (self.is_cancelled and self._undo):
-            if not self.is_cancelled and _REBUILT.get(type(error).__name__) is type(error):
+            if not self.is_cancelled and REBUILT.get(type(error).__name__) is type(error):
                 self.facts["raised"] = [type(error).__name__, getattr(error, "seconds", str(error))]
             await self.write()
         if self.is_cancelled and self._undo and not self._is_over:

@@ -15,7 +15,7 @@ from depute.tasks.core.leases import Lease
 Script = Callable[..., Awaitable[Any]]
 MARK = "@"
 """Begins the field of a stamp in the journal's hash. An identity begins with a slash."""
-_RESTART = "/#restart"
+RESTART = "/#restart"
 
 
 class Stamp(TypedDict, total=False):
@@ -88,13 +88,13 @@ class Stamps:
 
     def retries_used(self, path: str) -> int:
         """How often the step has failed and been tried again, since whatever is around it last started anew."""
-        name = path + _RESTART
+        name = path + RESTART
         return self._by_name[name]["tries"] if name in self._by_name and self.is_current(name) else 0
 
     def restart(self, path: str, retries_used: int) -> dict[str, Stamp]:
         """Voids every position under the path. Returns the one stamp that tells a later owner so, to be written."""
         self._logs = {scope: log for scope, log in self._logs.items() if not f"{scope}/".startswith(f"{path}/")}
-        return {path + _RESTART: Stamp(position=self.next_position(), tries=retries_used)}
+        return {path + RESTART: Stamp(position=self.next_position(), tries=retries_used)}
 
     async def write(
         self, stamps: Mapping[str, Stamp], script: Script | None = None, is_progress: bool = False, /, **args: Any
@@ -119,5 +119,5 @@ class Stamps:
     def is_current(self, name: str) -> bool:
         """Whether no scope around that stamp has started anew since it got its position."""
         position = self._by_name[name]["position"]
-        restarts = (self._by_name.get(path + _RESTART) for path in _paths_above(name))
+        restarts = (self._by_name.get(path + RESTART) for path in _paths_above(name))
         return all(restart["position"] <= position for restart in restarts if restart)

@@ -10,7 +10,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from depute.cli.commands import attempts, demo, fleet, health, mcp, output, processes, serve, watching, workflows
+from depute.cli.commands import (
+    attempts,
+    checking,
+    demo,
+    fleet,
+    health,
+    mcp,
+    output,
+    processes,
+    serve,
+    watching,
+    workflows,
+)
 from depute.cli.exits import report
 
 _PANELS: dict[str, list[Callable[..., Any]]] = {
@@ -20,6 +32,7 @@ _PANELS: dict[str, list[Callable[..., Any]]] = {
     "Workflows": [workflows.start, workflows.history, workflows.resume, workflows.restore, workflows.graph],
     "Watch": [watching.ps, watching.show, output.logs, output.executions],
     "Operate the fleet": [fleet.workers, fleet.pause, fleet.unpause, fleet.doctor, health.health],
+    "Check a deploy": [checking.check, checking.export],
 }
 
 

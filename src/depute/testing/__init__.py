@@ -1,4 +1,4 @@
-"""For tests of an app: the pytest fixture `depute_local`, and `run`, which tries one subagent alone."""
+"""For tests of an app: the fixture `depute_local`, `run` for one subagent alone, and `replay` for a real journal."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -8,16 +8,19 @@ from typing import Any, TypeVar, Unpack, overload
 
 from depute.app import Depute
 from depute.records.errors import InvalidInput
+from depute.records.names import check_seconds
 from depute.tasks.client.bodies import BODIES
 from depute.tasks.client.session import Session
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import background_loop, block_on
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.subagents import Subagent
+from depute.tasks.replay.documents import Source, read_document
+from depute.tasks.replay.replay import Replay, Replayed
 from depute.testing.trial import Stubs, Trial
 from depute.workers.local import local_stack
 
-__all__ = ["depute_local", "run", "run_sync"]
+__all__ = ["depute_local", "replay", "replay_sync", "run", "run_sync"]
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -59,6 +62,24 @@ def run_sync(subagent: Subagent[None, Out], **stubs: Unpack[Stubs]) -> Out: ...
 def run_sync(subagent: Subagent[Any, Out], input: object = None, **stubs: Unpack[Stubs]) -> Out:
     """`run`, blocking."""
     return block_on(background_loop("calls"), run(subagent, input, **stubs))
+
+
+async def replay(app: Depute, exported: Source, *, timeout: float | None = 30) -> Replayed:
+    """Runs the app's code against an exported attempt, up to the first call that its journal lacks.
+
+    `exported` is the parsed document, its text or bytes, or its path. No step runs and no Redis is used, but code
+    outside steps does run. Raises `AssertionError` where the code diverges, `TimeoutError` if it makes no call for
+    `timeout` seconds, and otherwise whatever the code raises.
+    """
+    if not isinstance(app, Depute):
+        raise InvalidInput(f"replay takes your Depute app first, not {type(app).__name__}")
+    check_seconds("timeout", timeout)
+    return await Replay(unwrap(app), read_document(exported), timeout, is_check=False).run()
+
+
+def replay_sync(app: Depute, exported: Source, *, timeout: float | None = 30) -> Replayed:
+    """`replay`, blocking."""
+    return block_on(background_loop("calls"), replay(app, exported, timeout=timeout))
 
 
 def depute_local() -> Iterator[Callable[[Depute], Depute]]:

@@ -1,0 +1,160 @@
+"""Reads an attempt, and all that its replay would read, into one document. It writes nothing."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_core import from_json
+
+from depute.records.errors import Conflict, LimitExceeded, ResultExpired
+from depute.records.exports import FORMAT, MAX_CHARACTERS, VERSION, ExportedAttempt, ExportedRun
+from depute.store.store import pages
+from depute.store.views import to_record
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.delivery.continuations import CAUSES
+from depute.tasks.journal import entries
+from depute.tasks.journal.entries import Read, Value
+from depute.tasks.journal.stamps import MARK, RESTART
+
+_RESULTS_A_PAGE, _CHECKPOINTS_A_PAGE, _JOURNAL_TRIES = 8, 8, 5
+
+
+def _positions(journal: dict[str, str]) -> dict[str, int]:
+    return {field: from_json(text).get("position", 0) for field, text in journal.items() if field.startswith(MARK)}
+
+
+class Exporter:
+    """Makes one document."""
+
+    def __init__(self, runtime: Runtime, attempt_id: str) -> None:
+        self._id, self._store = runtime.check_id("an attempt id", attempt_id), runtime.store
+        self._room = MAX_CHARACTERS
+
+    async def export(self) -> ExportedAttempt:
+        store = self._store
+        view = await store.read_record(attempt_id=self._id)
+        record = to_record(view, store.settings.namespace)
+        run = await self._run(view["run_id"]) if "run_id" in view and record.retention_status != "expired" else None
+        journal = await self._journal(view.get("run_id", self._id))
+        if run and (await store.read_run(run_id=run.run_id))["waves"] != run.waves:
+            journal = {}  # a checkpoint has cleared it meanwhile
+        input, traceback = [
+            (await store.read_content(attempt_id=self._id, field=field)).get("attachment")
+            for field in ("input", "traceback")
+        ]
+        if (await store.read_record(attempt_id=self._id)).get("retention_status") == "expired":
+            raise ResultExpired(f"the journal of attempt {self._id} has expired; export sooner, or keep it for longer")
+
+        loaded = {field: entries.load(text) for field, text in journal.items() if not field.startswith(MARK)}
+        read = [one for entry in loaded.values() if isinstance(entry, Read) for one in entry.read]
+        if record.kind == "turn" and input:
+            read += [cause.attempt_id for cause in CAUSES.validate_json(input)]
+        results = await self._results(list(dict.fromkeys(read)))
+        lengths = [
+            entry.parsed()
+            for identity, entry in loaded.items()
+            if isinstance(entry, Value) and identity.rpartition("/")[2].startswith("#transcript:")
+        ]
+        agent_id = None if record.kind == "turn" else record.agent_id
+        return ExportedAttempt(
+            format=FORMAT,
+            version=VERSION,
+            exported_at=datetime.now(UTC),
+            record=record,
+            input=input or "null",
+            traceback=traceback,
+            traits=view.get("traits"),
+            is_ordered=view.get("is_ordered", False),
+            journal=journal,
+            results=results,
+            artifacts={
+                one: text
+                for one, result in results.items()
+                if result.get("has_artifact") and (text := await self._artifact(one))
+            },
+            transcript=await self._transcript(record.parent_session_id, agent_id, max(lengths, default=0)),
+            run=run,
+            catalogue=list(await store.read_catalogue()),
+            settings=(await store.read_settings())["published"],
+        )
+
+    def _counted(self, text: str) -> str:
+        self._room -= len(text)
+        if self._room < 0:
+            raise LimitExceeded(
+                f"attempt {self._id} and what it has read are past the {MAX_CHARACTERS:,} characters of one export; "
+                "split such work among children"
+            )
+        return text
+
+    async def _journal(self, origin_id: str) -> dict[str, str]:
+        """The journal as it stood at one moment.
+
+        Pages come in no order, so a scan of a journal that grows may have an outcome and lack the one before it. A
+        second scan has all that came before the latest outcome of the first, and is cut off there.
+        """
+        room = self._room
+        journal, is_one_page = await self._scan(origin_id)
+        if is_one_page:
+            return journal
+        for _ in range(_JOURNAL_TRIES):
+            self._room, last = room, max(_positions(journal).values(), default=0)
+            journal, _ = await self._scan(origin_id)
+            later = {field for field, position in _positions(journal).items() if position > last}
+            if not any(field.endswith(RESTART) for field in later):
+                return {field: text for field, text in journal.items() if later.isdisjoint((field, MARK + field))}
+        raise Conflict(f"attempt {self._id} was retried each time that its journal was read; try again")
+
+    async def _scan(self, origin_id: str) -> tuple[dict[str, str], bool]:
+        """Its entries and stamps, and whether one script read them all."""
+        journal, cursor, count = dict[str, str](), "0", 0
+        while not count or cursor != "0":
+            *rows, end = await self._store.export_journal(origin_id=origin_id, cursor=cursor)
+            for row in rows:
+                if row["field"].startswith(("/", f"{MARK}/")):
+                    journal[self._counted(row["field"])] = self._counted(row["attachment"])
+            cursor, count = end["cursor"], count + 1
+        return dict(sorted(journal.items())), count == 1
+
+    async def _results(self, ids: list[str]) -> dict[str, dict[str, Any]]:
+        """Leaves out those whose records are gone."""
+        results = {}
+        for page in pages(ids, _RESULTS_A_PAGE):
+            known = [one["attempt_id"] for one in await self._store.collect(ids=page)]
+            for result in await self._store.collect(ids=known, results=True):
+                self._counted(str(result))
+                results[result["attempt_id"]] = result
+        return results
+
+    async def _artifact(self, attempt_id: str) -> str:
+        parts, start = [], 0
+        while (page := await self._store.export_artifact(attempt_id=attempt_id, start=start))["attachment"]:
+            parts.append(self._counted(page["attachment"]))
+            start = page["stop"]
+        return "".join(parts)
+
+    async def _transcript(self, session_id: str, agent_id: str | None, length: int) -> list[str]:
+        texts: list[str] = []
+        while len(texts) < length and (
+            page := await self._store.read_transcript(
+                session_id=session_id, agent_id=agent_id, start=len(texts), stop=length
+            )
+        ):
+            texts += map(self._counted, page)
+        return texts
+
+    async def _run(self, run_id: str) -> ExportedRun:
+        view = await self._store.read_run(run_id=run_id, full=True)
+        if view["attempt_id"] != self._id:
+            raise Conflict(
+                f"run {run_id} was resumed after attempt {self._id}, and keeps only its latest journal; "
+                f"export {view['attempt_id']}"
+            )
+        checkpoints: list[tuple[str, str]] = []
+        while (first := view["base"] + len(checkpoints)) <= view["head"]:
+            last = min(first + _CHECKPOINTS_A_PAGE - 1, view["head"])
+            page = await self._store.read_checkpoints(run_id=run_id, first=first, last=last, from_base=False)
+            if not page["attachment"]:
+                raise Conflict(f"Redis lost checkpoints of run {run_id} while they were read; try again")
+            lines = self._counted(page["attachment"]).split("\n")
+            checkpoints += zip(lines[::2], lines[1::2], strict=True)
+        return ExportedRun.model_validate(view | {"checkpoints": checkpoints})

@@ -1,0 +1,1 @@
+"""Replaying an exported attempt against today's code, with no store and no effect."""
