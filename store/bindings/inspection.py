@@ -26,3 +26,8 @@ class InspectionBindings(Bindings):
 
     @script
     async def export_artifact(self, *, attempt_id: str, start: int) -> dict[str, Any]: ...
+
+    @script
+    async def export_transcript(
+        self, *, session_id: str, agent_id: str | None, start: int, stop: int
+    ) -> list[dict[str, str]]: ...

@@ -7,7 +7,7 @@ through, and all of it is undone when the last worker on the loop ends.
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, Token, copy_context
 from typing import Any, Protocol
@@ -51,12 +51,17 @@ def restore_watcher(token: Token[Watcher | None]) -> None:
 class _Task(asyncio.Task[Any]):
     """Hashes by its place among its scope's tasks. `TaskGroup` and `asyncio.wait` keep tasks in sets."""
 
-    def __init__(self, number: int, coroutine: Any, **options: Any) -> None:
-        self._number = number
+    def __init__(self, watcher: Watcher, number: int, coroutine: Any, **options: Any) -> None:
+        self.watcher, self._number = watcher, number
         super().__init__(coroutine, **options)
 
     def __hash__(self) -> int:
         return self._number
+
+
+def tasks_of(watchers: Collection[object]) -> list[asyncio.Task[Any]]:
+    """The unfinished tasks that the code of those scopes has started. On a loop with a task factory, none is known."""
+    return [task for task in asyncio.all_tasks() if isinstance(task, _Task) and task.watcher in watchers]
 
 
 def _as_completed(fs: Any, *, timeout: float | None = None) -> Any:
@@ -95,7 +100,7 @@ def _wrappers(loop: Loop) -> dict[str, Callable[..., Any]]:
         if watcher := watcher_of(options.get("context")):
             number = watcher.next_task_hash()
             if not loop.get_task_factory():
-                return _Task(number, coro, loop=loop, **options)
+                return _Task(watcher, number, coro, loop=loop, **options)
         return stock_task(coro, **options)
 
     call_at, call_later = timing(loop.call_at, loop.time), timing(loop.call_later, lambda: 0)

@@ -135,11 +135,11 @@ class Exporter:
     async def _transcript(self, session_id: str, agent_id: str | None, length: int) -> list[str]:
         texts: list[str] = []
         while len(texts) < length and (
-            page := await self._store.read_transcript(
+            page := await self._store.export_transcript(
                 session_id=session_id, agent_id=agent_id, start=len(texts), stop=length
             )
         ):
-            texts += map(self._counted, page)
+            texts += (self._counted(row["attachment"]) for row in page)
         return texts
 
     async def _run(self, run_id: str) -> ExportedRun:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from depute.records.exports import ExportedAttempt
 from depute.tasks.journal.entries import Child
 from depute.tasks.journal.journal import Journal
+from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
 from depute.tasks.journal.stamps import MARK, Stamp
 
@@ -42,6 +43,10 @@ class Branch:
 
     def _identity_of(self, name: str) -> str:
         return first if self._stamps.get(first := _REPEAT.sub("", name)) else name
+
+    @property
+    def order(self) -> Order | None:
+        return self.scope.order if self.scope else None
 
     @property
     def is_caught_up(self) -> bool:

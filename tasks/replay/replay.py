@@ -17,7 +17,7 @@ from depute.tasks.client.bodies import call_subagent
 from depute.tasks.client.context import Context, ContextParts
 from depute.tasks.client.turn import Turn
 from depute.tasks.core.declarations import Declaration
-from depute.tasks.core.event_loop import unwatched, watchable
+from depute.tasks.core.event_loop import tasks_of, unwatched, watchable
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.runtime import STAND_IN, Runtime
 from depute.tasks.delivery.turns import open_continuation
@@ -67,7 +67,8 @@ class Replay:
         self.divergences: list[str] = []
         self.is_skipped = False
         """A check had no outcome to come to."""
-        self._ran_to_its_end = record.execution_status == "completed" or record.failure_category == "execution_error"
+        has_own_ending = record.execution_status == "completed" or record.failure_category == "execution_error"
+        self._ran_to_its_end = has_own_ending and not is_check
         self._branches: dict[str, Branch] = {}
         self._running: dict[str, Branch] = {}
         self._ending: Replayed | BaseException | None = None
@@ -93,8 +94,10 @@ class Replay:
                     ending = await self._watch()
             finally:
                 self._end(Replayed())
-                task.cancel()
-                await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
+                tasks = [task, *tasks_of({branch.order for branch in self._branches.values()})]
+                for one in tasks:
+                    one.cancel()
+                await asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS)
         if self.divergences:
             subject = f"attempt {self._record.attempt_id} of {self._declaration.name}"
             raise AssertionError(f"the replay of {subject} diverged: {'; '.join(self.divergences)}") from self._cause
@@ -209,8 +212,7 @@ class Replay:
     def _stop_of(self, branch: Branch) -> str | None:
         if branch.stopped_at:
             return self._spell(branch.stopped_at[0])
-        order = branch.scope and branch.scope.order
-        is_asleep = order and any(_SLEEP in timer.name for timer in order.timers)
+        is_asleep = branch.order and any(_SLEEP in timer.name for timer in branch.order.timers)
         return "asyncio.sleep()" if is_asleep and branch.is_caught_up and not self._ran_to_its_end else None
 
     def _spell(self, identity: str) -> str:
@@ -268,13 +270,16 @@ class Replay:
 
     async def stop_at(self, identity: str) -> NoReturn:
         """Blocks the caller until the replay is over. Other branches go on meanwhile."""
-        stopped_at = self._branch_of(identity).stopped_at
-        stopped_at.append(identity)
+        branch = self._branch_of(identity)
+        branch.stopped_at.append(identity)
+        if branch.order and branch.is_caught_up and not self._ran_to_its_end:
+            for timer in list(branch.order.timers):  # or a time-out around the call would take the code further
+                timer.cancel()
         self._changed.set()
         try:
             await self._over.wait()
         finally:
-            stopped_at.remove(identity)
+            branch.stopped_at.remove(identity)
         raise asyncio.CancelledError
 
     async def _on_script(self, name: str, args: dict[str, Any]) -> None:
@@ -318,18 +323,11 @@ class Replay:
         except (asyncio.CancelledError, Exception) as error:
             # A stored value that no longer fits its type is a finding, and no outcome.
             if branch.is_caught_up and not isinstance(error, InvalidInput):
-                await self._withhold(branch, identity)
+                await self.stop_at(identity)
             raise
         if branch.is_caught_up:
-            await self._withhold(branch, identity)
+            await self.stop_at(identity)
         return value
-
-    async def _withhold(self, branch: Branch, identity: str) -> NoReturn:
-        """A time-out around the call must not take the code down another path meanwhile."""
-        order = branch.scope and branch.scope.order
-        for timer in list(order.timers if order else ()):
-            timer.cancel()
-        await self.stop_at(identity)
 
     def is_past_the_journal(self, identity: str) -> bool:
         return self._branch_of(identity).is_caught_up

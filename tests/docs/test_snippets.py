@@ -1,6 +1,7 @@
 """The pages' Python snippets, run as they are printed. Those on agent libraries and HTTP are run by their own tests."""
 
 import ast
+import json
 import re
 import subprocess
 import sys
@@ -59,6 +60,18 @@ async def test_the_examples_of_steps_survive_a_replay():
     assert (await run(names["researcher"], "leases")).endswith(": 1 pages")
     assert await run(names["blocking_researcher"], "leases") == 1
     assert await run(names["summarise"], "One. Two.") == "One"
+
+
+async def test_the_example_of_a_replay_raises_what_production_did(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with following("checking-a-deploy") as (names, rest):
+        attempt = await names["app"].session("s").delegate("researcher", "leases")
+        with pytest.raises(depute.AttemptFailed):
+            await attempt.result()
+        (tmp_path / "failure.json").write_text(json.dumps(await attempt.export()))
+
+    with pytest.raises(IndexError):
+        (await execute(rest, names))["test_the_failure_of_friday"]()
 
 
 async def test_the_examples_of_workflows_run_page_and_restore():

@@ -352,6 +352,32 @@ async def test_a_check_names_each_step_with_other_arguments_and_a_last_result_of
         assert "the journaled result of step 'b'" in finding
 
 
+async def test_a_check_leaves_no_task_behind_and_lets_no_time_out_fire(app):
+    seen, seconds = [], 3600
+
+    async def tick():
+        try:
+            await asyncio.sleep(3600)
+        finally:
+            seen.append("ended")
+
+    @app.subagent()
+    async def job(ctx):
+        ticking = asyncio.create_task(tick())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ctx.step("last", work(app, 1)), seconds)
+        seen.append("past")
+        await ctx.sleep(3600)
+        await ticking
+
+    async with app.local():
+        await until_record(await app.session("s").delegate(job), waiting_reason="sleep")
+        seconds = 0.001
+
+        assert await findings(app) == []
+        assert seen == ["past", "ended"]
+
+
 async def test_a_command_that_still_runs_is_not_started_again(app, tmp_path):
     is_past = threading.Event()
 
