@@ -62,6 +62,7 @@ class Exporter:
             record=record,
             input=input or "null",
             traceback=traceback,
+            origin_id=view.get("origin_id"),
             traits=view.get("traits"),
             is_ordered=view.get("is_ordered", False),
             journal=journal,

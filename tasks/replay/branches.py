@@ -7,7 +7,7 @@ from depute.records.exports import ExportedAttempt
 from depute.tasks.journal.entries import Child
 from depute.tasks.journal.journal import Journal
 from depute.tasks.journal.order import Order
-from depute.tasks.journal.scopes import Scope
+from depute.tasks.journal.scopes import Scope, is_step
 from depute.tasks.journal.stamps import MARK, Stamp
 
 _REPEAT = re.compile(r"~\d+$")
@@ -32,7 +32,8 @@ class Branch:
             due, self._is_certain = self._known, True
         elif placed := sorted(filter(self._position, finished), key=self._position):
             # A retry has voided the order. Only the last outcome is sure to lie on the path of the latest try.
-            self._known, due, self._is_certain = placed, placed[-1:], True
+            self._known, due = placed, placed[-1:]
+            self._is_certain = not document.record.retry_of  # which inherits no trace of the calls that failed
         else:
             self._known = due = finished
             self._is_certain = not (document.is_ordered or document.record.retries_used)
@@ -85,9 +86,12 @@ def branches_of(document: ExportedAttempt, journal: Journal) -> dict[str, Branch
         path, _, own = name.rpartition("/")
         if document.run and path and not own.startswith(("#log", "#restart", "#timer:")):
             callers.add(f"/{path.split('/')[1]}")
-        if name == field and not own.startswith(("#log:", "#state")):
+        stamp = stamps.get(name)
+        # A sleep or a question has its entry from the start, and its stamp only at the end.
+        has_ended = stamp or is_step(name) or not document.is_ordered
+        if name == field and has_ended and not own.startswith(("#log:", "#state")):
             finished[path].append(name)
-        elif name != field and (stamp := stamps.get(name)) and _is_ordered_call(stamp) and stamps.is_current(name):
+        elif name != field and stamp and _is_ordered_call(stamp) and stamps.is_current(name):
             ordered[name[: stamp["scope"]]].append(name)
     if document.run:
         finished[""] = []

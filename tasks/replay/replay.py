@@ -122,6 +122,8 @@ class Replay:
             is_ordered=document.is_ordered,
             attachment=document.input,
         )
+        if document.origin_id:
+            assignment["origin_id"] = document.origin_id
         if document.run:
             assignment["run_id"] = document.run.run_id
         return assignment

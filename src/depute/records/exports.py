@@ -35,6 +35,8 @@ class ExportedAttempt(Record):
     record: AttemptRecord
     input: str
     traceback: str | None
+    origin_id: str | None
+    """Of a retry: what its idempotency keys begin with."""
     traits: str | None
     is_ordered: bool
     journal: dict[str, str]

@@ -334,6 +334,25 @@ async def test_an_attempt_that_waits_for_its_retry_is_checked_though_its_order_i
         ]
 
 
+async def test_a_retry_replays_with_the_keys_and_the_children_that_it_inherited(app):
+    app.subagent(name="child")(lambda ctx: "found")
+
+    @app.subagent()
+    async def job(ctx):
+        found = await (await ctx.delegate("child", key="once")).result()
+        await ctx.step("first", work(app, 1), ctx.idempotency_key)
+        return [found, await ctx.step("flaky", lambda: 1 / (ctx.attempt_id != first.id))]
+
+    async with app.local():
+        first = await app.session("s").delegate(job)
+        failed = await ended(first)
+        retried = await ended(await first.retry())
+
+    with pytest.raises(StepFailed, match="flaky"):
+        await replay(app, failed)
+    assert (await replay(app, retried)).output == ["found", 1]
+
+
 async def test_a_check_names_each_step_with_other_arguments_and_a_last_result_of_another_type(app):
     argument, kind = 1, int
 
