@@ -36,9 +36,13 @@ class Meter:
             return False
 
         async def decide() -> Value:
-            return Value.of(any(map(self._is_low, await owner.store.persist(self._records))))
+            is_low = any(map(self._is_low, await owner.store.persist(self._records)))
+            return Value.of(is_low if self._budgeted else None)
 
-        return bool(await owner.value(identity, decide))
+        # The entry says that there is no budget, so that a replay leaves out the same calls as the first run.
+        if (is_low := await owner.value(identity, decide)) is None:
+            self._budgeted = []
+        return bool(is_low)
 
     def _is_low(self, record: AttemptRecord) -> bool:
         limits = record.budget.model_dump(exclude_none=True) if record.budget else {}
