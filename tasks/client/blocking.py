@@ -67,6 +67,7 @@ class SyncAttempt(SyncWrapper, Generic[Out_co]):
         return SyncAttempt(self._block(self._async.retry(from_step=from_step, version=version, key=key)))
 
     record = blocking(Attempt.record)
+    export = blocking(Attempt.export)
     cancel = blocking(Attempt.cancel)
     steer = blocking(Attempt.steer)
 

@@ -10,16 +10,37 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from depute.cli.commands import attempts, demo, fleet, health, mcp, output, processes, serve, watching, workflows
+from depute.cli.commands import (
+    attempts,
+    bulk,
+    checking,
+    demo,
+    fleet,
+    health,
+    mcp,
+    output,
+    processes,
+    serve,
+    watching,
+    workflows,
+)
 from depute.cli.exits import report
 
 _PANELS: dict[str, list[Callable[..., Any]]] = {
     "Try it": [demo.demo, processes.dev],
     "Run processes": [processes.worker, processes.beat, serve.serve, mcp.mcp],
-    "Start and direct work": [attempts.delegate, attempts.cancel, attempts.steer, attempts.answer],
+    "Start and direct work": [
+        attempts.delegate,
+        attempts.cancel,
+        bulk.retry,
+        attempts.steer,
+        attempts.answer,
+        attempts.wake,
+    ],
     "Workflows": [workflows.start, workflows.history, workflows.resume, workflows.restore, workflows.graph],
     "Watch": [watching.ps, watching.show, output.logs, output.executions],
     "Operate the fleet": [fleet.workers, fleet.pause, fleet.unpause, fleet.doctor, health.health],
+    "Check a deploy": [checking.check, checking.export],
 }
 
 

@@ -36,10 +36,10 @@ class Meter:
             return False
 
         async def decide() -> Value:
-            records = await owner.store.persist(self._records)
-            return Value.of(any(map(self._is_low, records)) if self._budgeted else None)
+            is_low = any(map(self._is_low, await owner.store.persist(self._records)))
+            return Value.of(is_low if self._budgeted else None)
 
-        # A replay must skip the same calls, so the entry also says whether there is any budget.
+        # The entry says that there is no budget, so that a replay leaves out the same calls as the first run.
         if (is_low := await owner.value(identity, decide)) is None:
             self._budgeted = []
         return bool(is_low)
