@@ -1,6 +1,9 @@
+import os
+
 from depute import Depute
 from tests.support.marks import is_open, mark
 
+STEPS = ("search", "write", "publish")
 app = Depute()
 
 
@@ -17,7 +20,10 @@ def call(step, number):
 
 @app.subagent()
 async def report(ctx, number: int) -> list[str]:
-    return [await ctx.step(step, call, step, number) for step in ("search", "write", "publish")]
+    done = [await ctx.step(os.environ.get(f"NAME_OF_{step}", step), call, step, number) for step in STEPS]
+    if number < 0:  # it stays live
+        await ctx.ask("Is it good?")
+    return done
 
 
 @app.continuation()

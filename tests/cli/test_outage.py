@@ -36,3 +36,10 @@ async def test_a_bulk_retry_pays_only_for_the_failed_step_and_each_parent_hears_
     again = await depute("retry", "--name", "report", "--status", "failed")
     assert (again.code, again.out.splitlines()[-1]) == (0, f"0 attempts retried, {COUNT} skipped.")
     assert f"{COUNT - 10} more are skipped" in again.out
+
+    await parents[0].delegate("report", -1)
+    await until(parents[0].questions)
+    check = ("-m", "depute", "-A", fleet.target, "check", "--name", "report")
+    same, renamed = fleet.spawn(*check), fleet.spawn(*check, NAME_OF_write="draft")
+    assert (await fleet.until_exited(same), await fleet.until_exited(renamed)) == (0, 1)
+    assert "the step 'write'" in renamed.log.read_text()
