@@ -114,6 +114,9 @@ local function kept_until(attempt, depth)
   local keeper = attempt.retention_status ~= "expired" and keeper_of(attempt)
   if keeper then
     local keeper_at = tonumber(redis.call("ZSCORE", keys.retention, keeper.attempt_id) or again_at)
+    if keeper.execution_status == "completed" then -- however long its own result waits to be delivered
+      keeper_at = math.min(keeper_at, keeper.terminal_at + settings.retention)
+    end
     return keeper_at > call.now and keeper_at or kept_until(keeper, depth + 1)
   end
 end
