@@ -90,6 +90,9 @@ class AttemptBindings(Bindings):
     ) -> Any: ...
 
     @script
+    async def retry_child(self, fence: Fence, /, *, attempt_id: str, new_id: str) -> str | None: ...
+
+    @script
     async def dequeue(
         self,
         *,

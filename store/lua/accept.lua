@@ -28,15 +28,6 @@ local function earlier(item, session, parent)
   return keyed and keyed.attempt_id or nil
 end
 
--- Depth, descendants and budgets follow the ancestors even for a detached child, or it could evade them.
-local function ancestors_under(parent)
-  if parent and parent.kind ~= "turn" then
-    local ancestors = { unpack(parent.ancestors or {}) }
-    ancestors[#ancestors + 1] = parent.attempt_id
-    return ancestors
-  end
-end
-
 local function check_resume(args, session)
   local run = runs.find(args.run_id)
   if not session or run.sid ~= session.sid then
@@ -48,8 +39,7 @@ end
 -- The failed child that the item takes the place of, if it can still be retried. Otherwise the item starts afresh.
 local function retriable(item, session, spec)
   local old = attempts.load(item.retry_of)
-  local is_fit = old and old.kind == spec.kind and old.retention_status ~= "expired" and not old.retried_by
-  return is_fit and attempts.of_agent(session, attempts.agent(old)) == old and old or nil
+  return old and old.kind == spec.kind and acceptance.is_retriable(old, session) and old or nil
 end
 
 return call.run(function(args)
@@ -72,7 +62,7 @@ return call.run(function(args)
       call.refuse("Conflict", "agent %s is still at work in attempt %s; wait for it, steer it or cancel it",
         cjson.encode(spec.agent_id), agent.attempt_id)
     end
-    spec.ancestors = ancestors_under(parent)
+    spec.ancestors = acceptance.ancestors_under(parent)
     acceptance.check_limits(session, spec.ancestors or {}, args.remaining - repeats)
   end
 

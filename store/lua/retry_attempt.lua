@@ -7,13 +7,7 @@ local acceptance = require("acceptance")
 local attempts = require("attempts")
 local call = require("call")
 local journal = require("journal")
-local keys = require("keys")
 local runs = require("runs")
-
-local KEPT = {
-  "kind", "subagent_name", "version", "queue", "recoveries", "traits", "profile", "priority", "notify", "budget",
-  "parent_run_id", "ancestors",
-}
 
 local function is_repeat(old, args)
   local same_key = args.key and old.retry_request and old.retry_request.key == args.key
@@ -58,20 +52,6 @@ local function check(old, session, args)
   acceptance.check_limits(session, {}, 1)
 end
 
-local function retry(old, session, args)
-  local spec = {}
-  for _, field in ipairs(KEPT) do
-    spec[field] = args.spec and args.spec[field] or old[field]
-  end
-  local request = {
-    spec = spec, run_id = old.run_id, from_step = args.from_step,
-    timeout = old.timeout or old.deadline and old.deadline - old.accepted_at,
-  }
-  local input = redis.call("HGET", keys.content .. old.attempt_id, "input")
-  old.retry_request = args.key and { key = args.key, digest = args.digest }
-  acceptance.create(request, { id = args.new_id, input = input }, session, nil, old, old)
-end
-
 return call.run(function(args)
   if args.only_check then
     local old = attempts.find(args.attempt_id)
@@ -83,7 +63,8 @@ return call.run(function(args)
     local session = attempts.session(old)
     if not is_repeat(old, args) then
       check(old, session, args)
-      retry(old, session, args)
+      old.retry_request = args.key and { key = args.key, digest = args.digest }
+      acceptance.retry(old, args.new_id, args.spec or {}, nil, args.from_step)
     end
     return old.retried_by
   end)

@@ -11,6 +11,7 @@ from depute.tasks.delivery.inbox import Inbox, Reader, T, Until, Wait, owed_to_s
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Child, Claiming, Read, Value
+from depute.tasks.journal.inheritance import replacement_of
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import DEADLINE, Scope
 
@@ -32,7 +33,8 @@ class AttemptInbox(Inbox):
         scope, read = scope or self.owner.scope, self._read_ids()
         own = [entry for identity, entry in self._journal.of_kind(Child).items() if scope.has_reached(identity)]
         own.sort(key=lambda entry: entry.place)
-        return list(dict.fromkeys(entry.child for entry in own if entry.awaited and entry.child not in read))
+        awaited = (replacement_of(entry.child, self._journal.entries) for entry in own if entry.awaited)
+        return [one for one in dict.fromkeys(awaited) if one not in read]
 
     async def wait_and_read(
         self,
@@ -49,6 +51,8 @@ class AttemptInbox(Inbox):
         if isinstance(chosen := self._journal.entries.get(identity), Value):
             # Format 1 journaled a tool's choice, and then a wait for it.
             return await self.wait_and_read(chosen.parsed(), "all", None, read)
+
+        ids = ids and [replacement_of(one, self._journal.entries) for one in ids]
 
         async def work() -> Effect | None:
             deadline = -math.inf if timeout == 0 else await owner.deadline(identity + DEADLINE, timeout)

@@ -44,7 +44,7 @@ class AttemptParent(Parent):
 
     @property
     def key_scope(self) -> str:
-        return "" if self.owner.is_turn else self.owner.scope_origin + self.owner.scope.path
+        return "" if self.owner.is_turn else self.owner.origin_id + self.owner.scope.path
 
     async def settings(self) -> Settings:
         """A worker's own, or those that an explicit turn was opened with."""
@@ -66,7 +66,7 @@ class AttemptParent(Parent):
             item["awaited"] = options.notify != "none" and not options.detach
             item["place"] = next(self._places)
             if isinstance(failed := known.get(item["identity"] + RETRY_OF), Value):
-                request.retry(item, *failed.parsed())
+                request.retry(item, *failed.parsed()[:2])
         staged = self.owner.staged if request.inherits else None
 
         async def body(call: Call[list[str]]) -> list[str]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from depute.records.attempts import AttemptRecord
 from depute.records.errors import Conflict, InvalidInput, LimitExceeded, NotFound, ResultExpired, suggest
 from depute.records.names import new_id
 from depute.records.values import fingerprint
@@ -19,8 +20,8 @@ from depute.tasks.delivery.transcripts import read_transcript, transcript_entrie
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal import entries
-from depute.tasks.journal.entries import Child, Entry
-from depute.tasks.journal.inheritance import Inheritance, find_step
+from depute.tasks.journal.entries import Entry, Value
+from depute.tasks.journal.inheritance import REPLACED, Inheritance, find_step, is_inside_finished_step
 from depute.tasks.journal.journal import read_journal
 
 _PAGE, _PAGE_BYTES = 100, 2**20
@@ -95,7 +96,12 @@ async def inherit(owner: Owner, source: Mapping[str, Any]) -> None:
     kept = Inheritance(*await read_journal(store, source["from"]))
     for step in source.get("steps", ()):
         kept.drop_from(step, owner.attempt_id)
-    kept.drop_failures(await _failed_children(owner, kept.entries))
+    kept.close_gaps()
+    # An attempt that completed has dealt with its failures, and to run those again would undo that.
+    if (await _record(owner, source["from"])).execution_status != "completed":
+        kept.drop_failures()
+        await _retry_children(owner, kept)
+    kept.drop_logs_and_charges()
     for page in pages(kept.freed):
         await owner.lease.write(store.forget, identities=[], children=page)
     for texts in _pages(kept.entries):
@@ -104,16 +110,48 @@ async def inherit(owner: Owner, source: Mapping[str, Any]) -> None:
     await owner.lease.write(store.inherit, entries={}, is_last=True, cut=await _cut(owner, kept.unappended))
 
 
-async def _failed_children(owner: Owner, journaled: Mapping[str, Entry]) -> dict[str, str | None]:
-    """Each with its run, if it has one. One that is being cancelled may yet finish a step, so this waits for it."""
-    children = [entry.child for entry in journaled.values() if isinstance(entry, Child)]
-    stopped = [one["attempt_id"] for one in await collect(owner.store, children) if one["status"] != "completed"]
+async def _record(owner: Owner, attempt_id: str) -> AttemptRecord:
+    return await owner.store.persist(partial(Inspector(owner.runtime).record, attempt_id))
+
+
+async def _retry_children(owner: Owner, kept: Inheritance) -> None:
+    """Sees to each child that failed or was cancelled. Somebody may have retried or resumed it meanwhile."""
+    children = kept.children()
+    found = await collect(owner.store, [entry.child for entry in children.values()])
+    stopped = [one["attempt_id"] for one in found if one["status"] != "completed"]
+    # One that is being cancelled may yet finish a step.
     ended = await Inbox(owner.runtime).wait(stopped, "all", None) if stopped else []
-    return {
-        one.attempt_id: one.child_run_id if one.kind == "workflow" else None
-        for one in ended
-        if one.status != "completed"
-    }
+    failed = {one.attempt_id for one in ended if one.status != "completed"}
+    for identity, entry in children.items():
+        is_in_step = entry.child in failed and is_inside_finished_step(identity, kept.entries)
+        if entry.child not in failed or (is_in_step and not kept.is_unread(entry.child)):
+            continue
+        latest = await _latest(owner, entry.child)
+        run_id = latest.child_run_id if latest.kind == "workflow" else None
+        if latest.execution_status not in ("failed", "cancelled"):
+            if run_id and not is_in_step:  # the run's handle is made from this child's id, so that stays
+                kept.entries[REPLACED + entry.child] = Value.of(latest.attempt_id)
+                kept.look_again_at(run_id)
+            else:
+                kept.replace_child(identity, entry, latest.attempt_id)
+        elif not is_in_step:
+            kept.retry_when_delegated(identity, entry, latest.attempt_id, run_id)
+        elif successor := await owner.lease.write(
+            owner.store.retry_child, attempt_id=latest.attempt_id, new_id=new_id("att")
+        ):
+            kept.replace_child(identity, entry, successor)
+
+
+async def _latest(owner: Owner, attempt_id: str) -> AttemptRecord:
+    """The last in the attempt's line of retries, or of its run's occurrences."""
+    record = await _record(owner, attempt_id)
+    while record.retried_by:
+        record = await _record(owner, record.retried_by)
+    if record.kind == "workflow" and record.child_run_id:
+        with suppress(NotFound):
+            run = await owner.store.persist(partial(owner.store.read_run, run_id=record.child_run_id))
+            return await _record(owner, run["attempt_id"])
+    return record
 
 
 def _pages(journaled: Mapping[str, Entry]) -> Iterator[dict[str, str]]:

@@ -24,7 +24,7 @@ from depute.tasks.engine.activity import Activity, Slot
 from depute.tasks.engine.divergence import Divergence
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Staged, Value
-from depute.tasks.journal.inheritance import ORIGIN, paths_around
+from depute.tasks.journal.inheritance import ORIGIN
 from depute.tasks.journal.journal import Journal, Work
 from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
@@ -83,11 +83,9 @@ class Owner:
 
     @property
     def scope_origin(self) -> str:
-        """What the caller's keys begin with. A step that a retry has dropped has another than the attempt."""
-        for path in paths_around(self.scope.path):
-            if isinstance(entry := self.journal.entries.get(path + ORIGIN), Value):
-                return str(entry.parsed())
-        return self.origin_id
+        """What the caller's idempotency key begins with. Steps have new ones once a retry has dropped any."""
+        entry = self.journal.entries.get(ORIGIN)
+        return entry.parsed() if self.scope.path and isinstance(entry, Value) else self.origin_id
 
     @property
     def is_in_step(self) -> bool:

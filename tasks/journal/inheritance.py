@@ -1,7 +1,7 @@
 """What a retry keeps of the journal of the attempt before it. Nothing here does I/O."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from depute.records.errors import InvalidInput, suggest
@@ -10,11 +10,12 @@ from depute.tasks.journal.scopes import DEADLINE, is_step, path_of
 from depute.tasks.journal.stamps import Stamp
 
 ORIGIN = "/#origin"
-"""Follows the path of a step that was dropped. The entry has what its idempotency keys now begin with."""
+"""The entry of a retry that has dropped steps. It has what the idempotency keys of its steps begin with."""
 RETRY_OF = "/#retry_of"
-"""Follows the identity of a delegation whose child failed. The entry has that child, and its run if it has one."""
-_LIKE_STEPS = ("#tool", "#unit", "#model")
-_CHARGES = ("#spend", "#milestone")
+"""Follows the identity of a delegation whose child failed. The entry has that child, its run, and its old entry."""
+REPLACED = "/#replaced="
+"""Precedes the id of a child that a finished step has named. The entry has the retry that took its place."""
+_CHARGES, _PLACES, _VIEWS_OF_RUNS = ("#spend", "#milestone"), ("#append", "#transcript"), ("#run:", "#status:")
 
 
 def paths_around(identity: str) -> Iterator[str]:
@@ -22,6 +23,16 @@ def paths_around(identity: str) -> Iterator[str]:
     while identity:
         yield identity
         identity = identity.rpartition("/")[0]
+
+
+def _own_name(identity: str) -> str:
+    return identity.rpartition("/")[2]
+
+
+def replacement_of(attempt_id: str, entries: Mapping[str, Entry]) -> str:
+    while isinstance(entry := entries.get(REPLACED + attempt_id), Value):
+        attempt_id = entry.parsed()
+    return attempt_id
 
 
 def has_failed(identity: str, entry: Entry, failed_children: Collection[str]) -> bool:
@@ -78,7 +89,7 @@ class Inheritance:
                 return True
             # A call that never finished, such as a sleep that was cut short, has not finished before the step either.
             paths = takewhile(lambda path: path not in around, paths_around(identity))
-            return not identity.endswith(ORIGIN) and not any(path in ends for path in paths)
+            return not identity.startswith(REPLACED) and not any(path in ends for path in paths)
 
         for identity in [identity for identity in self.entries if is_dropped(identity)]:
             entry = self.entries.pop(identity)
@@ -86,24 +97,61 @@ class Inheritance:
                 self.freed.append(entry.child)
             elif isinstance(entry, Value) and (count := self.stamps.get(identity, {}).get("appended")):
                 self.unappended.append(range(entry.parsed() - count, entry.parsed()))
-        for identity in late:
-            is_outermost = not any(path in late for path in paths_around(identity.rpartition("/")[0]))
-            if is_outermost and (is_step(identity) or identity.rpartition("/")[2].startswith(_LIKE_STEPS)):
-                self.entries[identity + ORIGIN] = Value.of(origin_id)
+        self.entries[ORIGIN] = Value.of(origin_id)
 
-    def drop_failures(self, failed_children: Mapping[str, str | None]) -> None:
-        """Drops what failed, and leaves word of each failed child, by which its delegation becomes a retry."""
+    def close_gaps(self) -> None:
+        """Moves the places in the transcript that kept calls know of, past what is taken out of it."""
+        for identity, entry in self.entries.items() if self.unappended else ():
+            if isinstance(entry, Value) and _own_name(identity).startswith(_PLACES):
+                end = entry.parsed()
+                gone = sum(len(range(places.start, min(places.stop, end))) for places in self.unappended)
+                self.entries[identity] = Value.of(end - gone)
+
+    def children(self) -> dict[str, Child]:
+        """By identity. A child that the last retry was to retry, and never came to, counts again."""
+        for identity in [identity for identity in self.entries if identity.endswith(RETRY_OF)]:
+            if isinstance(marker := self.entries.pop(identity), Value):
+                self.entries.setdefault(identity.removesuffix(RETRY_OF), Child(*marker.parsed()[2:]))
+        return {identity: entry for identity, entry in self.entries.items() if isinstance(entry, Child)}
+
+    def is_unread(self, child: str) -> bool:
+        """Whether no wait that stands has returned its ending."""
+        reads = ((identity, entry) for identity, entry in self.entries.items() if isinstance(entry, Read))
+        return not any(child in entry.read and is_inside_finished_step(one, self.entries) for one, entry in reads)
+
+    def replace_child(self, identity: str, entry: Child, successor: str) -> None:
+        self.entries[identity], self.entries[REPLACED + entry.child] = (
+            replace(entry, child=successor),
+            Value.of(successor),
+        )
+
+    def retry_when_delegated(self, identity: str, entry: Child, latest: str, run_id: str | None) -> None:
+        del self.entries[identity]
+        self.freed.append(entry.child)
+        self.entries[identity + RETRY_OF] = Value.of([latest, run_id, entry.child, entry.awaited, entry.place])
+
+    def look_again_at(self, run_id: str) -> None:
+        """Drops what the code has read of a run that has gone on since."""
         for identity, entry in list(self.entries.items()):
-            own = identity.rpartition("/")[2]
-            if own.startswith("#log:"):  # the retry has an output of its own
+            if isinstance(entry, Value) and _own_name(identity).startswith(_VIEWS_OF_RUNS) and run_id in entry.text:
+                del self.entries[identity]
+
+    def drop_failures(self) -> None:
+        for identity, entry in list(self.entries.items()):
+            if has_failed(identity, entry, ()) and not is_inside_finished_step(identity, self.entries):
+                del self.entries[identity]
+
+    def drop_logs_and_charges(self) -> None:
+        """The retry has an output of its own. It pays for a step that runs again with nothing kept inside it."""
+        values = (one for one, entry in self.entries.items() if isinstance(entry, Value) and is_step(one))
+        with_kept_steps = {path for identity in values for path in paths_around(identity)}
+        for identity in list(self.entries):
+            scope, _, own = identity.rpartition("/")
+            runs_again = scope and is_step(scope) and scope not in with_kept_steps
+            if own.startswith("#log:") or (own.startswith(_CHARGES) and runs_again):
                 del self.entries[identity]
             elif own.startswith(_CHARGES):  # the old budget may have been spent there
                 self.entries[identity] = Value("null")
-            elif has_failed(identity, entry, failed_children) and not is_inside_finished_step(identity, self.entries):
-                del self.entries[identity]
-                if isinstance(entry, Child):
-                    self.freed.append(entry.child)
-                    self.entries[identity + RETRY_OF] = Value.of([entry.child, failed_children[entry.child]])
 
     def stamp_of(self, identity: str) -> Stamp | None:
         """It keeps its times, and leaves the order."""

@@ -15,6 +15,7 @@ from depute.tasks.delivery.parents import Parent
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.steps import Steps
 from depute.tasks.journal.entries import Child
+from depute.tasks.journal.inheritance import replacement_of
 
 T = TypeVar("T")
 # Clients of a bare session, such as MCP's, commonly give up on a call after a minute.
@@ -81,6 +82,10 @@ class AttemptAccess(Access):
             return super().sees(record)
         children = owner.journal.of_kind(Child).values()  # which a retry has from the attempt before it
         return record.parent_attempt_id is not None and any(one.child == record.attempt_id for one in children)
+
+    async def record(self, attempt_id: str) -> AttemptRecord:
+        """A model may know a child by the id that it had before this attempt was retried."""
+        return await super().record(replacement_of(attempt_id, self._owner.journal.entries))
 
     async def sees_work_of(self, attempt_id: str | None) -> bool:
         if attempt_id and not self._owner.is_turn:

@@ -10,7 +10,21 @@ local timers = require("timers")
 local transcripts = require("transcripts")
 local work_dirs = require("work_dirs")
 
+local KEPT_BY_A_RETRY = {
+  "kind", "subagent_name", "version", "queue", "recoveries", "traits", "profile", "priority", "notify", "budget",
+  "parent_run_id", "parent_attempt_id", "ancestors",
+}
+
 local acceptance = {}
+
+-- Depth, descendants and budgets follow the ancestors even for a detached child, or it could evade them.
+function acceptance.ancestors_under(parent)
+  if parent and parent.kind ~= "turn" then
+    local ancestors = { unpack(parent.ancestors or {}) }
+    ancestors[#ancestors + 1] = parent.attempt_id
+    return ancestors
+  end
+end
 
 function acceptance.check_limits(session, ancestors, count)
   if (session and session.open or 0) + count > settings.max_open_attempts then
@@ -49,7 +63,7 @@ end
 local function find_worktree(args, attempt, parent, previous)
   if previous and previous.workspace and not previous.workspace.is_parents then
     work_dirs.take_over(attempt, previous)
-    attempts.save(previous)
+    docs.save(keys.attempt .. previous.attempt_id, previous)
   elseif attempt.parent_attempt_id and parent.workspace and parent.queue == attempt.queue and not args.names_repo then
     work_dirs.share(attempt, parent)
   end
@@ -109,6 +123,25 @@ function acceptance.create(args, item, session, parent, agent, retried)
   else
     ready.add(attempt)
   end
+end
+
+function acceptance.is_retriable(old, session)
+  return old.terminal_at and old.retention_status ~= "expired" and not old.retried_by
+    and attempts.of_agent(session, attempts.agent(old)) == old
+end
+
+-- Accepts the old attempt's input again, with its options but for the `changes`.
+function acceptance.retry(old, id, changes, parent, from_step)
+  local spec = {}
+  for _, field in ipairs(KEPT_BY_A_RETRY) do
+    spec[field] = changes[field] or old[field]
+  end
+  local request = {
+    spec = spec, run_id = old.run_id, from_step = from_step,
+    timeout = old.timeout or old.deadline and old.deadline - old.accepted_at,
+  }
+  local input = redis.call("HGET", keys.content .. old.attempt_id, "input")
+  acceptance.create(request, { id = id, input = input }, attempts.session(old), parent, old, old)
 end
 
 return acceptance

@@ -36,9 +36,10 @@ function attempts.is_live(id)
   return redis.call("ZSCORE", keys.by_status .. "open", id) ~= false
 end
 
--- Whether a retry of this attempt, which has ended, could replay its journal.
+-- Whether a retry or a resume of this attempt, which has ended, could replay its journal.
 function attempts.has_journal_to_retry(attempt)
-  return attempt.kind ~= "turn" and not attempt.run_id and attempt.retention_status ~= "expired"
+  local has_journal = attempt.kind ~= "turn" and not (attempt.run_id and attempt.execution_status == "completed")
+  return has_journal and attempt.retention_status ~= "expired"
 end
 
 function attempts.agent(attempt)

@@ -16,7 +16,7 @@ local timers = require("timers")
 local transcripts = require("transcripts")
 local work_dirs = require("work_dirs")
 
-local PAGE, MOST_KEEPERS = 50, 16
+local PAGE, MOST_KEEPERS = 50, 32
 
 local retention = {}
 
@@ -88,41 +88,44 @@ local function descends_from(attempt, ancestor)
   end
 end
 
--- An attempt whose journal refers to this one's content, and is kept for a retry: its retry, its parent or a reader.
-local function keeper_of(attempt)
-  local parent, retry = attempts.load(attempt.parent_run_id), attempts.load(attempt.retried_by)
-  if retry and attempts.has_journal_to_retry(retry) then
-    return retry
-  elseif parent and attempts.has_journal_to_retry(parent) then
-    return parent
-  end
+-- Those whose journals refer to this attempt's content, and are kept for a retry: its parent, its retry, its readers.
+local function keepers_of(attempt)
+  local ids, keepers = { attempt.parent_run_id }, {}
+  ids[#ids + 1] = not attempt.run_id and attempt.retried_by or nil
   for id in pairs(attempt.readers or {}) do
-    local reader = attempts.load(id)
+    ids[#ids + 1] = id
+  end
+  for _, id in ipairs(ids) do
+    local keeper = attempts.load(id)
     -- A detached child is kept by its parent, and so must not keep that in turn.
-    if reader and attempts.has_journal_to_retry(reader) and not descends_from(reader, attempt) then
-      return reader
+    if keeper and attempts.has_journal_to_retry(keeper) and not descends_from(keeper, attempt) then
+      keepers[#keepers + 1] = keeper
     end
   end
+  return keepers
 end
 
 -- When to look again at an attempt that cannot expire yet. A keeper that is due itself keeps it only if it is kept too.
-local function kept_until(attempt, depth)
+local function kept_until(attempt, search)
   local again_at = call.now + math.max(settings.retention, settings.sweep)
-  if depth > MOST_KEEPERS or is_needed(attempt) then
+  search.looks = search.looks + 1
+  if search.looks > MOST_KEEPERS or is_needed(attempt) then
     return again_at
   end
-  local keeper = attempt.retention_status ~= "expired" and keeper_of(attempt)
-  if keeper then
+  for _, keeper in ipairs(attempt.retention_status ~= "expired" and keepers_of(attempt) or {}) do
     local keeper_at = tonumber(redis.call("ZSCORE", keys.retention, keeper.attempt_id) or again_at)
     if keeper.execution_status == "completed" then -- however long its own result waits to be delivered
       keeper_at = math.min(keeper_at, keeper.terminal_at + settings.retention)
     end
-    return keeper_at > call.now and keeper_at or kept_until(keeper, depth + 1)
+    keeper_at = keeper_at > call.now and keeper_at or kept_until(keeper, search)
+    if keeper_at then
+      return keeper_at
+    end
   end
 end
 
 local function expire_attempt(attempt)
-  local again_at = kept_until(attempt, 0)
+  local again_at = kept_until(attempt, { looks = 0 })
   if again_at then
     redis.call("ZADD", keys.retention, again_at, attempt.attempt_id)
   elseif attempt.retention_status == "expired" then

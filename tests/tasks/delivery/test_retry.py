@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import BaseModel
 
-from depute import AttemptFailed, Budget, Conflict, InvalidInput, NotFound, ResultExpired
+from depute import AttemptFailed, Budget, Conflict, InvalidInput, NotFound, ResultExpired, StepFailed
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.engine import DAY
 from tests.support.rig import both_styles, ended, failure, questions
@@ -53,7 +53,7 @@ async def test_a_retry_runs_only_the_failed_step_and_keeps_the_input_the_options
     assert ([a[0], b[0]], again) == (["a", "b"], c)
     record = await new.record()
     assert (record.retry_of, record.agent_id, record.metadata, record.priority) == (old.id, old.id, before.metadata, 7)
-    assert (record.budget, record.usage.tokens, record.delivery_status) == (before.budget, 0, "delivered")
+    assert (record.budget, record.usage.tokens, record.delivery_status) == (before.budget, 10, "delivered")
     assert await old.record() == before.model_copy(update={"retried_by": new.id})
 
 
@@ -113,8 +113,71 @@ async def test_from_step_finds_an_inner_step_and_keeps_a_neighbours_later_append
     old = await (await rig.start()).delegate(job)
     assert await old.result(PATIENCE) == ["last", "neighbour"]
 
-    assert await (await old.retry(from_step="outer/last")).result(PATIENCE) == ["neighbour", "last"]
+    new = await old.retry(from_step="outer/last")
+    assert await new.result(PATIENCE) == ["neighbour", "last"]
     assert rig.marks == ["first", "last", "neighbour", "last"]
+    assert await (await new.retry(from_step="last")).result(PATIENCE) in (["neighbour", "last"], ["last", "neighbour"])
+
+
+async def test_from_step_leaves_alone_a_failure_that_a_completed_attempt_had_dealt_with(rig):
+    @rig.subagent()
+    async def job(ctx):
+        try:
+            await ctx.step("card", flaky, rig, "card")
+        except StepFailed:
+            await ctx.step("invoice", rig.mark, "invoice")
+        await ctx.step("mail", rig.mark, "mail")
+
+    old = await (await rig.start()).delegate(job)
+    await old.result(PATIENCE)
+    await (await old.retry(from_step="mail")).result(PATIENCE)
+
+    assert rig.marks == ["card", "invoice", "mail", "mail"]
+
+
+@pytest.mark.parametrize("wait", ["for all", "by id", "by a tool"])
+async def test_a_child_that_a_finished_step_started_is_retried_too(rig, wait):
+    @rig.subagent()
+    async def child(ctx):
+        await ctx.step("paid", rig.mark, "paid")
+        await ctx.step("wait", rig.gate, rig.mark("waiting"))
+        return "the work"
+
+    @rig.subagent()
+    async def parent(ctx):
+        async def start():
+            return (await ctx.delegate(child)).id
+
+        child_id = await ctx.step("start", start)
+        await rig.until_marked("waiting")
+        await ctx.step("model", flaky, rig, "model")
+        rig.open("waiting")
+        if wait == "by a tool":
+            return str(await ctx.tools().call("wait_subagent", {"attempt_ids": [child_id]}, "call-0"))
+        return [result.output for result in await ctx.wait([child_id] if wait == "by id" else None)]
+
+    old = await (await rig.start()).delegate(parent)
+    await failure(old)
+
+    output = await (await old.retry()).result(PATIENCE)
+    assert ("the work" in output, "still to come" in output, rig.marks.count("paid")) == (True, False, 1)
+
+
+async def test_a_detached_child_that_was_retried_by_itself_is_not_run_again_for_its_parent(rig):
+    @rig.subagent()
+    async def child(ctx):
+        return await ctx.step("effect", flaky, rig, "effect")
+
+    @rig.subagent()
+    async def parent(ctx):
+        return await (await ctx.delegate(child, detach=True)).result()
+
+    old = await (await rig.start()).delegate(parent)
+    await failure(old)
+    (record,) = await rig.records(name="child")
+    await (await rig.app.attempt(record.attempt_id).retry()).result(PATIENCE)
+
+    assert (await (await old.retry()).result(PATIENCE), rig.marks) == ("effect", ["effect"] * 2)
 
 
 @pytest.mark.parametrize("key", [None, "k"])
@@ -182,7 +245,8 @@ async def test_the_retry_of_a_workflows_attempt_resumes_its_run(rig):
     assert (rig.marks.count("first"), (await new.record()).retry_of) == (1, old.id)
 
 
-async def test_a_child_that_is_a_workflow_is_resumed(rig):
+@pytest.mark.parametrize("by_hand", [False, True])
+async def test_a_child_that_is_a_workflow_is_resumed(rig, by_hand):
     flow = failing_flow(rig)
 
     @rig.subagent()
@@ -193,6 +257,8 @@ async def test_a_child_that_is_a_workflow_is_resumed(rig):
 
     old = await (await rig.start()).delegate(parent)
     await failure(old)
+    if by_hand:
+        await (await rig.app.workflow_run(rig.marks[0]).resume()).result(PATIENCE)
 
     assert await (await old.retry()).result(PATIENCE) == "first second"
     assert (rig.marks.count("first"), len({mark for mark in rig.marks if mark.startswith("run_")})) == (1, 1)
@@ -368,6 +434,21 @@ async def test_a_failed_attempt_is_kept_with_its_children_for_a_retry_and_then_e
     for call in (old.retry, engine.app.attempt(child.id).result):
         with pytest.raises(ResultExpired):
             await call()
+
+
+async def test_a_result_is_kept_for_a_failed_reader_though_its_own_parent_is_due(upgraded):
+    engine = await upgraded()
+    _, parent = await engine.start(notify="none")
+    child = await engine.finished("kept", parent=parent.ctx)
+    _, reader = await engine.start(notify="none")
+    await reader.ctx.wait([child.id])
+    await child.result()
+    await parent.succeed()
+    await reader.fail()
+
+    await engine.expire(after=3 * DAY)
+
+    assert await engine.app.attempt(child.id).result() == "kept"
 
 
 async def test_a_retry_keeps_the_journal_that_it_has_yet_to_take_over_and_leaves_no_key_behind(upgraded):
