@@ -99,7 +99,7 @@ class Owner:
         A group only gives its calls a path of their own. It has no entry, so its code runs again in every replay.
         """
         parent = self.scope
-        scope = Scope(path, parent.limit, parent)
+        scope = Scope(path, parent.limit)
         if is_group:
             scope.order, scope.earlier, scope.appends = parent.order, parent.earlier, parent.appends
         self.activity.open_step(scope, parent)
@@ -115,14 +115,12 @@ class Owner:
         scope, lease = self.scope, self.lease
         if not self._is_ordered or lease.is_lost or lease.is_stopping:
             return await threads.call(function, **how)
-        outer = scope.parent and scope.parent.order
         on_divergence = None if self.is_in_step else self.divergence.of_order
         scope.order = order = Order(
             self.journal.stamps,
             scope.path,
             scope.limit,
             on_divergence,
-            bool(outer and outer.has_diverged),
         )
         token = WATCHER.set(order)
         try:
@@ -146,13 +144,13 @@ class Owner:
         """Makes a context call. All its I/O belongs in `body`, so that the function goes on only at its position.
 
         `is_progress` says whether finishing it clears the attempt of the suspicion that it kills its workers. By
-        default it does outside steps.
+        default it does outside steps, unless the replay has diverged.
         """
         if self.divergence.error:
             await asyncio.sleep(0)  # the task may have a cancel coming, and must not get two
             raise asyncio.CancelledError
         order = self.scope.order
-        is_progress = not self.is_in_step if is_progress is None else is_progress
+        is_progress = False if is_progress is None and self.is_in_step else is_progress
         call = Call(self.journal, identity, body, undo, is_progress, is_transient, facts or {})
         if not (order and order.is_open and (name := order.name_for(identity))):
             return await call.run_unordered()

@@ -53,7 +53,7 @@ class Call(Generic[T]):
         identity: str,
         body: Callable[["Call[T]"], Awaitable[T]],
         undo: Callable[["Call[T]"], Awaitable[None]] | None,
-        is_progress: bool,
+        is_progress: bool | None,
         is_transient: bool,
         facts: Stamp,
     ) -> None:
@@ -95,8 +95,9 @@ class Call(Generic[T]):
             stamp |= self._place
         if self.is_cancelled:
             stamp["abandoned"] = True
-        # A function that takes another path in each run could otherwise kill workers for ever.
-        is_progress = self._is_progress and not (is_repeat or self.is_cancelled or (order and order.has_diverged))
+        # A function that spends another amount in each run, say, could otherwise kill workers for ever.
+        counts = not (order and order.has_diverged) if self._is_progress is None else self._is_progress
+        is_progress = counts and not (is_repeat or self.is_cancelled)
         reply = await self._stamps.write({self.name: stamp}, script, is_progress, **args)
         self._is_stamped = True
         return reply

@@ -52,6 +52,7 @@ class Order:
 
     is_open = is_stirred = True
     _is_checking = _is_overdue = _has_given_up = False
+    has_diverged = False
     _task_count = 0
     _has_other_callers = False
     _kept_in_hand: Outcome | None = None
@@ -64,13 +65,10 @@ class Order:
         path: str,
         limit: int,
         on_divergence: Callable[[str], None] | None,
-        has_diverged: bool,
     ) -> None:
         """A step has no `on_divergence`, and keeps no timers: its function does I/O, which sets timers of its own."""
         self.stamps, self.loop, self.path, self._on_divergence = stamps, stamps.lease.loop, path, on_divergence
         self.keeps_timers = on_divergence is not None
-        self.has_diverged = has_diverged
-        """Whether its code, or that of a scope around it, has taken another path than before."""
         self.timers: dict[Timer, None] = {}
         """Those that have neither fired nor been cancelled."""
         self._recorded = stamps.take_log(path)

@@ -55,8 +55,8 @@ class Scope:
         "unflushed",
     )
 
-    def __init__(self, path: str, limit: int, parent: "Scope | None" = None) -> None:
-        self.path, self.limit, self.parent = path, limit, parent
+    def __init__(self, path: str, limit: int) -> None:
+        self.path, self.limit = path, limit
         self.order: Order | None = None
         self.appends: dict[str, list[TranscriptEntry]] = {}
         """What a turn has appended here, and in the steps that have ended here, by the identity of the call."""
