@@ -50,7 +50,6 @@ class Scope:
         "is_open",
         "limit",
         "order",
-        "parent",
         "path",
         "unflushed",
     )
