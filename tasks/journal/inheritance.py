@@ -7,7 +7,7 @@ from itertools import takewhile
 from depute.records.errors import InvalidInput, suggest
 from depute.tasks.journal.entries import FAILURES, Child, Entry, Read, Value
 from depute.tasks.journal.scopes import DEADLINE, is_step, path_of
-from depute.tasks.journal.stamps import Stamp
+from depute.tasks.journal.stamps import Stamp, paths_above
 
 ORIGIN = "/#origin"
 """The entry of a retry that has dropped steps. It has what the idempotency keys of its steps begin with."""
@@ -20,9 +20,7 @@ _CHARGES, _PLACES, _VIEWS_OF_RUNS = ("#spend", "#milestone"), ("#append", "#tran
 
 def paths_around(identity: str) -> Iterator[str]:
     """The identity, and then those that it lies in, from the inside out."""
-    while identity:
-        yield identity
-        identity = identity.rpartition("/")[0]
+    return filter(None, (identity, *paths_above(identity)))
 
 
 def _own_name(identity: str) -> str:

@@ -44,7 +44,8 @@ class Stamp(TypedDict, total=False):
     """When a timer was to fire that was still running as its function was unloaded."""
 
 
-def _paths_above(name: str) -> Iterator[str]:
+def paths_above(name: str) -> Iterator[str]:
+    """Those that it lies in, from the inside out. The last is the attempt's own, which is empty."""
     while name:
         name = name.rpartition("/")[0]
         yield name
@@ -113,7 +114,7 @@ class Stamps:
 
     def _note(self, name: str, stamp: Stamp) -> None:
         if "spent" in stamp and "spent" not in self._by_name.get(name, ()):
-            for path in _paths_above(name):
+            for path in paths_above(name):
                 usage = self._usage.get(path, {})
                 self._usage[path] = usage | {meter: usage.get(meter, 0) + n for meter, n in stamp["spent"].items()}
         self._by_name[name] = stamp
@@ -121,5 +122,5 @@ class Stamps:
     def is_current(self, name: str) -> bool:
         """Whether no scope around that stamp has started anew since it got its position."""
         position = self._by_name[name]["position"]
-        restarts = (self._by_name.get(path + RESTART) for path in _paths_above(name))
+        restarts = (self._by_name.get(path + RESTART) for path in paths_above(name))
         return all(restart["position"] <= position for restart in restarts if restart)

@@ -1,13 +1,12 @@
 -- The journal: one opaque entry for each thing that a function did, written with its effect.
-local keys = require("keys")
 local leases = require("leases")
+local stamps = require("stamps")
 local suspects = require("suspects")
 
 local journal = {}
 
--- The occurrences of a run share one.
 function journal.key(attempt)
-  return keys.journal .. (attempt.run_id or attempt.attempt_id)
+  return stamps.key(attempt)
 end
 
 function journal.clear(attempt)

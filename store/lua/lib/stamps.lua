@@ -20,12 +20,13 @@ function stamps.fields(journal_key)
   return (redis.call("HGET", journal_key, "@") or -1) + 1
 end
 
-local function key_of(attempt)
+-- The occurrences of a run share one journal.
+function stamps.key(attempt)
   return keys.journal .. (attempt.run_id or attempt.attempt_id)
 end
 
 function stamps.last_write(attempt)
-  return tonumber(redis.call("HGET", key_of(attempt), "@write") or 0)
+  return tonumber(redis.call("HGET", stamps.key(attempt), "@write") or 0)
 end
 
 -- Once the script has succeeded, unless it has ended the lease.
@@ -40,9 +41,9 @@ function stamps.apply(attempt, fence)
     fields[#fields + 1] = "@" .. name
     fields[#fields + 1] = text
   end
-  local added = fields[1] and redis.call("HSET", key_of(attempt), unpack(fields)) or 0
+  local added = fields[1] and redis.call("HSET", stamps.key(attempt), unpack(fields)) or 0
   if added > 0 then
-    redis.call("HINCRBY", key_of(attempt), "@", added)
+    redis.call("HINCRBY", stamps.key(attempt), "@", added)
   end
 end
 
