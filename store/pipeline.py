@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import redis.exceptions as errors
 
-from depute.records.errors import DeputeError, StoreUnavailable
+from depute.records.errors import DeputeError, StoreFull, StoreUnavailable
 from depute.store.connections import connect, disconnect
 from depute.store.failures import LOGIN_ERRORS, describe, is_passing, needs_new_connection
 from depute.store.replicas import await_replicas, barrier, check_barrier
@@ -91,7 +91,9 @@ class Pipeline:
     def explain(self, error: Exception) -> Exception:
         if isinstance(error, DeputeError):
             return type(error)(*error.args)
-        if isinstance(error, (errors.OutOfMemoryError, *LOGIN_ERRORS)):
+        if isinstance(error, errors.OutOfMemoryError):
+            return StoreFull(describe(error, self._url))
+        if isinstance(error, LOGIN_ERRORS):
             return StoreUnavailable(describe(error, self._url))
         return (Interrupted if is_passing(error) else DeputeError)(describe(error, self._url))
 

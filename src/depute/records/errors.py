@@ -87,6 +87,10 @@ class StoreUnavailable(DeputeError):
     """Redis cannot be reached or cannot be used."""
 
 
+class StoreFull(StoreUnavailable):
+    """Redis is at `maxmemory`, and refused a call that would have added work."""
+
+
 class NewerFormat(StoreUnavailable):
     """A later release has raised the namespace's format. Waiting does not help."""
 
