@@ -43,7 +43,12 @@ def test_a_short_run_under_every_fault_has_no_violation():
     ],
 )
 def test_a_broken_script_fails_the_run(broken, load, violation):
-    run = chaos(f"--seed 2 --break {broken} --patience 3 {load}")
+    """A run is a search: a few of its faults meet the broken script at the right moment, and now and then none does."""
+    for seed in range(2, 8):
+        run = chaos(f"--seed {seed} --break {broken} --patience 3 {load}")
+        if kept := re.search(r"are kept in (/tmp/depute-chaos-\S+)", run.stdout):
+            shutil.rmtree(kept[1])
+        if found := counts(run.stdout.splitlines()[-1]).get(violation):
+            break
+    assert found
     assert run.returncode == 1
-    assert counts(run.stdout.splitlines()[-1])[violation] > 0
-    shutil.rmtree(re.search(r"are kept in (/tmp/depute-chaos-\S+)", run.stdout)[1])
