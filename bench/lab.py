@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from depute.workers.embedded import find_binary
+from depute.workers.embedded import find_binary, from_conda_forge
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,6 +22,11 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Lab(ExitStack):
@@ -68,13 +73,21 @@ class Lab(ExitStack):
         """With the append-only file synced once a second."""
         port = free_port()
         self.spawn(find_binary(), "--bind", "127.0.0.1", "--port", port, "--save", "", "--appendonly", "yes")
-
-        def listens() -> bool:
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        self.until(listens)
+        self.until(lambda: _listens(port))
         return f"redis://127.0.0.1:{port}/0"
+
+    def s3(self) -> str:
+        """conda-forge's MinIO. The variables that lead to it are left in this process's environment."""
+        port, data, user, password = free_port(), self.folder / "minio", "depute", os.urandom(8).hex()
+        (data / "bucket").mkdir(parents=True)
+        os.environ.update(MINIO_ROOT_USER=user, MINIO_ROOT_PASSWORD=password, MINIO_UPDATE="off", MINIO_BROWSER="off")
+        os.environ.update(AWS_ACCESS_KEY_ID=user, AWS_SECRET_ACCESS_KEY=password)
+        os.environ.update(AWS_ENDPOINT=f"http://127.0.0.1:{port}", AWS_ALLOW_HTTP="true")
+        self.spawn(
+            from_conda_forge("minio", "minio-server") / "minio", "server", "--address", f"127.0.0.1:{port}", data
+        )
+        self.until(lambda: _listens(port))
+        return "s3://bucket"
 
     def postgres(self) -> str:
         """With its stock settings, so it syncs every commit. PG_BIN names the folder of its programs."""

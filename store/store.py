@@ -11,16 +11,28 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from depute.records.errors import REFUSALS, NewerFormat, ResultExpired, StoreUnavailable, UpgradePending, WritesLost
+from depute.records.errors import (
+    REFUSALS,
+    NewerFormat,
+    OutputArchived,
+    ResultExpired,
+    StoreUnavailable,
+    UpgradePending,
+    UploadLapsed,
+    WritesLost,
+)
 from depute.records.settings import SHARED, Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings, Role
 from depute.store.bindings.inspection import InspectionBindings
 from depute.store.bindings.journal import JournalBindings
+from depute.store.bindings.objects import ObjectBindings
 from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.sessions import SessionBindings
 from depute.store.connections import check_server
 from depute.store.fleet_settings import from_stored, to_stored
+from depute.store.packer import Packer
+from depute.store.packing import Bulk
 from depute.store.pipeline import Call, Interrupted, Pipeline
 from depute.store.pubsub import PubSub
 from depute.store.retries import retry
@@ -36,7 +48,8 @@ _FREQUENT = frozenset(
 )
 _LIGHT_BYTES = 2048
 _REFUSALS = REFUSALS | {
-    error.__name__: error for error in (Interrupted, NewerFormat, ResultExpired, UpgradePending, WritesLost)
+    error.__name__: error
+    for error in (Interrupted, NewerFormat, OutputArchived, ResultExpired, UpgradePending, UploadLapsed, WritesLost)
 }
 
 
@@ -55,7 +68,9 @@ def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, FleetBindings, InspectionBindings):
+class Store(
+    AttemptBindings, JournalBindings, SessionBindings, RunBindings, FleetBindings, InspectionBindings, ObjectBindings
+):
     def __init__(
         self,
         settings: Settings,
@@ -84,6 +99,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         self._breaks = 0
         """How many calls were interrupted. Each fence carries it, so the store can refuse one that arrives late."""
         self._scripts: dict[str, Script] = {}
+        self.packer = Packer(self, settings)
         channel = f"{self._prefix}signals:{self.process_id}"
         self.pubsub = PubSub(url, channel, self._prefix, settings.min_replicas, on_lease_news)
         self.pipeline = Pipeline(url, self._prefix, self._greet, self._read, settings.min_replicas)
@@ -117,6 +133,7 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             self._since = self._since or reply["now"]
         followed = {name: value for name, value in from_stored(reply["published"]).items() if name in self._followed}
         self.settings = self._own_settings.model_copy(update=followed)
+        self.packer.threshold, self.packer.is_allowed = self.settings.blob_threshold_bytes, reply["format"] > 1
         self._stale_at = time.monotonic() + self.settings.sweep_seconds
 
     async def fresh_settings(self) -> Settings:
@@ -135,7 +152,10 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         )
         small: dict[str, Any] = {}
         large: list[str | bytes] = []
+        unpacked: list[Bulk] = []
         for argument, value in args.items():
+            if isinstance(value, Bulk) and "uploads" in args:
+                value = _packed(value).encode()
             if isinstance(value, bytes) and len(value) < _LIGHT_BYTES:
                 small[argument] = value.decode()
             elif isinstance(value, bytes):
@@ -148,9 +168,11 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             nonlocal number
             if writes:
                 number = writes["sent"] = writes["sent"] + 1
-            return self._encode(small)
+            return self._encode(small, _packed if "uploads" in args else unpacked.append)
 
         encoded = encode()
+        if unpacked:
+            return await self._call_with_bulk(name, args, unpacked)
         is_light = (
             name in _FREQUENT
             and not large
@@ -177,16 +199,24 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
             writes["acknowledged"] = max(writes["acknowledged"], number)
         return reply
 
+    async def _call_with_bulk(self, name: str, args: dict[str, Any], values: list[Bulk]) -> Any:
+        while True:
+            await self.packer.pack(values)
+            try:
+                return await self.call(name, args | {"uploads": [value.name for value in values if value.name]})
+            except UploadLapsed:
+                self.packer.forget(values)
+
     async def persist(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         """Repeats a call through an outage. A store that was never reached is an error at once."""
         return await retry(
             call, StoreUnavailable, lambda _: self.has_connected and not self.is_closed and time.monotonic() < deadline
         )
 
-    def _encode(self, args: dict[str, Any]) -> bytes:
+    def _encode(self, args: dict[str, Any], of_bulk: Callable[[Bulk], str | None]) -> bytes:
         if self._breaks and "fence" in args:
             args["fence"] = args["fence"] | {"breaks": self._breaks}
-        return to_json(args)
+        return to_json(args, fallback=of_bulk)
 
     def _greet(self, connection: Any) -> None:
         check_server(connection, self.url)
@@ -204,6 +234,11 @@ class Store(AttemptBindings, JournalBindings, SessionBindings, RunBindings, Flee
         if "alarm" in envelope:
             self.on_alarm(envelope["alarm"] / 1000)
         return [_outcome(answer, reply) for answer in envelope["answers"]]
+
+
+def _packed(value: Bulk) -> str:
+    assert value.packed is not None
+    return value.packed
 
 
 def _outcome(answer: dict[str, Any], reply: list[bytes]) -> Any:

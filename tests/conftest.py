@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.buckets import bucket  # noqa: F401 (a fixture)
 from tests.support.fleet import Fleet
 from tests.support.servers import RedisServer
 

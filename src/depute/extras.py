@@ -8,6 +8,7 @@ _PACKAGES = {
     "web": "fastapi uvicorn prometheus-client",
     "pydantic-ai": "'pydantic-ai-slim[openai]'",
     "mcp": "mcp",
+    "blobs": "obstore",
     "langchain": "langchain",
     "openai-agents": "openai-agents",
 }

@@ -1,10 +1,11 @@
 """An attempt's life: accept, dequeue, wait, commit, cancel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 from depute.records.attempts import ExecutionStatus, Kind
 from depute.store.bindings.binding import Bindings, Fence, script
+from depute.store.packing import Bulk, bulky
 
 
 class Item(TypedDict):
@@ -23,6 +24,10 @@ class TranscriptEntry(TypedDict):
     system: bool
 
 
+def for_store(entries: Iterable[TranscriptEntry]) -> list[dict[str, Any]]:
+    return [{**entry, "text": bulky(entry["text"])} for entry in entries]
+
+
 class Assignment(TypedDict):
     """What a new owner needs to run its attempt."""
 
@@ -30,6 +35,7 @@ class Assignment(TypedDict):
     token: str
     agent_id: str
     session_id: str
+    sid: NotRequired[str]
     kind: Kind
     route: str
     generation: int
@@ -60,12 +66,12 @@ class AttemptBindings(Bindings):
         *,
         session_id: str,
         spec: Mapping[str, Any],
-        items: Sequence[Item],
+        items: Sequence[Mapping[str, Any]],
         remaining: int,
         delay: int | None = None,
         timeout: int | None = None,
         inherit: str | None = None,
-        staged: Sequence[TranscriptEntry] | None = None,
+        staged: Mapping[str, Any] | None = None,
         detach: bool = False,
         names_repo: bool = False,
         run_id: str | None = None,
@@ -135,8 +141,8 @@ class AttemptBindings(Bindings):
         error: str | None = None,
         traceback: str | None = None,
         oversize: bool = False,
-        artifact: bytes | None = None,
-        entries: Sequence[TranscriptEntry] | None = None,
+        artifact: bytes | Bulk | None = None,
+        entries: Sequence[Mapping[str, Any]] | None = None,
     ) -> ExecutionStatus: ...
 
     @script
@@ -173,4 +179,4 @@ class AttemptBindings(Bindings):
     @script
     async def read_content(
         self, *, attempt_id: str, field: Literal["input", "traceback", "artifact"]
-    ) -> dict[Literal["attachment"], str]: ...
+    ) -> dict[str, Any]: ...

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from depute.store.bindings.attempts import TranscriptEntry
 from depute.store.bindings.binding import Bindings, Fence, script
+from depute.store.bindings.objects import Span
+from depute.store.packing import Bulk
 
 
 class JournalBindings(Bindings):
     @script
-    async def write_entry(self, fence: Fence, /, *, identity: str, entry: bytes) -> None: ...
+    async def write_entry(self, fence: Fence, /, *, identity: str, entry: bytes | Bulk) -> None: ...
 
     @script
     async def stamp(self, fence: Fence, /) -> None: ...
@@ -18,7 +19,7 @@ class JournalBindings(Bindings):
     async def note_divergence(self, fence: Fence, /) -> None: ...
 
     @script
-    async def read_journal(self, *, origin_id: str, cursor: str) -> dict[str, Any]: ...
+    async def read_journal(self, *, origin_id: str, cursor: str) -> list[dict[str, Any]]: ...
 
     @script
     async def inherit(
@@ -26,9 +27,9 @@ class JournalBindings(Bindings):
         fence: Fence,
         /,
         *,
-        entries: Mapping[str, str],
+        entries: Mapping[str, str | Bulk],
         is_last: bool = False,
-        cut: Mapping[str, Any] | None = None,
+        unappended: Sequence[Span] | None = None,
     ) -> None: ...
 
     @script
@@ -40,7 +41,12 @@ class JournalBindings(Bindings):
     ) -> list[str]: ...
 
     @script
-    async def append(self, fence: Fence, /, *, identity: str, entries: Sequence[TranscriptEntry]) -> str: ...
+    async def append(self, fence: Fence, /, *, identity: str, entries: Sequence[Mapping[str, Any]]) -> str: ...
+
+    @script
+    async def see_transcript(
+        self, fence: Fence | None, /, *, session_id: str | None = None, identity: str | None = None
+    ) -> str: ...
 
     @script
     async def read_messages(self, fence: Fence, /, *, identity: str) -> str: ...

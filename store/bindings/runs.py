@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
 from depute.store.bindings.binding import Bindings, Fence, script
+from depute.store.packing import Bulk
 
 
 class News(TypedDict, total=False):
@@ -23,7 +24,7 @@ class RunBindings(Bindings):
         *,
         kind: Literal["action", "failed"],
         wave: int,
-        body: bytes,
+        body: bytes | Bulk,
         is_whole: bool = False,
         actions: int | None = None,
         position: str | None = None,
@@ -37,7 +38,7 @@ class RunBindings(Bindings):
         /,
         *,
         program: Mapping[str, Any] | None = None,
-        closing: bytes | None = None,
+        closing: bytes | Bulk | None = None,
         exports: bytes | None = None,
         **news: Unpack[News],
     ) -> None: ...
@@ -69,8 +70,8 @@ class RunBindings(Bindings):
         key: str | None,
         digest: str,
         plan: Mapping[str, Any] | None = None,
-        body: bytes | None = None,
-        entries: Mapping[str, str] | None = None,
+        body: bytes | Bulk | None = None,
+        entries: Mapping[str, str | Bulk] | None = None,
         identity: str | None = None,
     ) -> str | None: ...
 

@@ -58,11 +58,6 @@ class SessionBindings(ExecutionBindings):
     ) -> None: ...
 
     @script
-    async def read_transcript(
-        self, *, session_id: str, start: int, stop: int | None = None, agent_id: str | None = None
-    ) -> list[str]: ...
-
-    @script
     async def read_events(self, *, session_id: str, process: str, sid: str | None, after: int) -> dict[str, Any]: ...
 
     @script

@@ -5,6 +5,7 @@
 local call = require("call")
 local content = require("content")
 local leases = require("leases")
+local objects = require("objects")
 local runs = require("runs")
 local waves = require("waves")
 
@@ -16,6 +17,7 @@ return call.run(function(args)
     run.resumed = nil
   end
   content.put(attempt, "closing", args.closing)
+  objects.hold(run.run_id, args.closing)
   content.put(attempt, "exports", args.exports)
   waves.show(run, attempt, args)
 end)

@@ -8,12 +8,13 @@ local content = require("content")
 local endings = require("endings")
 local keys = require("keys")
 local leases = require("leases")
+local logs = require("logs")
 local questions = require("questions")
 local transcripts = require("transcripts")
 
 local function commit_turn(turn, entries)
-  local first = transcripts.length(turn.sid)
-  transcripts.append(turn.sid, entries)
+  local first = logs.length("transcript:" .. turn.sid)
+  transcripts.append_for(turn, entries)
   if turn.key then
     redis.call("HSET", keys.keyed .. turn.sid, turn.key, turn.attempt_id)
   end

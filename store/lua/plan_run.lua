@@ -6,6 +6,7 @@
 local call = require("call")
 local journal = require("journal")
 local keys = require("keys")
+local objects = require("objects")
 local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
@@ -27,6 +28,7 @@ local function create(session, args)
   end
   for identity, entry in pairs(args.entries) do
     redis.call("HSET", keys.journal .. run.run_id, identity, entry)
+    objects.hold("journal:" .. run.run_id, entry)
   end
   redis.call("ZADD", keys.retention, call.now + settings.undelivered_retention, run.run_id)
   redis.call("ZADD", keys.planned .. run.sid, call.now, run.run_id)

@@ -1,6 +1,7 @@
 #!lua flags=no-writes
 -- A page of an attempt's journal for people to read, with only the beginning of each entry.
 -- Args: attempt_id, cursor. Returns {entries, total, cursor}; each is {identity, head, size_bytes, stamp}.
+--   The head of a packed entry is all of it. For a journal that is archived it returns nothing.
 local attempts = require("attempts")
 local call = require("call")
 local journal = require("journal")
@@ -11,7 +12,7 @@ local PAGE, PAGE_BYTES, HEAD_BYTES = 200, 4 * 1024 * 1024, 600
 local FIELD_BYTES = 2048
 
 local function head(text)
-  local stop = HEAD_BYTES
+  local stop = text:sub(1, 1) == "~" and #text or HEAD_BYTES
   -- The cut must not fall before a continuation byte of UTF-8.
   while stop < #text and text:byte(stop + 1) >= 128 and text:byte(stop + 1) < 192 do
     stop = stop - 1
@@ -21,6 +22,9 @@ end
 
 return call.run(function(args)
   local key, entries, cursor, bytes = journal.key(attempts.find(args.attempt_id)), {}, args.cursor, 0
+  if redis.call("HEXISTS", key, "@archive") == 1 then
+    return
+  end
   repeat
     local page = redis.call("HSCAN", key, cursor, "COUNT", 8)
     for i = 1, #page[2], 2 do

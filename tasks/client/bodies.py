@@ -51,6 +51,7 @@ async def run_subagent(owner: Owner, subagent: SubagentDeclaration) -> Outcome:
     if source := owner.assignment.get("inherits"):
         await inherit(owner, source)
         await owner.journal.load()
+        owner.is_loaded = True
     async with Resources(owner) as resources:
         return await call_subagent(Context(ContextParts.of(resources)), subagent)
 

@@ -27,6 +27,7 @@ from depute.records.outcomes import describe
 from depute.records.redaction import Redactor
 from depute.store.store import present
 from depute.store.views import to_execution, to_page
+from depute.tasks.commands.restoring import restoring
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.waiting import deadline_in, wait_until
 
@@ -158,7 +159,10 @@ class Executions:
         return present(execution_id=execution_id, source=source, position=position)
 
     async def _observe(self, items: Sequence[dict[str, Any]], budget: int) -> builtins.list[Observation]:
-        replies = await self._runtime.store.read_output(session_id=self._session_id, budget=budget, items=items)
+        store = self._runtime.store
+        replies = await restoring(
+            store, partial(store.read_output, session_id=self._session_id, budget=budget, items=items)
+        )
         observations = []
         for item, reply in zip(items, replies, strict=True):
             execution_id, source = item["execution_id"], item["source"]

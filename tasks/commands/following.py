@@ -7,6 +7,7 @@ from typing import Any
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.executions import OutputPage
 from depute.store.views import to_page
+from depute.tasks.commands.restoring import restoring
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.waiting import wait_until
 
@@ -33,7 +34,7 @@ async def _follow(
     async def next_reply(heard: set[str]) -> dict[str, Any] | None:
         nonlocal position
         read = partial(store.follow_output, attempt_id=attempt_id, limit=limit, process=process, position=position)
-        reply = await (store.persist(read) if follow else read())
+        reply = await restoring(store, partial(store.persist, read) if follow else read)
         position = reply["position"]
         return None if follow and reply.get("has_ended") is False else reply
 

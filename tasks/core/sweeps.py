@@ -8,8 +8,9 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from depute.records.errors import StoreUnavailable
+from depute.records.errors import DeputeError, StoreUnavailable
 from depute.store.store import Store
+from depute.tasks.core.archiving import archive_idle, delete_unused_objects
 from depute.tasks.core.threads import background_loop, spawn
 
 # Alarms this close together share one call.
@@ -25,11 +26,14 @@ class Sweeper:
         self._store, self._admit = store, admit
         self._alarms: set[int] = set()
         self._running: set[str] = set()
-        self._next_sweep_at = 0.0
+        self._next_sweep_at = self._bulk_at = 0.0
 
-    def sweep_soon(self, *, by_beat: bool = False) -> None:
-        """From any thread. A sweep that is still running from last time is left to it."""
-        start = partial(self._start, "anything", self._tick) if by_beat else self._start_all
+    def sweep_soon(self, *, by_beat: bool = False, with_bulk: bool = False) -> None:
+        """From any thread. A sweep that is still running from last time is left to it.
+
+        The sweeps of bulk use the object store, so a process that will fork must leave them out.
+        """
+        start = partial(self._start, "anything", self._tick) if by_beat else partial(self._start_all, False, with_bulk)
         background_loop("maintenance").call_soon_threadsafe(start, context=contextvars.Context())
 
     async def leases(self, *, by_beat: bool = False) -> None:
@@ -50,13 +54,25 @@ class Sweeper:
     async def _tick(self) -> None:
         """Beat sweeps nothing until the namespace has this release's format."""
         await self._store.sync_settings("beat")
-        self._start_all(by_beat=True)
+        self._start_all(by_beat=True, with_bulk=True)
 
-    def _start_all(self, by_beat: bool = False) -> None:
+    def _start_all(self, by_beat: bool, with_bulk: bool) -> None:
         self._next_sweep_at = time.monotonic() + 1.5 * self._store.settings.sweep_seconds
         self._start("leases", partial(self.leases, by_beat=by_beat))
         self._start("timers", self.timers)
         self._start("retention", self.retention)
+        if with_bulk and time.monotonic() >= self._bulk_at:
+            self._start("idle bulk", partial(self._sweep_bulk, archive_idle))
+            self._start("unused objects", partial(self._sweep_bulk, delete_unused_objects))
+
+    async def _sweep_bulk(self, sweep: Callable[[Store], Awaitable[None]]) -> None:
+        try:
+            await sweep(self._store)
+        except DeputeError as error:
+            self._bulk_at = time.monotonic() + self._store.settings.lease_seconds
+            if type(error) is StoreUnavailable:
+                raise
+            log.warning("archiving and the deletion of objects are held up: %s", error)
 
     def _start(self, name: str, sweep: Callable[[], Awaitable[None]]) -> None:
         if name not in self._running:

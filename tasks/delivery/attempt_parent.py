@@ -8,13 +8,13 @@ from typing import Any
 
 from depute.records.errors import Conflict, LimitExceeded
 from depute.records.settings import Settings
-from depute.records.values import JSON, codec_for
-from depute.store.bindings.attempts import Item, TranscriptEntry
+from depute.records.values import JSON, codec_for, fingerprint
+from depute.store.bindings.attempts import Item, TranscriptEntry, for_store
 from depute.store.bindings.binding import Fence
 from depute.tasks.core.declarations import Declaration, Target
 from depute.tasks.delivery.attempt_inbox import AttemptInbox
 from depute.tasks.delivery.parents import Observer, Parent, Script, SessionParent, T
-from depute.tasks.delivery.transcripts import read_transcript
+from depute.tasks.delivery.transcripts import log_of, read_entries, spans_seen
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.requests import Request
 from depute.tasks.journal import entries
@@ -67,7 +67,7 @@ class AttemptParent(Parent):
             item["place"] = next(self._places)
             if isinstance(failed := known.get(item["identity"] + RETRY_OF), Value):
                 request.retry(item, *failed.parsed()[:2])
-        staged = self.owner.staged if request.inherits else None
+        staged = self._lent(request.inherits) if request.inherits else None
 
         async def body(call: Call[list[str]]) -> list[str]:
             for item in request.items:
@@ -78,6 +78,11 @@ class AttemptParent(Parent):
             return [self._journal.of_kind(Child)[item["identity"]].child for item in request.items]
 
         return await self.owner.call(request.items[0]["identity"], body) if request.items else []
+
+    def _lent(self, mode: str) -> dict[str, Any] | None:
+        """What a child inherits of the entries that its parent turn has yet to commit."""
+        lent = [entry for entry in self.owner.staged if entry["system"] or mode != "system_only"]
+        return {"digest": fingerprint(lent), "entries": for_store(lent)} if lent else None
 
     async def _accept_page(self, call: Call[Any], request: Request, items: list[Item], **arguments: Any) -> list[str]:
         """One script journals every item of the page. A refusal stands under the first."""
@@ -109,7 +114,7 @@ class AttemptParent(Parent):
         """Adds to the agent's transcript. A turn stages its entries, which are stored when it commits."""
         owner, scope = self.owner, self.owner.scope
         if not owner.is_turn:
-            await owner.value(identity, Effect(partial(self._store.append, entries=added)), {"appended": len(added)})
+            await owner.value(identity, Effect(partial(self._store.append, entries=for_store(added))))
             return
         if scope.appends is not owner.root.appends:
             # A replay skips a finished step, so what the step appended must come back from the journal.
@@ -120,11 +125,10 @@ class AttemptParent(Parent):
     async def transcript(self) -> list[Any]:
         owner = self.owner
         staged = [JSON.decode("a transcript entry", entry["text"]) for entry in owner.staged]
-        agent_id = None if owner.is_turn else owner.assignment["agent_id"]
+        own_log = log_of(owner.assignment.get("sid", ""), None if owner.is_turn else owner.assignment["agent_id"])
 
         async def body(call: Call[list[Any]]) -> list[Any]:
-            length = await call.value(Effect(partial(self._store.append, entries=[])))
-            read = partial(read_transcript, self._store, self.session_id, stop=length, agent_id=agent_id)
-            return await self._store.persist(read) + staged
+            spans = spans_seen(await call.value(Effect(self._store.see_transcript)), own_log)
+            return await self._store.persist(partial(read_entries, self._store, spans)) + staged
 
         return await owner.call(owner.identify("transcript"), body)

@@ -8,7 +8,7 @@ from depute.records.cursors import read_cursor, write_cursor
 from depute.records.watching import Event
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.waiting import wait_until
-from depute.tasks.delivery.transcripts import read_transcript
+from depute.tasks.delivery.transcripts import log_of, read_entries
 
 
 def follow_events(runtime: Runtime, session_id: str, cursor: str | None) -> AsyncGenerator[Event, None]:
@@ -35,7 +35,7 @@ async def _follow(
                 yield Event(type="gap", at=event["at"], cursor=write_cursor(scope, current, number - 1))
             incarnation, after = current, number
             if event["type"] == "turn_committed":
-                span = event["first"], event["first"] + event["count"]
-                event["entries"] = await store.persist(partial(read_transcript, store, session_id, *span))
+                span = log_of(page["sid"]), event["first"], event["first"] + event["count"]
+                event["entries"] = await store.persist(partial(read_entries, store, [span]))
             derived = {"cursor": write_cursor(scope, current, number)}
             yield Event.model_validate({"agent_id": event.get("attempt_id")} | event | derived)

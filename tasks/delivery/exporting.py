@@ -7,12 +7,15 @@ from pydantic_core import from_json
 
 from depute.records.errors import Conflict, LimitExceeded, ResultExpired
 from depute.records.exports import FORMAT, MAX_CHARACTERS, VERSION, ExportedAttempt, ExportedRun
+from depute.store.packing import size_of
+from depute.store.reading import read_checkpoints, read_spans, read_stored_journal
 from depute.store.store import pages
 from depute.store.views import to_record
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.delivery.continuations import CAUSES
+from depute.tasks.delivery.transcripts import log_of, spans_seen
 from depute.tasks.journal import entries
-from depute.tasks.journal.entries import Read, Value
+from depute.tasks.journal.entries import Entry, Read, Value
 from depute.tasks.journal.stamps import MARK, RESTART
 
 _RESULTS_A_PAGE, _CHECKPOINTS_A_PAGE, _JOURNAL_TRIES = 8, 8, 5
@@ -49,18 +52,14 @@ class Exporter:
         if record.kind == "turn" and input:
             read += [cause.attempt_id for cause in CAUSES.validate_json(input)]
         results = await self._results(list(dict.fromkeys(read)))
-        lengths = [
-            entry.parsed()
-            for identity, entry in loaded.items()
-            if isinstance(entry, Value) and identity.rpartition("/")[2].startswith("#transcript:")
-        ]
-        agent_id = None if record.kind == "turn" else record.agent_id
+        own_log = log_of(view["sid"], None if record.kind == "turn" else record.agent_id)
+        transcript = await self._transcript(journal, loaded, own_log)
         return ExportedAttempt(
             format=FORMAT,
             version=VERSION,
             exported_at=datetime.now(UTC),
             record=record,
-            input=input or "null",
+            input=self._counted(await store.packer.unpack(input or "null")),
             traceback=traceback,
             origin_id=view.get("origin_id"),
             traits=view.get("traits"),
@@ -72,20 +71,23 @@ class Exporter:
                 for one, result in results.items()
                 if result.get("has_artifact") and (text := await self._artifact(one))
             },
-            transcript=await self._transcript(record.parent_session_id, agent_id, max(lengths, default=0)),
+            transcript=transcript,
             run=run,
             catalogue=list(await store.read_catalogue()),
             settings=(await store.read_settings())["published"],
         )
 
     def _counted(self, text: str) -> str:
-        self._room -= len(text)
+        self._count(len(text))
+        return text
+
+    def _count(self, characters: int) -> None:
+        self._room -= characters
         if self._room < 0:
             raise LimitExceeded(
                 f"attempt {self._id} and what it has read are past the {MAX_CHARACTERS:,} characters of one export; "
                 "split such work among children"
             )
-        return text
 
     async def _journal(self, origin_id: str) -> dict[str, str]:
         """The journal as it stood at one moment.
@@ -107,14 +109,10 @@ class Exporter:
 
     async def _scan(self, origin_id: str) -> tuple[dict[str, str], bool]:
         """Its entries and stamps, and whether one script read them all."""
-        journal, cursor, count = dict[str, str](), "0", 0
-        while not count or cursor != "0":
-            *rows, end = await self._store.export_journal(origin_id=origin_id, cursor=cursor)
-            for row in rows:
-                if row["field"].startswith(("/", f"{MARK}/")):
-                    journal[self._counted(row["field"])] = self._counted(row["attachment"])
-            cursor, count = end["cursor"], count + 1
-        return dict(sorted(journal.items())), count == 1
+        fields, is_one_page = await read_stored_journal(self._store, origin_id, patience=0)
+        self._count(sum(len(field) + size_of(text) for field, text in fields.items()))
+        texts = await self._store.packer.unpack_all(fields.values())
+        return dict(sorted(zip(fields, texts, strict=True))), is_one_page
 
     async def _results(self, ids: list[str]) -> dict[str, dict[str, Any]]:
         """Leaves out those whose records are gone."""
@@ -127,20 +125,33 @@ class Exporter:
         return results
 
     async def _artifact(self, attempt_id: str) -> str:
-        parts, start = [], 0
+        parts, start, is_packed = [], 0, False
         while (page := await self._store.export_artifact(attempt_id=attempt_id, start=start))["attachment"]:
-            parts.append(self._counted(page["attachment"]))
-            start = page["stop"]
-        return "".join(parts)
+            parts.append(page["attachment"])
+            start, is_packed = page["stop"], "is_packed" in page
+        text = "".join(parts)
+        self._count(size_of(text) if is_packed else len(text))
+        return await self._store.packer.unpack(text) if is_packed else text
 
-    async def _transcript(self, session_id: str, agent_id: str | None, length: int) -> list[str]:
-        texts: list[str] = []
-        while len(texts) < length and (
-            page := await self._store.export_transcript(
-                session_id=session_id, agent_id=agent_id, start=len(texts), stop=length
-            )
-        ):
-            texts += (self._counted(row["attachment"]) for row in page)
+    async def _transcript(self, journal: dict[str, str], loaded: dict[str, Entry], own_log: str) -> list[str]:
+        """All the entries that it has read, each once. The journal's spans are changed to spans of that list."""
+        seen = {
+            identity: spans_seen(entry.parsed(), own_log)
+            for identity, entry in loaded.items()
+            if isinstance(entry, Value) and identity.rpartition("/")[2].startswith("#transcript:")
+        }
+        longest: dict[tuple[str, int], int] = {}
+        for log, first, stop in (span for spans in seen.values() for span in spans):
+            longest[log, first] = max(stop, longest.get((log, first), 0))
+        texts, starts = list[str](), {}
+        for (log, first), stop in longest.items():
+            starts[log, first] = len(texts)
+            texts += map(self._counted, await read_spans(self._store, [(log, first, stop)]))
+            if len(texts) < starts[log, first] + stop - first:
+                raise ResultExpired(f"the transcript that attempt {self._id} read has expired; export sooner")
+        for identity, spans in seen.items():
+            moved = [("", starts[log, first], starts[log, first] + stop - first) for log, first, stop in spans]
+            journal[identity] = entries.dump(Value.of(moved)).decode()
         return texts
 
     async def _run(self, run_id: str) -> ExportedRun:
@@ -153,9 +164,8 @@ class Exporter:
         checkpoints: list[tuple[str, str]] = []
         while (first := view["base"] + len(checkpoints)) <= view["head"]:
             last = min(first + _CHECKPOINTS_A_PAGE - 1, view["head"])
-            page = await self._store.read_checkpoints(run_id=run_id, first=first, last=last, from_base=False)
-            if not page["attachment"]:
+            page = [one async for one in read_checkpoints(self._store, run_id, first, last)]
+            if not page:
                 raise Conflict(f"Redis lost checkpoints of run {run_id} while they were read; try again")
-            lines = self._counted(page["attachment"]).split("\n")
-            checkpoints += zip(lines[::2], lines[1::2], strict=True)
+            checkpoints += ((header, self._counted(body)) for header, body in page)
         return ExportedRun.model_validate(view | {"checkpoints": checkpoints})

@@ -18,7 +18,8 @@ async def text_of(store: Store, stored: StoredResult) -> str | None:
     """The whole content of a completed attempt."""
     if stored.has_artifact:
         read = partial(store.read_content, attempt_id=stored.attempt_id, field="artifact")
-        text = (await store.persist(read)).get("attachment")
+        found = await store.persist(read)
+        text = await store.packer.unpack(found["attachment"]) if found.get("is_packed") else found.get("attachment")
         if text is not None and await asyncio.to_thread(result_digest, text) != stored.digest:
             raise ResultExpired(f"the artifact of attempt {stored.attempt_id} is damaged: it does not match its digest")
     else:

@@ -10,19 +10,20 @@ from depute.records.errors import Conflict, InvalidInput, LimitExceeded, NotFoun
 from depute.records.names import new_id
 from depute.records.values import fingerprint
 from depute.store.bindings.binding import Fence
+from depute.store.packing import Bulk, bulky, is_packed
+from depute.store.reading import read_stored_journal
 from depute.store.store import pages
 from depute.store.views import to_catalogue
 from depute.tasks.core.declarations import Published
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.delivery.inbox import Inbox, collect
 from depute.tasks.delivery.parents import Observer
-from depute.tasks.delivery.transcripts import read_transcript, transcript_entries
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal import entries
-from depute.tasks.journal.entries import Entry, Value
+from depute.tasks.journal.entries import Value
 from depute.tasks.journal.inheritance import REPLACED, Inheritance, find_step, is_inside_finished_step
-from depute.tasks.journal.journal import read_journal
+from depute.tasks.journal.journal import parse_journal, read_journal
 
 _PAGE, _PAGE_BYTES = 100, 2**20
 
@@ -93,10 +94,11 @@ async def _spec_of(runtime: Runtime, attempt_id: str, version: str) -> dict[str,
 async def inherit(owner: Owner, source: Mapping[str, Any]) -> None:
     """Copies what a retry keeps into its own journal. A crash before the last page leaves all to be done again."""
     store, journal = owner.store, owner.journal
-    kept = Inheritance(*await read_journal(store, source["from"]))
+    stored = (await read_stored_journal(store, source["from"])).fields
+    found, old_stamps = parse_journal(dict(zip(stored, await store.packer.unpack_all(stored.values()), strict=True)))
+    kept = Inheritance(found.copy(), old_stamps)
     for step in source.get("steps", ()):
         kept.drop_from(step, owner.attempt_id)
-    kept.close_gaps()
     # An attempt that completed has dealt with its failures, and to run those again would undo that.
     if (await _record(owner, source["from"])).execution_status != "completed":
         kept.drop_failures()
@@ -104,10 +106,15 @@ async def inherit(owner: Owner, source: Mapping[str, Any]) -> None:
     kept.drop_logs_and_charges()
     for page in pages(kept.freed):
         await owner.lease.write(store.forget, identities=[], children=page)
-    for texts in _pages(kept.entries):
+    # An entry that is kept as it is shares its object with the old journal.
+    as_stored = {
+        identity: stored[identity] if entry is found.get(identity) else entries.dump(entry).decode()
+        for identity, entry in kept.entries.items()
+    }
+    for texts in _pages(as_stored):
         stamps = {identity: stamp for identity in texts if (stamp := kept.stamp_of(identity))}
         await journal.stamps.write(stamps, store.inherit, entries=texts)
-    await owner.lease.write(store.inherit, entries={}, is_last=True, cut=await _cut(owner, kept.unappended))
+    await owner.lease.write(store.inherit, entries={}, is_last=True, unappended=kept.unappended)
 
 
 async def _record(owner: Owner, attempt_id: str) -> AttemptRecord:
@@ -154,26 +161,13 @@ async def _latest(owner: Owner, attempt_id: str) -> AttemptRecord:
     return record
 
 
-def _pages(journaled: Mapping[str, Entry]) -> Iterator[dict[str, str]]:
-    page: dict[str, str] = {}
+def _pages(journaled: Mapping[str, str]) -> Iterator[dict[str, str | Bulk]]:
+    page: dict[str, str | Bulk] = {}
     size = 0
-    for identity, entry in journaled.items():
-        text = entries.dump(entry).decode()
+    for identity, text in journaled.items():
         if page and (len(page) == _PAGE or size + len(text) > _PAGE_BYTES):
             yield page
             page, size = {}, 0
-        page[identity], size = text, size + len(text)
+        page[identity], size = text if is_packed(text) else bulky(text), size + len(text)
     if page:
         yield page
-
-
-async def _cut(owner: Owner, unappended: list[range]) -> dict[str, Any] | None:
-    """How to take those places out of the agent's transcript. Concurrent code may have kept some that lie between."""
-    if not unappended:
-        return None
-    start, gone = min(places.start for places in unappended), {place for places in unappended for place in places}
-    read = partial(read_transcript, owner.store, owner.assignment["session_id"], start=start)
-    values = await owner.store.persist(partial(read, agent_id=owner.assignment["agent_id"]))
-    tail = [transcript_entries([value], owner.runtime.settings)[0] for value in values]
-    kept = [entry for place, entry in enumerate(tail, start) if place not in gone]
-    return {"length": start, "systems": sum(entry["system"] for entry in tail), "kept": kept}

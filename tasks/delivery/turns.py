@@ -76,7 +76,7 @@ class ExplicitTurn:
                 await self._commit()
             else:
                 with suppress(DeputeError):  # the lease then lapses, which releases the results too
-                    await owner.commit(Outcome.of_error(error))
+                    await owner.commit(Outcome.of_error(error), patience=0)
                 if isinstance(error, asyncio.CancelledError):
                     raise error
         except asyncio.CancelledError:
@@ -115,7 +115,7 @@ class ExplicitTurn:
         owner = self._inbox.owner
         await self._inbox.settle()
         try:
-            status = await owner.store.persist(partial(owner.commit, Outcome()))
+            status = await owner.commit(Outcome())
         except Fenced:
             status = "cancelled"
         if status != "completed":

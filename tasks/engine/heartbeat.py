@@ -98,7 +98,7 @@ class Heartbeat:
         for queue in reply["ready"]:
             self._wake(queue)
         if reply["sweep"]:
-            self._link.sweeper.sweep_soon()
+            self._link.sweeper.sweep_soon(with_bulk=self._pool != "prefork")
 
     async def leave(self) -> None:
         store = self._link.store

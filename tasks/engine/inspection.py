@@ -2,12 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
-from pydantic_core import from_json
-
-from depute.records.attempts import AttemptRecord, Usage
+from depute.records.attempts import AttemptRecord
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import NotFound
 from depute.records.fleet import CatalogueEntry, Fleet, Override
@@ -17,37 +15,14 @@ from depute.records.watching import AgentProcess, Question, RailRow, process_of,
 from depute.store.fleet_settings import to_overrides
 from depute.store.views import to_fleet, to_question, to_record
 from depute.tasks.core.runtime import Runtime
+from depute.tasks.engine.previews import read_previews
 from depute.tasks.engine.search import Page, Search
-from depute.tasks.journal.entries import preview
-from depute.tasks.journal.scopes import is_step, path_of
-from depute.tasks.journal.stamps import Stamp
 
 
 class JournalPage(NamedTuple):
     entries: list[JournalEntry]
     total: int
     next: str | None
-
-
-def _moment(milliseconds: int | None) -> datetime | None:
-    return None if milliseconds is None else datetime.fromtimestamp(milliseconds / 1000, UTC)
-
-
-def _journal_entry(identity: str, head: str, size_bytes: int, stamp: str = "{}") -> JournalEntry:
-    facts: Stamp = from_json(stamp)
-    text, failed = preview(head, is_whole=len(head.encode()) == size_bytes)
-    return JournalEntry(
-        identity=identity,
-        path=path_of(identity),
-        is_step=is_step(identity),
-        failed=failed,
-        preview=text,
-        size_bytes=size_bytes,
-        started_at=_moment(facts.get("started")),
-        ended_at=_moment(facts.get("ended")),
-        tries=facts.get("tries", 1),
-        usage=Usage.model_validate(usage) if (usage := facts.get("spent") or facts.get("usage")) else None,
-    )
 
 
 class Inspector:
@@ -60,7 +35,8 @@ class Inspector:
 
     async def input(self, attempt_id: str) -> Any:
         """Its JSON, as it is stored. None once it has expired."""
-        return JSON.decode("the input", await self._content(attempt_id, "input") or "null")
+        text = await self._runtime.store.packer.unpack(await self._content(attempt_id, "input") or "null")
+        return JSON.decode("the input", text)
 
     async def traceback(self, attempt_id: str) -> str | None:
         """Of the latest failure. It is for operators, never for a model."""
@@ -184,10 +160,8 @@ class Inspector:
         """A page of what it has journaled. Each page is sorted by name."""
         scope = ("journal", self._runtime.settings.namespace, self._runtime.check_id("an attempt id", attempt_id))
         position = 0 if cursor is None else read_cursor(scope, cursor)[0]
-        found = await self._runtime.store.read_steps(attempt_id=attempt_id, cursor=str(position))
-        entries = sorted((_journal_entry(**row) for row in found["entries"]), key=lambda entry: entry.path)
-        more = None if found["cursor"] == "0" else write_cursor(scope, int(found["cursor"]))
-        return JournalPage(entries, found["total"], more)
+        entries, total, following = await read_previews(self._runtime.store, attempt_id, position)
+        return JournalPage(entries, total, write_cursor(scope, following) if following else None)
 
     async def catalogue(self) -> list[CatalogueEntry]:
         return sorted((await self._runtime.link.catalogue.read()).values(), key=lambda entry: entry.name)

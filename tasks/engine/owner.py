@@ -15,7 +15,8 @@ from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
 from depute.records.traits import Traits
-from depute.store.bindings.attempts import Assignment, TranscriptEntry
+from depute.store.bindings.attempts import Assignment, TranscriptEntry, for_store
+from depute.store.packing import bulky
 from depute.tasks.core import threads
 from depute.tasks.core.event_loop import WATCHER, is_watchable, restore_watcher
 from depute.tasks.core.leases import Lease
@@ -51,6 +52,8 @@ class Owner:
         self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
         self.divergence = Divergence(lease, runtime.settings.strict_replay, runtime.is_strict_about_order)
         self._is_ordered = assignment.get("is_ordered", False) and is_watchable(lease.loop)
+        self.is_loaded = False
+        """Whether it has its input, and all that its journal holds."""
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 
@@ -178,13 +181,13 @@ class Owner:
                 wait.block()
                 await asyncio.sleep(deadline - time.monotonic())
 
-    async def commit(self, outcome: Outcome) -> ExecutionStatus:
-        """Tries once to store the outcome. It is safe to repeat, even when the lease is gone because it succeeded."""
+    async def commit(self, outcome: Outcome, patience: float = math.inf) -> ExecutionStatus:
+        """Stores the outcome. It is safe to repeat, even when the lease is gone because it succeeded."""
         settings, header, content = self.runtime.settings, outcome.header(), outcome.content
         artifact = None
         oversize = content is not None and header["size_bytes"] > settings.inline_result_bytes
         if content is not None and oversize:
-            artifact = content.encode() if header["size_bytes"] <= settings.max_artifact_bytes else None
+            artifact = bulky(content.encode()) if header["size_bytes"] <= settings.max_artifact_bytes else None
             content = clip(content, min(settings.inline_result_bytes, MAX_PROMPT_BYTES))
         staged = [entry for added in self.root.appends.values() for entry in added]
         commit = partial(
@@ -198,10 +201,10 @@ class Owner:
             traceback=outcome.traceback,
             oversize=oversize,
             artifact=artifact,
-            entries=staged if staged and not outcome.error else None,
+            entries=for_store(staged) if staged and not outcome.error else None,
         )
         try:
-            return await commit(self.lease.counted_fence)
+            return await self.store.persist(partial(commit, self.lease.counted_fence), patience)
         except WritesLost as error:
             await self.lease.give_up(error)
             raise

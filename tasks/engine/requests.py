@@ -11,6 +11,7 @@ from depute.records.options import Delegation, narrowed
 from depute.records.traits import Traits
 from depute.records.values import JSON, fingerprint
 from depute.store.bindings.attempts import Item
+from depute.store.packing import Bulk, bulky
 from depute.store.store import present
 from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.runtime import Runtime
@@ -78,8 +79,10 @@ class Request:
         }
 
     @property
-    def inherits(self) -> bool:
-        return self._arguments["inherit"] is not None
+    def inherits(self) -> str | None:
+        """How much of its parent's transcript, if any."""
+        mode: str | None = self._arguments["inherit"]
+        return mode
 
     def digests(self) -> list[str]:
         """What makes a repeat of each item the same request: what the caller gave, before any default."""
@@ -99,8 +102,14 @@ class Request:
     async def send(self, accept: Callable[..., Awaitable[list[str]]], items: list[Item]) -> list[str]:
         """Accepts the items a page at a time. The first page is refused if the limits leave no room for all."""
         ids: list[str] = []
+        inputs: dict[str, str | Bulk] = {}  # equal ones share an object
         for page in _pages(items):
-            ids += await accept(items=page, remaining=len(items) - len(ids), **self._arguments)
+            inputs = {text: inputs.get(text) or bulky(text) for text in {item["input"] for item in page}}
+            ids += await accept(
+                items=[{**item, "input": inputs[item["input"]]} for item in page],
+                remaining=len(items) - len(ids),
+                **self._arguments,
+            )
         return ids
 
 

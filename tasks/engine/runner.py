@@ -5,14 +5,14 @@ import logging
 import random
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from depute.records.attempts import Kind
-from depute.records.errors import Conflict, Fenced, is_retried_on, retry_after
+from depute.records.errors import Conflict, Fenced, ResultExpired, is_retried_on, retry_after
 from depute.records.names import milliseconds
 from depute.records.options import backoff
 from depute.records.outcomes import Outcome, describe, format_traceback
+from depute.store.packer import WORKING_FOR
 from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.telemetry import attempt_span
 from depute.tasks.engine.owner import Owner
@@ -39,6 +39,8 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
             task.cancel()
 
     owner.divergence.on_error = interrupt
+    WORKING_FOR.set(lease.fence)
+    owner.store.packer.is_allowed = True  # no worker takes work before it has raised the format
     ending: Outcome | BaseException
     try:
         with lease.watching(interrupt):
@@ -46,6 +48,9 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
                 raise asyncio.CancelledError
             if owner.assignment["generation"] > 1 and "inherits" not in owner.assignment:
                 await owner.journal.load()
+            if "attachment" in owner.assignment and declaration.kind != "workflow":
+                owner.assignment["attachment"] = await owner.store.packer.unpack(owner.assignment["attachment"])
+            owner.is_loaded = "inherits" not in owner.assignment
             if not owner.assignment.get("began"):
                 await lease.write(owner.store.begin)
             with attempt_span(owner.assignment, declaration.name, owner.traits.trace_context):
@@ -53,7 +58,8 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
     except GeneratorExit:
         raise
     except BaseException as error:
-        ending = error
+        # Without its journal or its input the function has not run, and would fare no better in a retry.
+        ending = Outcome.of_error(error) if isinstance(error, ResultExpired) and not owner.is_loaded else error
     owner.divergence.on_error = lambda: None
     if owner.divergence.error:
         ending = Outcome.of_error(owner.divergence.error)
@@ -70,7 +76,7 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
         if outcome.error and not lease.is_stopping:
             log.warning("attempt %s of %s failed: %r", owner.attempt_id, declaration.name, outcome.error)
         vacate()
-        await owner.store.persist(partial(owner.commit, outcome))
+        await owner.commit(outcome)
 
 
 def _is_retried(owner: Owner, declaration: Declaration, error: BaseException) -> bool:

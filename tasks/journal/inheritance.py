@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from depute.records.errors import InvalidInput, suggest
+from depute.store.bindings.objects import Span
 from depute.tasks.journal.entries import FAILURES, Child, Entry, Read, Value
 from depute.tasks.journal.scopes import DEADLINE, is_step, path_of
 from depute.tasks.journal.stamps import Stamp, paths_above
@@ -15,7 +16,7 @@ RETRY_OF = "/#retry_of"
 """Follows the identity of a delegation whose child failed. The entry has that child, its run, and its old entry."""
 REPLACED = "/#replaced="
 """Precedes the id of a child that a finished step has named. The entry has the retry that took its place."""
-_CHARGES, _PLACES, _VIEWS_OF_RUNS = ("#spend", "#milestone"), ("#append", "#transcript"), ("#run:", "#status:")
+_CHARGES, _VIEWS_OF_RUNS = ("#spend", "#milestone"), ("#run:", "#status:")
 
 
 def paths_around(identity: str) -> Iterator[str]:
@@ -72,8 +73,8 @@ class Inheritance:
     stamps: Mapping[str, Stamp]
     freed: list[str] = field(default_factory=list)
     """Children whose keys must now start new ones."""
-    unappended: list[range] = field(default_factory=list)
-    """The places in the transcript of what the dropped calls appended."""
+    unappended: list[Span] = field(default_factory=list)
+    """What the dropped calls appended to the transcript."""
 
     def drop_from(self, step: str, origin_id: str) -> None:
         """Drops the step, all inside it, and all that finished after it."""
@@ -93,17 +94,9 @@ class Inheritance:
             entry = self.entries.pop(identity)
             if isinstance(entry, Child):
                 self.freed.append(entry.child)
-            elif isinstance(entry, Value) and (count := self.stamps.get(identity, {}).get("appended")):
-                self.unappended.append(range(entry.parsed() - count, entry.parsed()))
+            elif isinstance(entry, Value) and _own_name(identity).startswith("#append"):
+                self.unappended += entry.parsed()
         self.entries[ORIGIN] = Value.of(origin_id)
-
-    def close_gaps(self) -> None:
-        """Moves the places in the transcript that kept calls know of, past what is taken out of it."""
-        for identity, entry in self.entries.items() if self.unappended else ():
-            if isinstance(entry, Value) and _own_name(identity).startswith(_PLACES):
-                end = entry.parsed()
-                gone = sum(len(range(places.start, min(places.stop, end))) for places in self.unappended)
-                self.entries[identity] = Value.of(end - gone)
 
     def children(self) -> dict[str, Child]:
         """By identity. A child that the last retry was to retry, and never came to, counts again."""

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from pydantic_core import from_json
 
 from depute.records.errors import Conflict, Denied, LimitExceeded, NotFound
+from depute.store.packing import Bulk, bulky
+from depute.store.reading import read_stored_journal
 from depute.store.store import Store, pages
 from depute.tasks.core.leases import Lease
 from depute.tasks.journal import entries
@@ -41,18 +43,13 @@ async def read_journal(
     store: Store, journal_id: str, patience: float = math.inf
 ) -> tuple[dict[str, Entry], dict[str, Stamp]]:
     """The entries and the stamps of an attempt or a run. With no `patience`, an outage is an error."""
-    stored: dict[str, Entry] = {}
-    stamps: dict[str, Stamp] = {}
-    cursor = "0"
-    while True:
-        page = await store.persist(partial(store.read_journal, origin_id=journal_id, cursor=cursor), patience)
-        for field, text in page["entries"].items():
-            if not field.startswith(MARK):
-                stored[field] = entries.load(text)
-            elif field.startswith(f"{MARK}/"):
-                stamps[field.removeprefix(MARK)] = from_json(text)
-        if (cursor := page["cursor"]) == "0":
-            return stored, stamps
+    fields = (await read_stored_journal(store, journal_id, patience)).fields
+    return parse_journal(dict(zip(fields, await store.packer.unpack_all(fields.values()), strict=True)))
+
+
+def parse_journal(fields: Mapping[str, str]) -> tuple[dict[str, Entry], dict[str, Stamp]]:
+    stamps = {field.removeprefix(MARK): from_json(text) for field, text in fields.items() if field.startswith(MARK)}
+    return {field: entries.load(text) for field, text in fields.items() if not field.startswith(MARK)}, stamps
 
 
 class Journal:
@@ -102,10 +99,23 @@ class Journal:
         return entry.parsed()
 
     async def _write(self, identity: str, outcome: Entry | Effect, write: Script | None) -> None:
-        effect = outcome if isinstance(outcome, Effect) else Effect(self._store.write_entry, outcome)
-        given = {"entry": entries.dump(effect.entry)} if effect.entry else {}
-        reply = await (write or self._lease.write)(effect.script, identity=identity, **given)
-        self.remember(identity, effect.entry or entries.load(reply))
+        write = write or self._lease.write
+        if not isinstance(outcome, Effect):
+            return await self._write_entry(identity, outcome, write)
+        given = {"entry": entries.dump(outcome.entry)} if outcome.entry else {}
+        reply = await write(outcome.script, identity=identity, **given)
+        self.remember(identity, outcome.entry or entries.load(reply))
+
+    async def _write_entry(self, identity: str, entry: Entry, write: Script) -> None:
+        """Uploads before `write` takes the call's position, so that no later call waits for that."""
+        store, text = self._store, bulky(entries.dump(entry))
+        if isinstance(text, Bulk) and not await store.packer.try_to_upload(text):
+            # The work is done, and must not be lost with this worker. The function goes on once the object is stored.
+            await write(store.write_entry, identity=identity, entry=(await store.packer.for_redis(text)).encode())
+            self.remember(identity, entry)
+            write = self._lease.write
+        await write(store.write_entry, identity=identity, entry=text)
+        self.remember(identity, entry)
 
     def of_kind(self, kind: type[E]) -> Mapping[str, E]:
         """The entries of one kind, by identity. Values are too many to be listed apart."""

@@ -32,8 +32,6 @@ class Stamp(TypedDict, total=False):
     """By this call itself."""
     usage: dict[str, float]
     """By all the calls inside this step."""
-    appended: int
-    """How many entries it added to the transcript."""
     abandoned: bool
     """The function cancelled the call."""
     raised: list[Any]

@@ -11,6 +11,7 @@ from depute.records.errors import ResultExpired
 from depute.records.exports import ExportedAttempt
 from depute.records.settings import Settings
 from depute.store.fleet_settings import from_stored
+from depute.store.packer import Packer
 from depute.store.pubsub import PubSub
 from depute.store.store import Store
 from depute.tasks.core.catalogue import Catalogue
@@ -36,6 +37,7 @@ class OfflineStore(Store):
         followed = {name: value for name, value in published.items() if name not in own.model_fields_set}
         self.settings = own.model_copy(update=followed)
         self.process_id, self.pubsub = "replay", cast(PubSub, _Silence())
+        self.packer = Packer(self, own.model_copy(update={"blob_url": None}))
         self._document, self._otherwise = document, otherwise
 
     async def persist(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
@@ -49,15 +51,19 @@ class OfflineStore(Store):
         document, run = self._document, self._document.run
         match name, args:
             case "read_journal", _:
-                return {"entries": document.journal, "cursor": "0"}
+                return [
+                    *({"field": one, "attachment": text} for one, text in document.journal.items()),
+                    {"cursor": "0"},
+                ]
             case "read_catalogue", _:
                 return document.catalogue
             case "collect", {"results": True, "ids": ids} if "process" not in args:
                 return [document.results.get(one) or _expired(one) for one in ids]
             case "read_content", {"field": "artifact", "attempt_id": attempt_id}:
                 return {"attachment": document.artifacts.get(attempt_id)}
-            case "read_transcript", {"start": start, "stop": int(stop)}:
-                return document.transcript[start:stop]
+            case "read_log", {"log": "", "start": start, "stop": stop}:
+                shown = enumerate(document.transcript[start:stop], start)
+                return [{"first": offset, "stop": offset + 1, "attachment": text} for offset, text in shown]
             case "read_run", {"run_id": run_id, "full": True} if run and run_id == run.run_id:
                 return vars(run)
             case "read_checkpoints", {"run_id": run_id} if run and run_id == run.run_id:

@@ -8,7 +8,6 @@ until the failed wave is retried on the state that it had.
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
@@ -16,8 +15,9 @@ from pydantic_core import from_json
 from depute.records.changes import ChangeSet
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.deltas import diff, patch
-from depute.records.errors import InvalidInput, NotFound
+from depute.records.errors import Conflict, InvalidInput, NotFound
 from depute.records.workflows import Checkpoint, Graph, HistoryPage, NodeState, RunStatus
+from depute.store.reading import read_checkpoints
 from depute.store.store import Store
 
 RunView = dict[str, Any]
@@ -55,14 +55,16 @@ class Frame:
 
 
 async def _frames(store: Store, run_id: str, first: int, last: int) -> AsyncIterator[Frame]:
-    frame, read = Frame(), partial(store.read_checkpoints, run_id=run_id, last=last)
-    while frame.header.get("sequence") != last:
-        page = await read(first=frame.header["sequence"] + 1 if frame.header else first, from_base=not frame.header)
-        lines = page["attachment"].split("\n")
-        for header, body in zip(lines[::2], lines[1::2], strict=True):
+    frame = Frame()
+    while (done := frame.header.get("sequence")) != last:
+        async for header, body in read_checkpoints(
+            store, run_id, first if done is None else done + 1, last, done is None
+        ):
             frame.apply(header, body)
             if frame.header["sequence"] >= first:
                 yield frame
+        if frame.header.get("sequence") == done:
+            raise Conflict(f"Redis lost checkpoints of run {run_id} while they were read; try again")
 
 
 async def frame_at(store: Store, run_id: str, sequence: int) -> Frame:

@@ -15,6 +15,7 @@ from depute.records.prompt import MAX_EXPORT_BYTES
 from depute.records.states import BadUpdate
 from depute.records.workflows import NodeOutcome, NodeState
 from depute.store.bindings.runs import News
+from depute.store.packing import bulky
 from depute.store.store import present
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.entries import Value
@@ -117,7 +118,7 @@ class Occurrence:
                 store.checkpoint,
                 kind="action",
                 wave=self._wave - 1,
-                body=body,
+                body=bulky(body),
                 is_whole=is_whole,
                 actions=self._actions,
                 position=outcomes[-1].node,
@@ -208,7 +209,7 @@ class Occurrence:
             self._owner.store.checkpoint,
             kind="failed",
             wave=self._wave,
-            body=to_json(body),
+            body=bulky(to_json(body)),
             nodes=schedule.take_changes(),
             progress=self._progress(completed),
         )
@@ -245,7 +246,7 @@ class Occurrence:
         self._running = {}
         await self._owner.lease.write(
             self._owner.store.advance,
-            closing=to_json(body),
+            closing=bulky(to_json(body)),
             exports=to_json(exports),
             nodes=self._schedule.changes,
             progress=self._progress(len(self._schedule.ended) if completed is None else completed),

@@ -16,6 +16,7 @@ from depute.records.traits import Traits
 from depute.records.values import fingerprint
 from depute.records.workflows import Lineage, NodeState, Position, parse_selector
 from depute.store.bindings.binding import Fence
+from depute.store.packing import bulky
 from depute.store.store import Store, present
 from depute.tasks.core.declarations import Declaration
 from depute.tasks.delivery.parents import Parent
@@ -131,8 +132,8 @@ async def restore(
             fence,
             identity=identity,
             plan=start.plan | present(program=program_of(graph, copy.ended), lineage=lineage),
-            body=to_json({"state": from_json(start.items[0]["input"]), "nodes": copy.ended}),
-            entries={} if changes else copy.reused,
+            body=bulky(to_json({"state": from_json(start.items[0]["input"]), "nodes": copy.ended})),
+            entries={} if changes else {identity: bulky(text) for identity, text in copy.reused.items()},
         )
         assert entry is not None
         return entry

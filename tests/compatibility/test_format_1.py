@@ -20,7 +20,7 @@ HEADER, ROWS = dumps.read(dumps.FORMAT_1)
 IDS, CURSORS = HEADER["ids"], HEADER["cursors"]
 NOTE = {"text": 'naïve "🙂"', "weights": [0.1, 1e300]}
 PLAN = [{"role": "system", "content": "Plan."}, "Hello."]
-FORMAT_2_KEYS = {"timers_2", "overrides"}
+FORMAT_2_KEYS = {"chunks", "layout", "objects", "object_uses", "unused_objects", "idle", "timers_2", "overrides"}
 HOUR = 3_600_000
 
 # The status and the delivery in the fixture, and the result in the end.

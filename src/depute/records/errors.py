@@ -91,6 +91,10 @@ class StoreFull(StoreUnavailable):
     """Redis is at `maxmemory`, and refused a call that would have added work."""
 
 
+class ObjectStoreUnavailable(StoreUnavailable):
+    """The object store that `blob_url` names cannot be reached or cannot be used."""
+
+
 class NewerFormat(StoreUnavailable):
     """A later release has raised the namespace's format. Waiting does not help."""
 
@@ -119,6 +123,14 @@ class Fenced(DeputeError):
 
 class WritesLost(Fenced):
     """The store lacks writes that this owner has made, as after a restart from a snapshot."""
+
+
+class UploadLapsed(DeputeError):
+    """A value's object was uploaded so long ago that the sweeps may have deleted it. The store uploads another."""
+
+
+class OutputArchived(DeputeError):
+    """The output of the execution record that this names has to be restored before it is read."""
 
 
 class Stopping(DeputeError):

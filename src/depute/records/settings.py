@@ -17,6 +17,7 @@ from depute.records.names import Name, PositiveSeconds, Seconds
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 DAY = 86_400
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://", "sentinel://", "sentinel+tls://", "cluster://", "cluster+tls://")
+_BLOB_URL = re.compile(r"(s3|gs|az)://[\w.-]+(/[^?#]*)?|file:///[^?#]*")
 _PREFIX = "DEPUTE_"
 _COMMAND_LINE_VARIABLES = ("APP", "LOG_JSON", "MCP_TOKEN", "READ_TOKEN", "TOKEN")
 # Kubernetes sets these for each service whose name starts with "depute".
@@ -36,6 +37,15 @@ class Settings(BaseSettings):
     """Separates data in one Redis. It is no access control."""
     min_replicas: NonNegativeInt = 0
     """How many replicas must have a change before it is acknowledged or shown."""
+
+    blob_url: str | None = None
+    """The object store for large values. Without it, everything stays in Redis."""
+    blob_threshold_bytes: int = Field(16 * KIB, ge=4 * KIB)
+    """A value of this size or more goes to the object store."""
+    blob_grace_seconds: Seconds = 3600
+    """How long an object is kept once nothing uses it."""
+    archive_seconds: Seconds = 300
+    """How long a finished journal or output, or a transcript, is left alone before it is archived."""
 
     lease_seconds: PositiveSeconds = 10
     """A shorter lease recovers from a dead worker sooner, and takes a shorter pause for death."""
@@ -137,6 +147,11 @@ class Settings(BaseSettings):
             raise ValueError("sweep_seconds must not be longer than lease_seconds")
         if self.redis_url and not self.redis_url.startswith(REDIS_SCHEMES):
             raise ValueError(f"redis_url must start with {' or '.join(REDIS_SCHEMES)}")
+        if self.blob_url and not _BLOB_URL.fullmatch(self.blob_url):
+            raise ValueError(
+                "blob_url must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///FOLDER; "
+                "credentials and options go in the provider's environment variables"
+            )
         return self
 
 
@@ -146,6 +161,7 @@ SHARED = [
     if name.startswith("max_")
     or name.endswith(("_bytes", "retention_seconds"))
     or name in ("cancel_grace_seconds", "coalesce_seconds", "worktree_wait_seconds")
+    or name in ("archive_seconds", "blob_grace_seconds")
 ]
 """The limits and retention that workers publish. The other settings describe one process."""
 

@@ -3,6 +3,7 @@ local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
+local objects = require("objects")
 local ready = require("ready")
 local runs = require("runs")
 local settings = require("settings")
@@ -55,6 +56,7 @@ local function begin_occurrence(args, attempt, session, state)
   attempt.run_id = args.run_id
   if args.plan then
     runs.create(session, args.run_id, args.plan, '{"state":' .. state .. "}", attempt)
+    objects.hold(args.run_id, state)
   else
     runs.resume(runs.load(args.run_id), attempt)
   end
@@ -85,6 +87,7 @@ end
 -- `args` is as for the script `accept`. `agent` is the agent's latest attempt, and `retried` the one that this retries.
 function acceptance.create(args, item, session, parent, agent, retried)
   local attempt = attempts.create(session, item.id, args.spec, item.input)
+  objects.hold(item.id, item.input)
   if retried then
     link(attempt, retried, args.from_step)
   end

@@ -80,8 +80,25 @@ local function refuse_newer_format()
     .. "upgrade Depute", call.format, settings.format)
 end
 
+-- `uploads` names the objects that the call's values refer to. One that was too slow in coming may have been deleted
+-- already, or may have arrived after that and need deleting again.
+local function has_lapsed(uploads)
+  local found = false
+  for _, name in ipairs(uploads) do
+    if tonumber(redis.call("HGET", keys.object_uses, name) or -1) < 0 then
+      redis.call("HSET", keys.object_uses, name, -1)
+      redis.call("ZADD", keys.unused_objects, call.now, name)
+      found = true
+    end
+  end
+  return found
+end
+
 local function answer(body, args)
   call.on_success = nil
+  if args.uploads and call.format <= settings.format and has_lapsed(args.uploads) then
+    return { refused = "UploadLapsed", message = "an upload took too long" }
+  end
   local ok, value = pcall(body, args)
   if ok then
     if call.on_success then

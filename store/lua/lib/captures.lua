@@ -1,5 +1,6 @@
 -- A session's execution records: making them within its bounds, applying captures, and removing them.
 -- A session stores the totals of its records as `history`.
+local archives = require("archives")
 local call = require("call")
 local docs = require("docs")
 local executions = require("executions")
@@ -42,6 +43,7 @@ function captures.remove(record)
   timers.clear("execution", record.key)
   timers.clear("announce", record.key)
   redis.call("UNLINK", keys.output .. record.key)
+  archives.drop("output:" .. record.key, record.texts.output.context)
   docs.delete(keys.execution .. record.key)
   pubsub.notify("executions:" .. session.id)
 end

@@ -3,6 +3,7 @@ local attempts = require("attempts")
 local call = require("call")
 local content = require("content")
 local delivery = require("delivery")
+local idle = require("idle")
 local keys = require("keys")
 local leases = require("leases")
 local pubsub = require("pubsub")
@@ -89,6 +90,8 @@ function endings.finish(attempt, outcome)
   end
   if attempt.run_id then
     runs.end_occurrence(attempt)
+  elseif redis.call("EXISTS", keys.journal .. id) == 1 then
+    idle.touch("journal:" .. id)
   end
   if attempt.kind == "turn" then
     end_turn(attempt, session)

@@ -2,6 +2,7 @@
 local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
+local idle = require("idle")
 local keys = require("keys")
 local pubsub = require("pubsub")
 local sessions = require("sessions")
@@ -10,6 +11,7 @@ local timers = require("timers")
 
 -- Added to a running record's place in line for trimming, which puts it behind every finished one.
 local RUNNING = 2 ^ 42
+local LEAST_TO_ARCHIVE = 4096
 
 local executions = {}
 
@@ -47,6 +49,9 @@ function executions.save(record, changed)
   if not running or record.kind == "outside" then
     record.expires_at = (record.finished_at or record.last_observed_at) + settings.execution_retention
     timers.set("execution", record.key, record.expires_at)
+  end
+  if not running and record.kind ~= "outside" and record.texts.output.stop >= LEAST_TO_ARCHIVE then
+    idle.touch("output:" .. record.key)
   end
   local is_pending = not record.background_id and (running or record.activity_seq > record.output_activity_seq)
   index(keys.executions, record.sequence, record)

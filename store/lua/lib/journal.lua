@@ -1,5 +1,6 @@
 -- The journal: one opaque entry for each thing that a function did, written with its effect.
 local leases = require("leases")
+local objects = require("objects")
 local stamps = require("stamps")
 local suspects = require("suspects")
 
@@ -9,7 +10,13 @@ function journal.key(attempt)
   return stamps.key(attempt)
 end
 
+-- Under this name it holds objects, and stands in line to be archived.
+function journal.id(attempt)
+  return "journal:" .. (attempt.run_id or attempt.attempt_id)
+end
+
 function journal.clear(attempt)
+  objects.drop_all(journal.id(attempt))
   redis.call("UNLINK", journal.key(attempt))
   suspects.clear(attempt)
 end
@@ -20,6 +27,7 @@ end
 
 function journal.put(attempt, identity, entry)
   redis.call("HSET", journal.key(attempt), identity, entry)
+  objects.hold(journal.id(attempt), entry)
   return entry
 end
 

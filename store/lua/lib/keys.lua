@@ -26,13 +26,20 @@ return {
   keyed = prefix .. "keyed:",             -- <sid> hash: idempotency key -> attempt or planned run
   agents = prefix .. "agents:",           -- <sid> hash: agent id -> its latest attempt
   events = prefix .. "events:",           -- <sid> stream
-  transcript = prefix .. "transcript:",   -- <sid>[/<agent>] list
-  system = prefix .. "system:",           -- <sid>[/<agent>] list: the transcript's system entries
+  transcript = prefix .. "transcript:",   -- <sid>[/<agent>] list: the log of its entries, after those in chunks
+  system = prefix .. "system:",           -- <sid>[/<agent>] list: the same, of its system entries
+  chunks = prefix .. "chunks:",           -- <log> zset: its archived entries, by the offset after each chunk's last
+  layout = prefix .. "layout:",           -- <sid>[/<agent>] document: what it inherited, hides and lends
   open = prefix .. "open:",               -- <sid or attempt> zset: its live attempts or children
   inbox = prefix .. "inbox:",             -- <sid or attempt> zset: results that it has yet to consume
   wakeable = prefix .. "wakeable:",       -- <sid>/<profile> zset: results, by when a continuation may take them
   due = prefix .. "due:",                 -- <profile> zset: sessions, by when to try a continuation
   suppressed = prefix .. "suppressed",    -- zset: sids that may have results which no continuation takes
+
+  objects = prefix .. "objects:",         -- <holder> set: the objects that it refers to
+  object_uses = prefix .. "object-uses",  -- hash: object -> how many holders it has, or -1 if it may get none
+  unused_objects = prefix .. "unused-objects", -- zset: objects with no holder, by when they are to be deleted
+  idle = prefix .. "idle",                -- zset: journals, output and logs, by when they are to be archived
 
   run = prefix .. "run:",                 -- <run> document
   checkpoints = prefix .. "checkpoints:", -- <run> list

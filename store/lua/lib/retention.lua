@@ -1,4 +1,5 @@
 -- The end of every key: an attempt's content, then its record, and at last its session.
+local archives = require("archives")
 local attempts = require("attempts")
 local call = require("call")
 local captures = require("captures")
@@ -7,6 +8,7 @@ local delivery = require("delivery")
 local docs = require("docs")
 local endings = require("endings")
 local keys = require("keys")
+local objects = require("objects")
 local pubsub = require("pubsub")
 local questions = require("questions")
 local runs = require("runs")
@@ -34,6 +36,9 @@ local function drop_content(attempt)
     questions.remove_all(id)
   end
   redis.call("UNLINK", keys.content .. id, keys.journal .. id, keys.messages .. id, keys.steered .. id)
+  objects.drop_all(id)
+  archives.drop("journal:" .. id, attempt.journal_context)
+  attempt.journal_context = nil
 end
 
 local function remove(attempt)

@@ -4,6 +4,7 @@ local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
+local objects = require("objects")
 local sessions = require("sessions")
 
 local runs = {}
@@ -49,6 +50,7 @@ function runs.checkpoint(run, kind, body, control)
     status = runs.lifecycle(run), outcome = run.outcome, revision = run.revision, position = run.position,
     actions = run.actions, base = run.base, work = run.work,
   }) .. "\n" .. (body or "{}"))
+  objects.hold(run.run_id, body)
   runs.save(run)
 end
 
@@ -169,6 +171,8 @@ function runs.remove(run)
     redis.call("HDEL", keys.keyed .. run.sid, run.key)
   end
   redis.call("UNLINK", keys.checkpoints .. id, keys.nodes .. id, keys.graph .. id, keys.journal .. id)
+  objects.drop_all(id)
+  objects.drop_all("journal:" .. id)
   redis.call("SREM", keys.runs .. run.sid, id)
   redis.call("ZREM", keys.retention, id)
   redis.call("ZREM", keys.needs_recovery, id)

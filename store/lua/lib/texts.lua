@@ -1,6 +1,7 @@
 -- The texts of an execution record, one for each source. A text is {start, stop, origin, revision}: it keeps the
 -- bytes from offset `start` to `stop`, in equal blocks counted from `origin`. So the cost of an append, a trim or
--- a page does not depend on how much is kept.
+-- a page does not depend on how much is kept. An output that `is_archived` has one packed value in place of its blocks.
+local call = require("call")
 local keys = require("keys")
 local sessions = require("sessions")
 
@@ -30,6 +31,8 @@ end
 function texts.slice(record, source, from, to)
   if from >= to then
     return ""
+  elseif record.texts[source].is_archived then
+    call.refuse("OutputArchived", "%s", record.key)
   end
   local text, fields = record.texts[source], {}
   for block = block_of(text, from), block_of(text, to - 1) do
@@ -42,7 +45,8 @@ end
 -- Drops all before `offset`, and the rest of a character that it cuts. An offset past the end leaves a hole.
 function texts.trim(record, source, offset)
   local text = record.texts[source]
-  local edge, inside = texts.slice(record, source, offset, math.min(offset + 3, text.stop)), 0
+  local edge = text.is_archived and "" or texts.slice(record, source, offset, math.min(offset + 3, text.stop))
+  local inside = 0
   while is_inside_character(edge, inside + 1) do
     inside = inside + 1
   end
@@ -93,6 +97,29 @@ function texts.replace(record, source, bytes, limit)
   end
   texts.append(record, source, bytes:sub(text.stop + 1), limit)
   return true
+end
+
+function texts.archive(record, archive, context)
+  local text = record.texts.output
+  for block = block_of(text, text.start), block_of(text, text.stop) do
+    redis.call("HDEL", keys.output .. record.key, "output" .. block)
+  end
+  redis.call("HSET", keys.output .. record.key, "archive", archive)
+  text.is_archived, text.context = true, context
+end
+
+-- `bytes` is what was archived, whose head may have been trimmed since.
+function texts.restore(record, bytes)
+  local text = record.texts.output
+  local at = #bytes - (text.stop - text.start) + 1
+  while is_inside_character(bytes, at) do
+    at = at + 1
+  end
+  redis.call("HDEL", keys.output .. record.key, "archive")
+  count(record, text.start - text.stop)
+  local start = text.stop - (#bytes - at + 1)
+  text.start, text.stop, text.origin, text.is_archived, text.context = start, start, start, nil, nil
+  texts.append(record, "output", bytes:sub(at), 2 ^ 50)
 end
 
 -- At most `limit` bytes of whole characters, from `offset` or else the head. Returns {text, offset, gap}.

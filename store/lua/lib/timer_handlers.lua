@@ -8,6 +8,7 @@ local endings = require("endings")
 local executions = require("executions")
 local keys = require("keys")
 local limiters = require("limiters")
+local objects = require("objects")
 local questions = require("questions")
 local ready = require("ready")
 local retention = require("retention")
@@ -34,6 +35,7 @@ end
 local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers }
 
 handlers.gate = limiters.wake_workers -- a limiter has opened
+handlers.drop_objects = objects.drop_page
 handlers.execution = captures.expire
 handlers.remove_questions = questions.remove_all
 

@@ -86,6 +86,9 @@ function views.record(attempt, brief)
     view.progress = runs.load(attempt.run_id).progress
   end
   view.waiting_reason = waiting_reason(attempt)
+  if attempt.owner and attempt.owner.stalled then
+    view.waiting_reason, view.waiting_detail = "object_store", attempt.owner.stalled
+  end
   if attempt.delivery_claim then
     local lease = lease_of(attempts.load(attempt.delivery_claim.claim_id))
     view.claim_deadline = lease and lease.lease_expires_at
@@ -98,7 +101,7 @@ end
 -- What a new owner needs to run the attempt.
 function views.assignment(attempt)
   return {
-    attempt_id = attempt.attempt_id, token = attempt.owner.token,
+    attempt_id = attempt.attempt_id, token = attempt.owner.token, sid = attempt.sid,
     agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,
     kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
     generation = attempt.generation, began = attempt.owner.began, now = call.now,

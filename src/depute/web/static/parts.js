@@ -13,6 +13,7 @@ const TONES = {
 const REASONS = {
   queued: ["queued", "It is in line for a free slot."],
   unserved: ["no worker", "No live worker serves this name and version on its queue."],
+  object_store: ["object store", "It waits until the object store can be used again."],
   revision: ["revision mismatch", "It waits for a worker whose revision of the workflow fits its state and nodes."],
   concurrency: ["at its limit", "As many attempts of this name are running as its concurrency allows."],
   session_concurrency: ["at its limit", "Its session runs as many attempts of this name as it may."],

@@ -1,0 +1,36 @@
+-- What the archives of journals and of output have in common. One is compressed against its `context`, a span of its
+-- attempt's transcript, so that what both hold is stored once. It then keeps that transcript's logs.
+local idle = require("idle")
+local logs = require("logs")
+local objects = require("objects")
+local transcripts = require("transcripts")
+
+local archives = {}
+
+local function lender_of(context)
+  return context[1]:match(":(.*)")
+end
+
+-- Takes it out of the line. Returns whether the caller's archive may be stored, and then borrows its context.
+function archives.admit(args)
+  local context = args.context
+  if not idle.is_claimed(args.id, args.claim) or context and logs.length(context[1]) < context[3] then
+    return false
+  end
+  idle.forget(args.id)
+  if args.archive and context then
+    transcripts.borrow(lender_of(context))
+  end
+  return args.archive ~= nil
+end
+
+-- Ends all that a journal or an output has beside its own key, whether it was archived or not.
+function archives.drop(id, context)
+  idle.forget(id)
+  objects.drop_all(id)
+  if context then
+    transcripts.give_back(lender_of(context))
+  end
+end
+
+return archives

@@ -1,0 +1,30 @@
+-- The line of what is to be archived once it has been left alone for a while: "journal:<attempt>",
+-- "output:<execution record>", and logs. A sweep claims one by its place in line, which any change takes away.
+local call = require("call")
+local keys = require("keys")
+local settings = require("settings")
+
+local idle = {}
+
+function idle.touch(id)
+  if call.format > 1 then
+    redis.call("ZADD", keys.idle, call.now + settings.archive, id)
+  end
+end
+
+function idle.forget(id)
+  redis.call("ZREM", keys.idle, id)
+end
+
+-- It is due again in a while, in case the caller dies. No touch gives a place with a half in it.
+function idle.claim(id)
+  local place = ("%d.5"):format(call.now + 6 * settings.lease)
+  redis.call("ZADD", keys.idle, place, id)
+  return place
+end
+
+function idle.is_claimed(id, claim)
+  return tonumber(redis.call("ZSCORE", keys.idle, id)) == tonumber(claim)
+end
+
+return idle
