@@ -1,4 +1,4 @@
-"""The figures of large values: `python -m bench.bulk [NAME ...]`. Each runs on fresh servers, and prints a JSON line."""
+"""The figures of large values: `python -m bench.bulk [NAME ...]`. Each has fresh servers, and prints a JSON line."""
 
 import asyncio
 import json

@@ -73,7 +73,7 @@ class Lab(ExitStack):
         """With the append-only file synced once a second."""
         port = free_port()
         self.spawn(find_binary(), "--bind", "127.0.0.1", "--port", port, "--save", "", "--appendonly", "yes")
-        self.until(lambda: _listens(port))
+        self.until_succeeds(Path(find_binary()).with_name("redis-cli"), "-e", "-p", port, "dbsize")
         return f"redis://127.0.0.1:{port}/0"
 
     def s3(self) -> str:

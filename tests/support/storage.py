@@ -11,7 +11,7 @@ _OF_THE_FLEET = {"meta", "rung", "catalogue", "served", "workers", "alive", "pro
 
 
 def sizes(app):
-    """The bytes of each key that is no part of the fleet's own state and has no expiry, by its name in the namespace."""
+    """The bytes of each key that is no part of the fleet's own state and has no expiry, by its short name."""
     with redis.from_url(unwrap(app).store.url, decode_responses=True) as client:
         names = {key: key.partition("}:")[2] for key in client.keys("depute:{*") if client.ttl(key) == -1}
         found = {name: client.memory_usage(key, samples=0) or 0 for key, name in names.items()}
