@@ -26,10 +26,12 @@ def connect(url: str, key: str = "") -> Any:
     """
     location = locate(url)
     options = dict[str, Any](protocol=2, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS)
-    finder = None if location.kind == "server" else _finder(url, key)
+    finder = None if location.kind == "server" else _finder(url, key, location.options.get("credential_provider"))
     for host, port in [finder.primary()] if finder else location.addresses:
         options |= {"host": host, "port": port}
-    connection: Any = ConnectionPool(**options | location.options).make_connection()
+    options |= location.options
+    options["health_check_interval"] = 0  # redis-py would take a subscription's answer to PING for a fault
+    connection: Any = ConnectionPool(**options).make_connection()
     connection.connect()
     if finder:
         watched = (socket_of(connection), (host, port), finder)
@@ -38,12 +40,14 @@ def connect(url: str, key: str = "") -> Any:
 
 
 def socket_of(connection: Any) -> socket.socket:
-    wire: socket.socket = connection._sock  # noqa: SLF001 (redis-py has no public way to it)
+    """redis-py has no public way to it, which is why its version is capped."""
+    wire: socket.socket = connection._sock  # noqa: SLF001
     return wire
 
 
 @cache
-def _finder(url: str, key: str) -> Finder:
+def _finder(url: str, key: str, credentials: object) -> Finder:
+    """`credentials` tells apart two apps that have one URL and log in differently."""
     return Finder(locate(url), key)
 
 
@@ -61,9 +65,9 @@ def disconnect(connection: Any) -> None:
         connection.disconnect()
 
 
-def server_info(connection: Any) -> dict[str, str]:
+def server_info(connection: Any, *sections: str) -> dict[str, str]:
     """Redis's INFO, or nothing for a user who may not read it."""
-    connection.send_command("INFO")
+    connection.send_command("INFO", *sections)
     try:
         lines = connection.read_response().decode(errors="replace").splitlines()
     except ResponseError:
@@ -71,13 +75,18 @@ def server_info(connection: Any) -> dict[str, str]:
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
+def evicts_work(policy: str) -> bool:
+    """The volatile policies evict only keys that have an expiry, and Depute gives one to no key that it needs."""
+    return policy != "noeviction" and not policy.startswith("volatile-")
+
+
 def check_server(connection: Any, url: str) -> None:
     info = server_info(connection)
     version, policy = info.get("redis_version", "7"), info.get("maxmemory_policy", "noeviction")
     if int(version.partition(".")[0]) < 7:
         raise StoreUnavailable(f"Redis at {redact(url)} is version {version}; upgrade to Redis 7 or later, or Valkey")
-    if policy != "noeviction" and info.get("maxmemory") != "0":
+    if evicts_work(policy) and info.get("maxmemory") != "0":
         raise StoreUnavailable(
-            f"Redis at {redact(url)} may evict keys (maxmemory-policy {policy}), which would lose work; "
-            "set maxmemory-policy to noeviction"
+            f"Redis at {redact(url)} may evict any key (maxmemory-policy {policy}), which would lose work; "
+            "set maxmemory-policy to noeviction, or to a volatile policy such as volatile-lru"
         )

@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from contextvars import Context
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
-from depute.store.connections import connect, disconnect
+from depute.store.connections import connect, disconnect, server_info
+from depute.store.evictions import watch_evictions
 from depute.store.replicas import await_replicas
 
 _RECONNECT_SECONDS = 0.2
@@ -114,6 +116,8 @@ class PubSub:
                     # A subscribed connection cannot WAIT. This one comes first, so it is never to a later primary.
                     witness = self._connect(stack) if self._replicas else None
                     self._connection = self._connect(stack)
+                    info, again = server_info(self._connection), partial(connect, self._url, self._prefix)
+                    stack.callback(watch_evictions(info, again, lambda: len(self.listeners), self._wake_everyone))
                     self._follow(self._connection, witness)
             except Exception:  # callers learn of an outage from their own calls
                 self._closed.wait(_RECONNECT_SECONDS)
@@ -127,13 +131,16 @@ class PubSub:
         stack.callback(disconnect, connection)
         return connection
 
-    def _follow(self, connection: Any, witness: Any) -> None:
-        connection.send_command("SUBSCRIBE", self.channel)
-        connection.read_response()
+    def _wake_everyone(self) -> None:
         with self.lock:
             everyone = {listener for listeners in self.listeners.values() for listener in listeners}
             futures = [listener.hear(None) for listener in everyone]
         _wake(futures)
+
+    def _follow(self, connection: Any, witness: Any) -> None:
+        connection.send_command("SUBSCRIBE", self.channel)
+        connection.read_response()
+        self._wake_everyone()
         self._on_news("missed", "")
         while not self._closed.is_set():
             if not connection.can_read(_QUIET_SECONDS):

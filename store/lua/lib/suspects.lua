@@ -3,7 +3,6 @@
 -- together rerun in ever smaller company, and a further loss counts only against one that died alone.
 local attempts = require("attempts")
 local keys = require("keys")
-local settings = require("settings")
 
 local ANY_COMPANY = 1e9
 local SPLIT = 4
@@ -18,12 +17,17 @@ end
 function suspects.enter(attempt)
   if attempt.losses then
     redis.call("ZADD", keys.suspects .. attempt.owner.host, attempt.company or ANY_COMPANY, attempt.attempt_id)
+    redis.call("DEL", keys.died_with .. attempt.owner.host) -- it lives after all
   end
 end
 
 function suspects.leave(attempt)
   if attempt.losses then
-    redis.call("ZREM", keys.suspects .. attempt.owner.host, attempt.attempt_id)
+    local process = attempt.owner.host
+    redis.call("ZREM", keys.suspects .. process, attempt.attempt_id)
+    if redis.call("EXISTS", keys.suspects .. process) == 0 then
+      redis.call("DEL", keys.died_with .. process)
+    end
   end
 end
 
@@ -36,9 +40,13 @@ function suspects.clear(attempt)
 end
 
 -- A process's leases lapse over several sweeps, so the first one counts the suspects for the rest.
+-- The count goes with the last of them, and has no expiry: if Redis evicted it, that one would seem to have died alone.
 local function died_with(process)
   local count = redis.call("ZCARD", keys.suspects .. process)
-  return tonumber(redis.call("SET", keys.died_with .. process, count, "NX", "GET", "PX", settings.lease) or count)
+  if count == 0 then
+    return 0
+  end
+  return tonumber(redis.call("SET", keys.died_with .. process, count, "NX", "GET") or count)
 end
 
 function suspects.blame(attempt)

@@ -14,6 +14,7 @@ local retention = require("retention")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
+local work_dirs = require("work_dirs")
 
 local BUDGET = 50
 
@@ -34,6 +35,8 @@ end
 local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers }
 
 handlers.gate = limiters.wake_workers -- a limiter has opened
+handlers.desert = work_dirs.desert
+handlers.drop_cleanups = work_dirs.drop_cleanups
 handlers.execution = captures.expire
 handlers.remove_questions = questions.remove_all
 

@@ -1,8 +1,11 @@
 -- Work directories. Each `work_dir` has an id, and is shared by the workers that can use the worktrees and files in it.
 -- A workspace stores that id as `host`, and an execution record as `site`.
+-- Timers end these keys, since Redis may evict one that has an expiry. Attempts would then fail on workers that lack
+-- their worktrees, and what is to be removed would stay on disk.
 local call = require("call")
 local keys = require("keys")
 local settings = require("settings")
+local timers = require("timers")
 
 local work_dirs = {}
 
@@ -10,7 +13,12 @@ function work_dirs.visit(work_dir, process)
   local key = keys.work_dir .. work_dir
   redis.call("ZADD", key, call.now, process)
   redis.call("ZREMRANGEBYSCORE", key, "-inf", call.now - settings.worktree_wait)
-  redis.call("PEXPIRE", key, settings.worktree_wait)
+  redis.call("ZUNIONSTORE", key, 1, key) -- drops an earlier release's expiry; PERSIST would need another ACL right
+  timers.set("desert", work_dir, call.now + settings.worktree_wait)
+end
+
+function work_dirs.desert(work_dir)
+  redis.call("UNLINK", keys.work_dir .. work_dir)
 end
 
 -- Work that is tied to a deserted work directory is open to every worker, which then finds that its worktree is gone.
@@ -22,7 +30,11 @@ end
 -- Leaves a file or a worktree for the directory's workers to remove: {path}, with repo and branch for a worktree.
 function work_dirs.clean_up_later(work_dir, leftover)
   redis.call("SADD", keys.cleanups .. work_dir, cjson.encode(leftover))
-  redis.call("PEXPIRE", keys.cleanups .. work_dir, settings.session_retention)
+  timers.set("drop_cleanups", work_dir, call.now + settings.session_retention)
+end
+
+function work_dirs.drop_cleanups(work_dir)
+  redis.call("UNLINK", keys.cleanups .. work_dir)
 end
 
 -- Where the attempt must run. On another queue than its worktree's, no worker there need serve it.
