@@ -9,6 +9,7 @@ from typing import Any
 
 import hiredis
 import redis.exceptions as errors
+from redis.connection import DefaultParser
 
 from depute.store.connections import REPLY_SECONDS, disconnect, socket_of
 
@@ -38,7 +39,7 @@ class Wire:
         self._connection, self._socket = connection, socket_of(connection)
         self._socket.setblocking(False)
         self._fd = self._socket.fileno()
-        self._parser = hiredis.Reader(replyError=connection._parser.parse_error)  # noqa: SLF001 (as for the socket)
+        self._parser = hiredis.Reader(replyError=DefaultParser.parse_error)
         self._unsent: deque[memoryview] = deque()
 
     def lend(

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 from redis import TimeoutError as Silence
-from redis._parsers.base import BaseParser
 
 from depute.store import pipeline, wire
 from tests.support.waiting import PATIENCE, until_record
@@ -21,7 +20,7 @@ async def link(monkeypatch):
     monkeypatch.setattr(wire, "REPLY_SECONDS", 0.5)
     near, far = socket.socketpair()
     with near, far:
-        lent, heard = wire.Wire(SimpleNamespace(_sock=near, _parser=BaseParser)), asyncio.Queue()
+        lent, heard = wire.Wire(SimpleNamespace(_sock=near)), asyncio.Queue()
         lent.lend(asyncio.get_running_loop(), heard.put_nowait, heard.put_nowait)
         far.setblocking(False)
         yield lent, far, heard
