@@ -159,6 +159,9 @@ class Exchange:
         self._send()
 
     def _receive(self, replies: list[Any]) -> None:
+        for reply in replies:
+            if isinstance(reply, errors.AuthenticationError):  # a server may end a login and keep its connection
+                return self._fail(errors.ConnectionError(f"its login has lapsed: {reply}"))
         if self._pipeline.replicas:
             self._replies += replies
             if len(self._replies) < len(self._unanswered) + 2:

@@ -13,6 +13,8 @@ ASK_SECONDS = 1
 def guides(location: Location) -> list[tuple[Address, Any]]:
     """A client for each Sentinel or node that the URL names."""
     options: dict[str, Any] = location.options | location.sentinel_login | {"db": 0, "protocol": 2}
+    if location.kind == "sentinel":
+        options |= {"credential_provider": None} | location.sentinel_fallback
     options |= {"socket_connect_timeout": ASK_SECONDS, "socket_timeout": ASK_SECONDS}
     return [
         ((host, port), Redis.from_pool(ConnectionPool(host=host, port=port, **options)))

@@ -1,6 +1,6 @@
 """What a Redis URL says: one server, the Sentinels that know a primary, or some nodes of a cluster."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from redis import ConnectionPool, RedisError
@@ -8,6 +8,8 @@ from redis.connection import parse_url
 
 from depute.records.errors import InvalidInput
 from depute.records.settings import redact
+from depute.store.credentials import Credentials
+from depute.store.url_options import BadOption, read_options
 
 Kind = Literal["server", "sentinel", "cluster"]
 Address = tuple[str, int]
@@ -18,6 +20,18 @@ _FORMS = {
     "sentinel": "sentinel://[user:password@]host:port,host:port/db?master_name=NAME[&sentinel_password=PASSWORD]",
     "cluster": "cluster://[user:password@]host:port,host:port",
 }
+
+
+class ProvidedUrl(str):
+    """A URL that carries its credential provider, so that whoever can connect to it can also log in."""
+
+    provider: Any = None
+
+    @classmethod
+    def of(cls, url: str, provider: Any) -> Self:
+        provided = cls(url)
+        provided.provider = provider
+        return provided
 
 
 class Location(NamedTuple):
@@ -34,32 +48,62 @@ class Location(NamedTuple):
         """Empty without TLS."""
         return {name: value for name, value in self.options.items() if name.startswith("ssl_")}
 
+    @property
+    def sentinel_fallback(self) -> dict[str, Any]:
+        """redis-py's arguments with which Sentinels that have no login of their own get the provider's, if they ask."""
+        credentials = self.options.get("credential_provider")
+        if self.kind != "sentinel" or not credentials or any(self.sentinel_login.values()):
+            return {}
+        return {"redis_connect_func": credentials.log_in_if_asked}
+
 
 def locate(url: str) -> Location:
     kind = _KINDS.get(url.partition(":")[0].removesuffix("+tls"), "server")
     try:
         return _parse(url, kind)
+    except InvalidInput:
+        raise
+    except BadOption as error:
+        if f"{error.name}=" in redact(url):  # or else it is a part of a password
+            raise InvalidInput(
+                f"the option {error.name!r:.80} of {_shown(url)} {error.problem}; "
+                f"correct it, or write {_FORMS[kind]} without it"
+            ) from None
     except (ValueError, TypeError, RedisError):
         pass  # its message may quote a part of the password
     raise InvalidInput(
-        f"{redact(url)} is no valid Redis URL; write {_FORMS[kind]}, "
+        f"{_shown(url)} is no valid Redis URL; write {_FORMS[kind]}, "
         "with special characters in the password percent-encoded"
     )
 
 
+def _shown(url: str) -> str:
+    """Without its query, where an unknown option may hold a secret."""
+    return redact(url).partition("?")[0]
+
+
 def _parse(url: str, kind: Kind) -> Location:
-    parts = urlsplit(url)
+    parts, provider = urlsplit(url), url.provider if isinstance(url, ProvidedUrl) else None
     login, at, hosts = parts.netloc.rpartition("@")
     after_host = f"{parts.path}?{parts.query}#{parts.fragment}".partition("password=")[0]
     # A password with a bare / ? or # is read as a host and a port, which other libraries' errors would print.
     if parts.scheme != "unix" and ("@" in after_host or ";" in hosts):
         raise ValueError
+    scheme, options = parts.scheme, read_options(parts.query, parts.scheme)
     if kind != "server":
-        scheme = "rediss" if parts.scheme.endswith("+tls") else "redis"
-        url = parts._replace(scheme=scheme, netloc=f"{login}{at}unknown").geturl()
-    options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+        scheme = "rediss" if scheme.endswith("+tls") else "redis"
+    bare = f"{scheme}://{login}{at}{hosts if kind == 'server' else 'unknown'}{parts.path}"
+    # As in redis-py, only the query's database outranks what stands before the query.
+    options |= parse_url(f"{bare}?db={options.get('db', '')}")  # type: ignore[no-untyped-call]
+    if (provider := options.pop("credential_provider", provider)) is not None:
+        if "username" in options or "password" in options:
+            raise InvalidInput(
+                f"{_shown(url)} has a user or a password, and so has credential_provider; "
+                "take them out of the URL, and let the provider return (user, password)"
+            )
+        options["credential_provider"] = Credentials(provider)
     addresses = [(options.pop("host", "localhost"), options.pop("port", 6379))]
-    if url.startswith("rediss"):
+    if scheme == "rediss":
         options.setdefault("ssl_cert_reqs", "required")
     if kind != "server":
         addresses = [_address(host, 26379 if kind == "sentinel" else 6379) for host in hosts.split(",")]
@@ -69,7 +113,7 @@ def _parse(url: str, kind: Kind) -> Location:
         sentinel_login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     if (kind == "sentinel" and not master_name) or (kind == "cluster" and options.get("db")):
         raise ValueError
-    ConnectionPool(**options).make_connection()  # refuses an option that it does not know
+    ConnectionPool(**options).make_connection()  # refuses a value that it cannot use
     return Location(kind, [] if parts.scheme == "unix" else addresses, options, master_name, sentinel_login)
 
 

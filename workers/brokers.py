@@ -7,13 +7,29 @@ from depute.records.errors import InvalidInput
 from depute.records.settings import REDIS_SCHEMES, redact
 from depute.store.primaries import ASK_SECONDS
 from depute.store.store import key_prefix
-from depute.store.urls import locate
+from depute.store.url_options import TLS, TUNING
+from depute.store.urls import ProvidedUrl, locate
 
 REDIS_TRANSPORT_OPTIONS = {"ack_emulation": False, "socket_timeout": 10, "socket_connect_timeout": 5}
 
 
 def is_redis(broker_url: str) -> bool:
     return broker_url.startswith(("redis", *REDIS_SCHEMES))
+
+
+def broker_prefix(namespace: str) -> str:
+    return f"{key_prefix(namespace)}broker:"
+
+
+def with_store_login(broker_url: str, store_url: str | None, provider: Any) -> str:
+    """A broker with no login of its own gets the store's provider, if it is the same server. No other sees a token."""
+    if provider is None or not (store_url and broker_url.startswith(REDIS_SCHEMES)):
+        return broker_url
+    broker, store = locate(broker_url), locate(store_url)
+    places = [(set(one.addresses), one.options.get("path"), one.master_name) for one in (broker, store)]
+    if places[0] != places[1] or broker.options.keys() & {"username", "password"}:
+        return broker_url
+    return ProvidedUrl.of(broker_url, provider)
 
 
 def broker_url_for(url: str) -> str:
@@ -31,7 +47,9 @@ def broker_url_for(url: str) -> str:
     if not location.addresses:
         return f"redis+socket://{login}{quote(location.options['path'])}?virtual_host={database}"
     scheme = "sentinel" if location.kind == "sentinel" else "rediss" if location.tls else "redis"
-    query = f"?{urlencode(location.tls)}" if location.tls else ""
+    # kombu would pass any other on as text. `connection_arguments` has them all.
+    tls = {name: value for name, value in location.tls.items() if isinstance(value, str) and name != "ssl_password"}
+    query = f"?{urlencode(tls)}" if tls else ""
     places = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in location.addresses]
     return ";".join(f"{scheme}://{login}{place}/{database}{query}" for place in places)
 
@@ -39,7 +57,7 @@ def broker_url_for(url: str) -> str:
 def transport_options_for(url: str, namespace: str) -> dict[str, Any]:
     options: dict[str, Any] = dict(REDIS_TRANSPORT_OPTIONS) if is_redis(url) else {}
     if options and namespace != "default":
-        options["global_keyprefix"] = f"{key_prefix(namespace)}broker:"
+        options["global_keyprefix"] = broker_prefix(namespace)
     if url.startswith("sentinel"):
         location = locate(url)
         timeouts = {"socket_timeout": ASK_SECONDS, "socket_connect_timeout": ASK_SECONDS}
@@ -47,3 +65,11 @@ def transport_options_for(url: str, namespace: str) -> dict[str, Any]:
         options["master_name"] = location.master_name
         options["sentinel_kwargs"] = location.sentinel_login | location.tls | timeouts | {"ssl": bool(location.tls)}
     return options
+
+
+def connection_arguments(url: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """redis-py's arguments that go on top of kombu's: those for the server, and those for its Sentinels."""
+    if not url.startswith(REDIS_SCHEMES):
+        return {}, {}
+    location, wanted = locate(url), {"credential_provider", *TLS, *TUNING}
+    return {name: value for name, value in location.options.items() if name in wanted}, location.sentinel_fallback

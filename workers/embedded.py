@@ -19,6 +19,7 @@ from urllib.parse import quote
 
 from depute.records.errors import StoreUnavailable
 from depute.records.settings import Settings
+from depute.store.urls import ProvidedUrl
 from depute.workers.processes import Tethered
 
 FOLDER = ".depute"
@@ -116,8 +117,14 @@ def project_url() -> str:
 
 
 def store_url(settings: Settings) -> str:
-    """The Redis that is set, or else the project's embedded one."""
-    return settings.redis_url or project_url()
+    """The Redis that is set, with its credential provider, or else the project's embedded one, which has no login."""
+    url = settings.redis_url
+    if not url or settings.credential_provider is None:
+        return url or project_url()
+    with suppress(StoreUnavailable):
+        if url.startswith("unix:") and url == project_url():  # as `depute dev` tells its worker and beat
+            return url
+    return ProvidedUrl.of(url, settings.credential_provider)
 
 
 @contextmanager

@@ -35,6 +35,7 @@ from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.search import Search
 from depute.tasks.engine.subagents import ContinuationDeclaration, Subagent
 from depute.tasks.workflows.declarations import Workflow
+from depute.workers.brokers import with_store_login
 from depute.workers.celery.dotted import support_dotted_target
 from depute.workers.embedded import store_url
 from depute.workers.local import local_stack
@@ -105,12 +106,9 @@ class Depute:
         with self._making_celery:
             if self._celery is None:
                 # Imported here: Celery is slow to load, and a client needs it only on another thread.
-                from depute.workers.celery.app import install, own_celery, own_configuration
+                from depute.workers.celery.app import celery_for, install
 
-                settings = self._runtime.settings
-                self._celery = own_celery(
-                    lambda: own_configuration(settings.broker_url or store_url(settings), settings.namespace)
-                )
+                self._celery = celery_for(self._broker_url, self._runtime.settings.namespace)
                 install(self._celery, self._runtime)
         return self._celery
 
@@ -239,6 +237,12 @@ class Depute:
 
     def __unwrap__(self) -> Runtime:
         return self._runtime
+
+    def _broker_url(self) -> str:
+        settings = self._runtime.own_settings
+        if settings.broker_url:
+            return with_store_login(settings.broker_url, settings.redis_url, settings.credential_provider)
+        return store_url(settings)
 
     def _connect(self) -> Link:
         settings = self._runtime.own_settings

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
 from celery import Celery, Task, signals
+from celery.app.amqp import AMQP
 from celery.app.utils import find_app
 from celery.utils.imports import cwd_in_path
 
@@ -17,6 +19,7 @@ from depute.workers.brokers import broker_url_for, transport_options_for
 from depute.workers.celery.bootstep import DeputeStep
 from depute.workers.celery.dotted import celery_target
 from depute.workers.celery.intake import IntakeStep
+from depute.workers.celery.redis_broker import connection_class
 from depute.workers.node import Node
 from depute.workers.publisher import RUN_TASK
 
@@ -54,8 +57,16 @@ def _import_celery(target: str) -> Any:
         return resolve_name(target) if ":" in target else find_app(target)
 
 
+class OwnAMQP(AMQP):
+    @cached_property
+    def Connection(self) -> Any:
+        return self.app.connection_class()
+
+
 class OwnCelery(Celery):
+    amqp_cls = OwnAMQP
     configuration: Callable[[], dict[str, Any]] = dict
+    connection_class: Callable[[], Any] = staticmethod(lambda: AMQP.Connection)
 
     def _load_config(self) -> Any:
         """Celery drops lazy defaults that raise, and would use its default broker the next time."""
@@ -72,6 +83,13 @@ def own_celery(configuration: Callable[[], dict[str, Any]]) -> Any:
     """`configuration` is called when Celery first needs a setting, so no URL has to be known at import."""
     celery = OwnCelery("depute", set_as_current=False)
     celery.configuration = configuration
+    return celery
+
+
+def celery_for(url: Callable[[], str], namespace: str) -> Any:
+    """Depute's own Celery app, on the broker at `url`."""
+    celery = own_celery(lambda: own_configuration(url(), namespace))
+    celery.connection_class = lambda: connection_class(url(), namespace)
     return celery
 
 

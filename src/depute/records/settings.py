@@ -32,6 +32,8 @@ class Settings(BaseSettings):
     """The store. Without it, the embedded Redis of the current project."""
     broker_url: str | None = Field(None, repr=False)
     """Celery's broker. Without it, the store's Redis."""
+    credential_provider: Any = Field(None, repr=False)
+    """What logs in to Redis with a token: a `redis.CredentialProvider`, or its `module:name`."""
     namespace: Name = "default"
     """Separates data in one Redis. It is no access control."""
     min_replicas: NonNegativeInt = 0
@@ -137,6 +139,9 @@ class Settings(BaseSettings):
             raise ValueError("sweep_seconds must not be longer than lease_seconds")
         if self.redis_url and not self.redis_url.startswith(REDIS_SCHEMES):
             raise ValueError(f"redis_url must start with {' or '.join(REDIS_SCHEMES)}")
+        provider = self.credential_provider
+        if isinstance(provider, type) or not (isinstance(provider, str | None) or hasattr(provider, "get_credentials")):
+            raise ValueError("credential_provider must be an instance of redis.CredentialProvider, or its module:name")
         return self
 
 
