@@ -1,6 +1,7 @@
 """Logging in with a credential provider of redis-py's kind, which gives a token in place of a password."""
 
 import os
+import sys
 import threading
 from functools import cache
 from pkgutil import resolve_name
@@ -59,6 +60,8 @@ class Credentials(CredentialProvider):
 
 @cache
 def _load(name: str) -> Any:
+    if (folder := os.getcwd()) not in sys.path:  # where -A looks too
+        sys.path.append(folder)
     try:
         found = resolve_name(name)
         provider = found() if isinstance(found, type) or not hasattr(found, "get_credentials") else found
@@ -69,6 +72,6 @@ def _load(name: str) -> Any:
         problem = f"loading it raised {type(error).__name__}"
     # The name is not quoted, since a token may have been put in its place.
     raise InvalidInput(
-        f"credential_provider names no provider ({problem}); write module:name, with the module on Python's path, "
-        "for a redis.CredentialProvider, or for a class or function that makes one from no arguments"
+        f"credential_provider names no provider ({problem}); write module:name for a redis.CredentialProvider, or for "
+        "a class or function that makes one from no arguments, with the module in this folder or on Python's path"
     )

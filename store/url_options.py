@@ -44,7 +44,7 @@ _VALUES = {
 
 class BadOption(ValueError):
     def __init__(self, name: str, problem: str) -> None:
-        """`problem` goes on from the option's name, and quotes no value."""
+        """`problem` goes on from the option's name, and ends with a cure. It quotes no value."""
         self.name, self.problem = name, problem
 
 
@@ -56,15 +56,15 @@ def read_options(query: str, scheme: str) -> dict[str, Any]:
     for name, text in dict(reversed(parse_qsl(query))).items():
         if name in IGNORED or name in INERT:
             continue
-        if name in ("ssl", "tls") or (name in TLS and scheme != "rediss" and not scheme.endswith("+tls")):
-            secure = "rediss" if scheme.startswith(("redis", "unix")) else f"{scheme.removesuffix('+tls')}+tls"
-            raise BadOption(name, f"cannot turn TLS on, which only the scheme {secure}:// does")
+        if name in {"ssl", "tls", *TLS} and scheme != "rediss" and not scheme.endswith("+tls"):
+            secure = "rediss" if scheme in ("redis", "unix") else f"{scheme}+tls"
+            raise BadOption(name, f"does not turn TLS on; start the URL with {secure}:// for that")
         if name not in known:
-            raise BadOption(name, f"is not one that Depute takes ({suggest(name, known)})")
+            raise BadOption(name, f"is not one that Depute takes ({suggest(name, known)}); correct it")
         try:
             options[name] = _value(name, text)
         except ValueError:
-            raise BadOption(name, f"must be {_VALUES.get(name, 'a value that redis-py takes for it')}") from None
+            raise BadOption(name, f"must be {_VALUES.get(name, 'a value that redis-py takes')}; correct it") from None
     if scheme == "unix":
         options.pop("socket_keepalive", None)
     return options

@@ -65,9 +65,10 @@ def locate(url: str) -> Location:
         raise
     except BadOption as error:
         if f"{error.name}=" in redact(url):  # or else it is a part of a password
+            scheme = url.partition(":")[0]
+            form = "unix:///path" if scheme == "unix" else f"{scheme}:{_FORMS[kind].partition(':')[2]}"
             raise InvalidInput(
-                f"the option {error.name!r:.80} of {_shown(url)} {error.problem}; "
-                f"correct it, or write {_FORMS[kind]} without it"
+                f"the option {error.name!r:.80} of {_shown(url)} {error.problem}, or write {form} without it"
             ) from None
     except (ValueError, TypeError, RedisError):
         pass  # its message may quote a part of the password

@@ -133,6 +133,13 @@ async def test_the_broker_gets_the_provider_only_if_it_is_the_same_server_or_nam
     assert found["broker"].startswith("ok")
 
 
+async def test_a_command_with_no_app_finds_a_named_provider_in_its_folder(fleet, guarded):
+    (fleet.folder / "auth.py").write_text("from tests.support.tokens import FromFile\nprovider = FromFile()")
+    named = {"DEPUTE_REDIS_URL": guarded.url, "DEPUTE_CREDENTIAL_PROVIDER": "auth:provider"}
+
+    assert await fleet.until_exited(fleet.spawn("-P", "-m", "depute", "ps", **named)) == 0
+
+
 async def test_the_embedded_redis_is_given_no_token(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     provider = UsernamePasswordCredentialProvider("nobody", SECRET)
