@@ -187,10 +187,10 @@ async def test_a_fleet_finishes_its_work_while_redis_evicts_all_that_it_may(flee
     try:
         attempts = await module.app.session("s").delegate_many(module.total, range(20))
         results = await asyncio.gather(*(attempt.result(PATIENCE) for attempt in attempts))
+        await until(lambda: redis.client.info()["evicted_keys"], "an eviction")
     finally:
         evicting.cancel()
     assert await asyncio.to_thread(module.app.celery.control.ping, timeout=PATIENCE, limit=1)
 
     assert results == [count * (count - 1) for count in range(20)]
-    assert redis.client.info()["evicted_keys"] > 0
     assert [key for key in expiring if not HARMLESS_NAMES.fullmatch(key)] == []

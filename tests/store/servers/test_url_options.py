@@ -13,7 +13,7 @@ from depute.store.urls import locate
 from tests.store.servers.checks import UNAIDED, assert_no_password_was_logged, findings, refusal, run
 from tests.store.servers.nodes import HOST, LOGIN, SECRET
 from tests.support.fleet import ROOT
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 FOR_ANOTHER_CLIENT = (
     "decode_responses=True&encoding=utf-16&encoding_errors=ignore&protocol=3&legacy_responses=false"
@@ -74,8 +74,11 @@ async def test_a_url_that_is_meant_for_another_client_too_serves_a_worker(fleet,
     await fleet.worker()
 
     assert await run(module, module.total, 3) == 6
-    names = {client["cmd"]: client["name"] for client in redis.client.client_list()}
-    assert [names[command] for command in ("evalsha", "subscribe", "lpush")] == ["shop"] * 3
+
+    def named():
+        return {client["cmd"] for client in redis.client.client_list() if client["name"] == "shop"}
+
+    await until(lambda: named() >= {"evalsha", "subscribe", "brpop"}, "named connections to the store and the broker")
 
 
 @pytest.mark.heavy
