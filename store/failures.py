@@ -30,7 +30,7 @@ def describe(error: Exception, url: str) -> str:
     if isinstance(error, errors.OutOfMemoryError):
         return f"{redis} is out of memory (maxmemory), so nothing was written; raise the limit or shorten retention"
     if isinstance(error, LOGIN_ERRORS):
-        return f"{redis} refused the user or password in the URL: {error}"
+        return f"{redis} refused the user or password of the URL or of credential_provider: {error}"
     if isinstance(error, Unreplicated):
         return f"{redis} acknowledges nothing, since {error}; bring a replica back, or lower min_replicas"
     if isinstance(error, errors.AskError) and url.startswith("cluster"):

@@ -30,6 +30,7 @@ async def test_a_good_redis_with_no_fleet_fails_only_for_its_workers(redis, depu
         ({"appendonly": "no"}, "persistence", "warning"),
         ({"maxmemory-policy": "allkeys-lru"}, "eviction", "warning"),
         ({"maxmemory-policy": "allkeys-lru", "maxmemory": "1gb"}, "eviction", "failure"),
+        ({"maxmemory-policy": "volatile-lru", "maxmemory": "1gb"}, "eviction", "ok"),
         ({"maxmemory": "1"}, "memory", "failure"),
     ],
 )

@@ -14,7 +14,7 @@ from depute.records.errors import InvalidInput, StoreUnavailable
 from depute.records.fleet import CatalogueEntry, Fleet, Override
 from depute.records.options import DEFAULT_QUEUE
 from depute.records.settings import MIB, Settings, redact
-from depute.store.connections import CONNECT_SECONDS, connect, disconnect, server_info
+from depute.store.connections import CONNECT_SECONDS, connect, disconnect, evicts_work, server_info
 from depute.store.failures import describe
 from depute.store.primaries import guides
 from depute.store.store import key_prefix
@@ -59,7 +59,7 @@ def check_redis(info: Mapping[str, str], place: str, kind: Kind = "server") -> I
     elif info.get("role") == "slave":
         yield _finding("redis", "failure", f"{server} at {place} is a replica; use its primary")
     elif info.get("cluster_enabled") == "1" and kind != "cluster":
-        cure = "start the URL with cluster://, so that a failover or a moved slot is followed"
+        cure = "unless that address serves every slot, start the URL with cluster:// to follow failovers and moves"
         yield _finding("redis", "warning", f"{server} at {place} is a node of a cluster; {cure}")
     else:
         yield _finding("redis", "ok", f"{server} at {place}")
@@ -75,6 +75,8 @@ def check_redis(info: Mapping[str, str], place: str, kind: Kind = "server") -> I
     used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
     if policy == "noeviction":
         yield _finding("eviction", "ok", "keys are never evicted")
+    elif not evicts_work(policy):
+        yield _finding("eviction", "ok", f"{policy} evicts only keys with an expiry, and no work depends on those")
     else:
         risk = "evicts keys, which loses work" if most else "would evict keys once maxmemory is set"
         yield _finding("eviction", "failure" if most else "warning", f"{policy} {risk}; set the policy to noeviction")

@@ -33,6 +33,8 @@ class Settings(BaseSettings):
     """The store. Without it, the embedded Redis of the current project."""
     broker_url: str | None = Field(None, repr=False)
     """Celery's broker. Without it, the store's Redis."""
+    credential_provider: Any = Field(None, repr=False)
+    """What logs in to Redis with a token: a `redis.CredentialProvider`, or its `module:name`."""
     namespace: Name = "default"
     """Separates data in one Redis. It is no access control."""
     min_replicas: NonNegativeInt = 0
@@ -152,6 +154,9 @@ class Settings(BaseSettings):
                 "blob_url must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///FOLDER; "
                 "credentials and options go in the provider's environment variables"
             )
+        provider = self.credential_provider
+        if isinstance(provider, type) or not (isinstance(provider, str | None) or hasattr(provider, "get_credentials")):
+            raise ValueError("credential_provider must be an instance of redis.CredentialProvider, or its module:name")
         return self
 
 

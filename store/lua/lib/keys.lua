@@ -59,8 +59,8 @@ return {
   pending = prefix .. "pending:",         -- <sid> zset: foreground ones that run or have output pending
   trimmable = prefix .. "trimmable:",     -- <sid> zset: those that hold text, in the order that it is dropped
   ran = prefix .. "ran:",                 -- <attempt> zset: its execution records, by number
-  work_dir = prefix .. "site:",           -- <work dir> zset, expiring: the processes that share it, by when last seen
-  cleanups = prefix .. "litter:",         -- <work dir> set, expiring: worktrees and files for them to remove
+  work_dir = prefix .. "site:",           -- <work dir> zset: the processes that share it, by when last seen
+  cleanups = prefix .. "litter:",         -- <work dir> set: worktrees and files for them to remove
 
   route_queues = prefix .. "lanes",       -- set: route queues with ready work
   route_queue = prefix .. "lane:",        -- <route queue> zset: sessions, by priority and whose turn it is
@@ -74,7 +74,7 @@ return {
   leases = prefix .. "leases",            -- zset: token, by expiry
   owners = prefix .. "owners",            -- hash: token -> attempt
   suspects = prefix .. "suspects:",       -- <process> zset: attempts lost before, by the company that they allow
-  died_with = prefix .. "verdict:",       -- <process> string, expiring: how many suspects it died with
+  died_with = prefix .. "verdict:",       -- <process> string: how many suspects it died with
 
   timers = prefix .. "timers",            -- zset: <kind>:<id>, by when it is due
   timers_2 = prefix .. "timers-2",        -- zset: the same, for the kinds that format 1 does not know

@@ -15,6 +15,7 @@ local retention = require("retention")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
+local work_dirs = require("work_dirs")
 
 local BUDGET = 50
 
@@ -36,6 +37,8 @@ local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers }
 
 handlers.gate = limiters.wake_workers -- a limiter has opened
 handlers.drop_objects = objects.drop_page
+handlers.desert = work_dirs.desert
+handlers.drop_cleanups = work_dirs.drop_cleanups
 handlers.execution = captures.expire
 handlers.remove_questions = questions.remove_all
 
