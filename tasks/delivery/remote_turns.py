@@ -7,7 +7,7 @@ from depute.records.errors import Conflict, Fenced, Stopping
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import build_prompt
 from depute.records.results import Result
-from depute.store.bindings.attempts import TranscriptEntry
+from depute.store.bindings.attempts import TranscriptEntry, for_store
 from depute.store.bindings.binding import Fence
 from depute.store.store import pages
 from depute.tasks.core.runtime import Runtime
@@ -74,7 +74,7 @@ class RemoteTurn:
                 ),
                 outcome=header,
                 error=outcome.error,
-                entries=entries or None,
+                entries=for_store(entries) or None,
             )
         except (Fenced, Stopping):
             raise await self._lost() from None

@@ -54,6 +54,13 @@ async def test_the_examples_of_values_come_back_whole_or_warn():
         await execute([union], names)
 
 
+def test_the_example_of_large_values_stores_an_object(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    ran = subprocess.run([sys.executable, "-c", *blocks("docs/large-values.md")], capture_output=True, text=True)
+
+    assert ran.stdout == "500000 characters in 1 object\n", ran.stderr
+
+
 async def test_the_examples_of_steps_survive_a_replay():
     names = await execute(blocks("docs/steps.md"), {})
 
