@@ -19,6 +19,8 @@ import redis
 
 from bench.lab import Lab
 from bench.profile import logged_batches
+from depute.store.bindings.binding import Fence
+from depute.store.store import pages
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.search import Search
@@ -249,10 +251,19 @@ async def _store_for_finding(bench: Bench) -> tuple[datetime, datetime]:
     return times[0], times[49]
 
 
+async def _start_for_finding(bench: Bench) -> None:
+    """Gives all but the five newest of the queued attempts an owner. One in five runs, and the others wait."""
+    store, routes = unwrap(bench.module.app).store, {unwrap(bench.module.echo).route: "echo"}
+    for share in pages(range(49_995), 25):
+        tokens = [f"token {number}" for number in share]
+        assignments = await store.dequeue(queue="depute", routes=routes, process="bench", tokens=tokens)
+        fences = [Fence(attempt_id=one["attempt_id"], generation=1, token=one["token"]) for one in assignments]
+        await asyncio.gather(*(store.park(fence, reason="sleep") for fence in fences[5:]))
+
+
 async def finding(bench: Bench) -> dict[str, Any]:
-    """Milliseconds for the first 50 matches among 100,000 attempts, and to count them all: the median of nine."""
+    """Milliseconds for the first 50 matches among 100,000 attempts, and to count them all: the best of nine."""
     early, halfway = await _store_for_finding(bench)
-    bench.redis.config_set("slowlog-log-slower-than", 1000, "slowlog-max-len", 100_000)
     bench.redis.slowlog_reset()
     cases: dict[str, dict[str, Any]] = {
         "no filter": {},
@@ -262,9 +273,17 @@ async def finding(bench: Bench) -> dict[str, Any]:
         "rare and old": {"name": "echo", "status": "cancelled", "since": "1d", "until": halfway},
         "running": {"name": "echo", "status": "running"},
         "waiting": {"name": "echo", "status": "waiting"},
+        "accepted": {"name": "echo", "status": "accepted", "since": "1d"},
+        "none accepted": {"name": "napper", "status": "accepted", "since": "1d"},
+        "undelivered": {"status": "undelivered"},
+        "rare undelivered": {"name": "echo", "status": "undelivered", "since": "1d"},
         "metadata": {"metadata": {"tenant": "t0"}},
         "error type": {"error_type": "KeyError"},
     }
+    once_started: dict[str, dict[str, Any]] = {
+        f"{status} among owners": {"name": "echo", "status": status, "since": "1d"}
+        for status in ("accepted", "starting", "running", "waiting")
+    } | {"none waiting among owners": {"name": "napper", "status": "waiting", "since": "1d"}}
 
     async def first_page(search: Search) -> None:
         page = await search.page(limit=50, full=True)
@@ -273,19 +292,27 @@ async def finding(bench: Bench) -> dict[str, Any]:
             page = await search.page(page.next, 50 - found, full=True)
             found += len(page.records)
 
-    async def median_ms(work: Callable[[], Awaitable[object]]) -> float:
+    async def best_ms(work: Callable[[], Awaitable[object]]) -> float:
         rounds = []
         for _ in range(9):
             began = time.perf_counter()
             await work()
             rounds.append(1000 * (time.perf_counter() - began))
-        return round(statistics.median(rounds), 1)
+        return round(min(rounds), 1)
 
     figures: dict[str, Any] = {}
-    for label, filters in cases.items():
-        search = bench.inspector.search(**filters)
-        page_ms, count_ms = await median_ms(partial(first_page, search)), await median_ms(search.count)
-        figures[label] = {"matches": await search.count(), "page_ms": page_ms, "count_ms": count_ms}
+
+    async def measure(cases: dict[str, dict[str, Any]]) -> None:
+        bench.redis.config_set("slowlog-log-slower-than", 1000, "slowlog-max-len", 100_000)
+        for label, filters in cases.items():
+            search = bench.inspector.search(**filters)
+            page_ms, count_ms = await best_ms(partial(first_page, search)), await best_ms(search.count)
+            figures[label] = {"matches": await search.count(), "page_ms": page_ms, "count_ms": count_ms}
+        bench.redis.config_set("slowlog-log-slower-than", -1)
+
+    await measure(cases)
+    await _start_for_finding(bench)
+    await measure(once_started)
     times = sorted(microseconds / 1000 for batch in logged_batches(bench.redis).values() for microseconds in batch)
     return figures | {
         "scripts": len(times),

@@ -15,21 +15,25 @@ local function undecided_view(attempt)
   }
 end
 
+local function judge(plan, id, reply)
+  local attempt, args = selection.match(plan, id), plan.args
+  if attempt and (args.fragments or args.error_type and not attempt.error_type) then
+    reply.undecided[#reply.undecided + 1] = undecided_view(attempt)
+    selection.spend(plan, REPORTING)
+  elseif attempt then
+    reply.count = reply.count + 1
+  end
+end
+
 return call.run(function(args)
   local plan, reply = selection.plan(args), { count = 0, undecided = {}, now = call.now }
-  if not plan or plan.is_exact and not plan.others[1] then
-    reply.count = plan and plan.size or 0
-    return reply
+  local known = not plan and 0 or selection.known_count(plan)
+  if known then
+    reply.count = known
+  elseif plan.is_exact then
+    reply.before = selection.sift_all(plan, function(ids) reply.count = reply.count + #ids end)
+  else
+    reply.before = selection.scan(plan, function(id) judge(plan, id, reply) end)
   end
-  reply.before = selection.scan(plan, function(id)
-    local attempt = not plan.is_exact and selection.match(plan, id)
-    if attempt and (args.fragments or args.error_type and not attempt.error_type) then
-      reply.undecided[#reply.undecided + 1] = undecided_view(attempt)
-      selection.spend(plan, REPORTING)
-    elseif attempt or plan.is_exact then
-      reply.count = reply.count + 1
-      selection.spend(plan, 1)
-    end
-  end)
   return reply
 end)

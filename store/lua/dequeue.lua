@@ -10,6 +10,7 @@ local keys = require("keys")
 local leases = require("leases")
 local limiters = require("limiters")
 local ready = require("ready")
+local statuses = require("statuses")
 local views = require("views")
 
 local LOOKS, INPUT_BYTES = 16, 2 ^ 20
@@ -37,6 +38,7 @@ local function start(attempt, process, token)
     leases.begin(attempt)
   else
     attempt.execution_status = attempt.execution_status == "accepted" and "starting" or "waiting"
+    statuses.index(attempt)
     attempts.note(attempt, "starting")
   end
 end

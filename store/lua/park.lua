@@ -4,6 +4,7 @@
 local attempts = require("attempts")
 local call = require("call")
 local leases = require("leases")
+local statuses = require("statuses")
 
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
@@ -11,6 +12,7 @@ return call.run(function(args)
   attempt.waiting_for = args.reason
   if attempt.execution_status == "running" then
     attempt.execution_status = "waiting"
+    statuses.index(attempt)
     attempts.note(attempt, "waiting")
   end
   attempts.save(attempt)

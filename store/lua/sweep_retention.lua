@@ -1,9 +1,11 @@
 #!lua flags=allow-oom
 -- Expires a share of what is due, and forgets workers and definitions that are long gone.
+-- The last call of a sweep also mends the index of statuses.
 -- Returns whether more may be left.
 local call = require("call")
 local keys = require("keys")
 local limiters = require("limiters")
+local reindexing = require("reindexing")
 local retention = require("retention")
 local settings = require("settings")
 local tally = require("tally")
@@ -39,6 +41,9 @@ return call.run(function()
   local ids = due(keys.retention, call.now)
   for _, id in ipairs(ids) do
     retention.expire(id)
+  end
+  if #ids < PAGE then
+    reindexing.sweep()
   end
   return #ids == PAGE
 end)

@@ -5,6 +5,7 @@ import pytest
 from depute import StoreUnavailable
 from depute.cli import selections
 from depute.tasks.client.attempt import Attempt
+from depute.tasks.engine.search import Search
 from tests.support.rig import ended
 from tests.support.waiting import until
 
@@ -32,6 +33,18 @@ async def test_ps_filters_and_counts_all_that_match(served, depute):
     assert "3 attempts in all" in (await depute("ps", *filters)).err
     assert (await depute("ps", *filters, "--meta", "tenant=a=b", "--json")).json["count"] == 2
     assert (await depute("ps", "--meta", "n=5", "--until", "1h", "--json")).json["count"] == 0
+
+
+async def test_ps_prints_its_rows_before_it_counts(served, depute, monkeypatch):
+    *_, newest = await failures(served, "uncounted", 2)
+
+    async def cut_off(self, cursor):
+        raise StoreUnavailable("Redis has gone")
+
+    monkeypatch.setattr(Search, "count", cut_off)
+    outcome = await depute("ps", "-s", "uncounted", "--limit", 1)
+
+    assert (outcome.code, newest in outcome.out) == (5, True)
 
 
 @pytest.mark.parametrize("command", ["retry", "cancel"])

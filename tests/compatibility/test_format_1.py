@@ -20,7 +20,7 @@ HEADER, ROWS = dumps.read(dumps.FORMAT_1)
 IDS, CURSORS = HEADER["ids"], HEADER["cursors"]
 NOTE = {"text": 'naïve "🙂"', "weights": [0.1, 1e300]}
 PLAN = [{"role": "system", "content": "Plan."}, "Hello."]
-FORMAT_2_KEYS = {"timers_2", "overrides"}
+FORMAT_2_KEYS = {"timers_2", "overrides", "statuses"}
 HOUR = 3_600_000
 
 # The status and the delivery in the fixture, and the result in the end.
@@ -133,6 +133,35 @@ async def test_the_failures_that_format_1_holds_are_found_by_their_error_type(ap
         assert record.error_type not in (None, "StepFailed")
         assert record.error_type in record.result_ref.error
         assert record in [one async for one in app.attempts(name=record.subagent_name, error_type=record.error_type)]
+
+
+async def test_each_status_that_format_1_holds_is_found_before_and_after_the_index_is_rebuilt(fleet, app):
+    records, store = [record async for record in app.attempts()], unwrap(app).store
+
+    async def compare():
+        for status in ("accepted", "starting", "running", "waiting", "undelivered"):
+            expected = [
+                one.attempt_id
+                for one in records
+                if status == (one.delivery_status if one.is_terminal else one.execution_status)
+            ]
+            assert [one.attempt_id async for one in app.attempts(status=status)] == expected
+            assert await fleet.inspector.search(status=status).count() == len(expected)
+
+    await compare()
+    await store.sweep_retention()
+    assert not fleet.redis.client.hexists(f"{dumps.PREFIX}meta", "indexed"), "a format 1 client owns a turn"
+    await compare()
+
+    for turn in [one for one in records if one.kind == "turn" and not one.queue and not one.is_terminal]:
+        await app.session(turn.parent_session_id).delete()
+    await unwrap(app).link.sweeper.timers()
+    await unwrap(app).link.sweeper.retention()
+    records = [record async for record in app.attempts()]
+
+    assert fleet.redis.client.hexists(f"{dumps.PREFIX}meta", "indexed")
+    assert {"accepted", "running", "waiting"} <= {one.execution_status for one in records}
+    await compare()
 
 
 async def test_the_keys_that_format_1_holds_still_name_the_same_work(app):

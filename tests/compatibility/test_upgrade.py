@@ -81,6 +81,9 @@ async def test_work_in_flight_is_finished_and_an_old_client_damages_nothing(flee
     assert await attempt.result(PATIENCE) == [1, "child", 2, 2]
     assert (fleet.count("first"), fleet.count("second"), mark_of(fleet)) == (1, 1, 2)
     assert fleet.redis.client.zrange(f"{PREFIX}timers-2", 0, -1) == ["from_a_later_release:x"]
+    records = [record async for record in fleet.app.attempts()]
+    undelivered = [one.attempt_id for one in records if one.is_terminal and one.delivery_status == "undelivered"]
+    assert [one.attempt_id async for one in fleet.app.attempts(status="undelivered")] == undelivered
     members = {
         one for row in dump(fleet.redis.url) if row["key"].startswith(f"{PREFIX}members:") for one in row["value"]
     }

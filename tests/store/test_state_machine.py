@@ -159,6 +159,12 @@ class Machine(RuleBasedStateMachine):
             assert (record.delivery_claim and record.delivery_claim.claim_id) == (
                 work.claimed_by and work.claimed_by.id
             )
+        statuses = [one.delivery_status if one.is_terminal else one.execution_status for one in records]
+        for status in ("accepted", "starting", "running", "waiting", "undelivered"):
+            assert (status, await self.engine.inspector.search(status=status).count()) == (
+                status,
+                statuses.count(status),
+            )
 
     @step(session=sessions, count=st.integers(1, 3))
     async def accept(self, session, count):

@@ -14,8 +14,10 @@ local time = redis.call("TIME")
 local call = {}
 call.now = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2]
 
-local meta = redis.call("HMGET", keys.meta, "format", "sequence")
+local meta = redis.call("HMGET", keys.meta, "format", "sequence", "sequence_2")
 call.format = tonumber(meta[1] or 1)
+-- How many sequence numbers format 1 has given out. Only later formats count theirs in `sequence_2` too.
+call.format_1_sequences = (meta[2] or 0) - (meta[3] or 0)
 
 -- What the current call is to do once its body has succeeded.
 call.on_success = nil
@@ -103,7 +105,7 @@ function call.run(body)
     answers[i] = answer(call.format > settings.format and refuse_newer_format or body, args)
   end
   if sequence then
-    redis.call("HSET", keys.meta, "sequence", sequence)
+    redis.call("HSET", keys.meta, "sequence", sequence, "sequence_2", sequence - call.format_1_sequences)
   end
   docs.flush()
   reply[1] = cjson.encode({ answers = answers, wakeups = owed_wakeups(), alarm = alarm })

@@ -4,6 +4,7 @@ local call = require("call")
 local keys = require("keys")
 local sessions = require("sessions")
 local settings = require("settings")
+local statuses = require("statuses")
 local timers = require("timers")
 
 local PAGE = 100
@@ -90,6 +91,7 @@ function delivery.withdraw(result)
   if not inbox_of then
     redis.call("ZREM", delivery.wakeable(result.sid, profile(result)), result.attempt_id)
   end
+  statuses.remove(result.attempt_id)
   result.delivery_claim, result.holds = nil, nil
   attempts.save(result)
 end
@@ -122,6 +124,7 @@ function delivery.give_back(result)
     delivery.keep(result)
   end
   attempts.save(result)
+  statuses.index(result)
   delivery.offer(result)
 end
 
@@ -166,6 +169,7 @@ local function release(result, turn)
   if turn.releases == "consumer_terminated" then
     result.suppressed_by = turn.attempt_id
   end
+  statuses.index(result)
   delivery.offer(result)
 end
 

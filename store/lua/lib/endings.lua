@@ -11,6 +11,7 @@ local ready = require("ready")
 local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
+local statuses = require("statuses")
 local tally = require("tally")
 local timers = require("timers")
 
@@ -76,6 +77,7 @@ local function close(attempt, outcome)
   redis.call("ZREM", keys.open .. attempt.sid, id)
   redis.call("ZREM", keys.by_status .. "open", id)
   redis.call("ZADD", keys.by_status .. attempt.execution_status, attempt.sequence, id)
+  statuses.index(attempt)
 end
 
 -- `outcome` holds execution_status, failure_category, error_type, termination, content_type, digest and size_bytes.

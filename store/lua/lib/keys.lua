@@ -8,7 +8,7 @@ local prefix = KEYS[1]
 return {
   meta = prefix .. "meta",                -- hash: format, sequence, artifact_bytes, swept_at, beat_at, amnesty,
                                           --   setting:<name>, settings_by, settings_since, settings_until,
-                                          --   quiet_since, quiet_at
+                                          --   quiet_since, quiet_at, sequence_2, indexed, reindex
 
   attempt = prefix .. "attempt:",         -- <attempt> document: the record
   content = prefix .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report
@@ -73,6 +73,8 @@ return {
   timers_2 = prefix .. "timers-2",        -- zset: the same, for the kinds that format 1 does not know
   retention = prefix .. "retention",      -- zset: attempts, planned runs and sids, by their next expiry
   by_status = prefix .. "by-status:",     -- open, completed, failed or cancelled, zset: attempts by sequence
+  statuses = prefix .. "statuses",        -- zset: starting, running, waiting and undelivered attempts, by status
+                                          --   and sequence
   by_name = prefix .. "by-name:",         -- <name> zset: attempts by sequence
   occurrences = prefix .. "occurrences",  -- zset: the attempts of workflows, by sequence
 

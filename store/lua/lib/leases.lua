@@ -10,6 +10,7 @@ local pubsub = require("pubsub")
 local ready = require("ready")
 local settings = require("settings")
 local stamps = require("stamps")
+local statuses = require("statuses")
 local suspects = require("suspects")
 
 local leases = {}
@@ -25,6 +26,7 @@ end
 -- The owner's function is about to run.
 function leases.begin(attempt)
   attempt.owner.began, attempt.execution_status = true, "running"
+  statuses.index(attempt)
   attempts.note(attempt, "running")
   if not attempt.started_at then
     attempt.started_at = call.now

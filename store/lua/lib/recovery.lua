@@ -3,6 +3,7 @@ local attempts = require("attempts")
 local endings = require("endings")
 local leases = require("leases")
 local ready = require("ready")
+local statuses = require("statuses")
 local suspects = require("suspects")
 local tally = require("tally")
 
@@ -17,6 +18,7 @@ function recovery.disown(attempt, event)
   tally.count(attempt, event)
   leases.revoke(attempt)
   attempt.execution_status = "waiting"
+  statuses.index(attempt)
   return true
 end
 

@@ -1,5 +1,5 @@
 -- Which attempts fit a listing's filters, newest first and a bounded share at a time.
--- It reads only indexes that every format keeps, so it finds what a format 1 client has stored or ended.
+-- After format 1 has written, it reads only indexes that every format keeps, until lib/reindexing.lua has caught up.
 -- The filters are session_id, name, status (also "open" or "undelivered"), kind, error_type, and:
 --   text, which is looked for in the ids, the name and the metadata;
 --   fragments, which are texts that the stored record must hold;
@@ -7,49 +7,59 @@
 -- The caller has the last word on metadata, and on the error type of a record that has none stored.
 local attempts = require("attempts")
 local call = require("call")
+local indexes = require("indexes")
 local keys = require("keys")
+local reindexing = require("reindexing")
 local sessions = require("sessions")
+local statuses = require("statuses")
 
 -- Work is counted in units of about a microsecond.
-local BUDGET, GLANCE, DECODING = 3000, 4, 20
-local FIRST_CHUNK, LARGEST_CHUNK, MAX_OWNERS = 128, 1024, 2000
+local BUDGET, GLANCE, DECODING, COUNTING = 3000, 4, 20, 10
+local FIRST_CHUNK, LARGEST_CHUNK = 128, 2048
 local ENDED = { completed = true, failed = true, cancelled = true }
 
 local selection = {}
 
-local function size_of(group)
-  local size = 0
-  for _, index in ipairs(group) do
-    size = size + redis.call("ZCARD", index)
+local function by_status(...)
+  local group = {}
+  for i, status in ipairs({ ... }) do
+    group[i] = indexes.whole(keys.by_status .. status)
   end
-  return size
+  return group
 end
 
 -- Groups of indexes. Every match is in some index of each group.
-local function groups_of(args, session)
-  local status, by, groups = args.status, keys.by_status, {}
+local function groups_of(args, session, has_bands)
+  local status, groups = args.status, {}
   local is_live = status and not ENDED[status] and status ~= "undelivered"
   if session then
-    groups[1] = { (status == "undelivered" and keys.inbox or is_live and keys.open or keys.members) .. session.sid }
+    local kind = status == "undelivered" and keys.inbox or is_live and keys.open or keys.members
+    groups[1] = { indexes.whole(kind .. session.sid) }
   end
-  groups[#groups + 1] = args.name and { keys.by_name .. args.name }
-  groups[#groups + 1] = args.kind == "workflow" and { keys.occurrences } or nil
-  if is_live or ENDED[status] then
-    groups[#groups + 1] = { by .. (is_live and "open" or status) }
+  groups[#groups + 1] = args.name and { indexes.whole(keys.by_name .. args.name) }
+  groups[#groups + 1] = args.kind == "workflow" and { indexes.whole(keys.occurrences) } or nil
+  if has_bands and status ~= "accepted" then
+    groups[#groups + 1] = { statuses.band(status) }
+  elseif is_live or ENDED[status] then
+    groups[#groups + 1] = by_status(is_live and "open" or status)
   elseif args.error_type then
-    groups[#groups + 1] = { by .. "failed", by .. "cancelled" }
+    groups[#groups + 1] = by_status("failed", "cancelled")
   elseif not groups[1] then
-    groups[1] = { by .. "open", by .. "completed", by .. "failed", by .. "cancelled" }
+    groups[1] = by_status("open", "completed", "failed", "cancelled")
   end
   return groups
 end
 
-local function score_at(index, rank)
-  return tonumber(redis.call("ZRANGE", index, rank, rank, "WITHSCORES")[2])
+local function count_of(group, bottom, top)
+  local count = 0
+  for _, index in ipairs(group) do
+    count = count + indexes.count(index, bottom, top)
+  end
+  return count
 end
 
 local function accepted_at(index, rank)
-  return attempts.load(redis.call("ZRANGE", index, rank, rank)[1]).accepted_at
+  return attempts.load(indexes.id_at(index, rank)).accepted_at
 end
 
 -- How many of an index's first `count` were accepted before `time`. Sequence and time rise together.
@@ -69,17 +79,32 @@ local function accepted_before(index, count, time)
   return low
 end
 
--- Sets the scores between which the source has candidates, and how many those are.
-local function set_range(plan, before)
-  plan.top, plan.bottom, plan.size = 0, math.huge, 0
-  for _, index in ipairs(plan.source) do
-    local last = redis.call("ZCOUNT", index, "-inf", before and "(" .. before or "+inf")
-    last = plan.to and not plan.is_inbox and accepted_before(index, last, plan.to) or last
-    local first = plan.from and not plan.is_inbox and accepted_before(index, last, plan.from) or 0
+-- The first and last sequence of the group's attempts that were accepted within the plan's times.
+local function span_of(plan, group)
+  local bottom, top = math.huge, 0
+  for _, index in ipairs(group) do
+    local last = indexes.count(index, 0, math.huge)
+    last = plan.to and accepted_before(index, last, plan.to) or last
+    local first = plan.from and accepted_before(index, last, plan.from) or 0
     if first < last then
-      plan.top = math.max(plan.top, score_at(index, last - 1))
-      plan.bottom = math.min(plan.bottom, score_at(index, first))
-      plan.size = plan.size + last - first
+      bottom, top = math.min(bottom, indexes.at(index, first)), math.max(top, indexes.at(index, last - 1))
+    end
+  end
+  return bottom, top
+end
+
+-- Sets the sequences between which there are candidates, and takes the group that has the fewest there as the source.
+local function set_source(plan, groups)
+  local timed = groups[1]
+  if timed[1].key == keys.statuses then -- which may name records that format 1 has removed
+    timed = plan.args.status == "undelivered" and by_status("completed", "failed", "cancelled") or by_status("open")
+  end
+  plan.bottom, plan.top = span_of(plan.is_inbox and {} or plan, timed)
+  plan.top, plan.size = math.min(plan.top, (plan.args.before or math.huge) - 1), math.huge
+  for i, group in ipairs(groups) do
+    local size = count_of(group, plan.bottom, plan.top)
+    if size < plan.size and (i == 1 or not plan.is_inbox) then
+      plan.source, plan.size = group, size
     end
   end
 end
@@ -89,127 +114,129 @@ local function time_of(bound, args)
 end
 
 -- Searching a packed record for these costs a fifth of unpacking it.
-local function fragments_of(args)
-  local fragments, status = { unpack(args.fragments or {}) }, args.status
-  if status and status ~= "open" and not ENDED[status] then
-    local field = status == "undelivered" and "delivery_status" or "execution_status"
-    fragments[#fragments + 1] = cmsgpack.pack(field, status)
+local function fragments_of(args, checks_status)
+  local fragments = { unpack(args.fragments or {}) }
+  if checks_status then
+    local field = args.status == "undelivered" and "delivery_status" or "execution_status"
+    fragments[#fragments + 1] = cmsgpack.pack(field, args.status)
   end
   return fragments
 end
 
--- The smallest group is the `source` of candidates, and they must be in each index of `others` too.
+-- Candidates come from the group `source`, and must be in each index of `others` and in none of `excluded`.
 -- `is_exact` says that every such candidate is a match. There is no plan for a session that does not exist.
 function selection.plan(args)
-  local session = args.session_id and sessions.named(args.session_id)
+  local session, status = args.session_id and sessions.named(args.session_id), args.status
   if args.session_id and not session then
     return nil
   end
-  local groups = groups_of(args, session)
+  -- An inbox is in the order of its endings, so its scores fit no other index.
+  local is_inbox = session and status == "undelivered"
+  local is_passing = status and status ~= "open" and not ENDED[status]
+  local has_bands = is_passing and not is_inbox and reindexing.is_complete()
+  -- A format 1 client may have consumed or removed a result, and left the index as it was.
+  local checks_status = is_passing and (not has_bands or status == "undelivered" and call.format_1_sequences > 0)
+  local groups = groups_of(args, session, has_bands)
   local plan = {
-    args = args, source = groups[1], others = {}, spent = 0, fragments = fragments_of(args),
-    from = time_of(args.start, args), to = time_of(args["end"], args),
-    -- An inbox is in the order of its endings, so its scores fit no other index.
-    is_inbox = session and args.status == "undelivered",
+    args = args, others = {}, excluded = {}, spent = 0, fragments = fragments_of(args, checks_status),
+    from = time_of(args.start, args), to = time_of(args["end"], args), is_inbox = is_inbox,
   }
-  for _, group in ipairs(groups) do
-    if not plan.is_inbox and size_of(group) < size_of(plan.source) then
-      plan.source = group
-    end
-  end
+  set_source(plan, groups)
   for _, group in ipairs(groups) do
     plan.others[#plan.others + 1] = group ~= plan.source and #group == 1 and group[1] or nil
   end
+  if has_bands and status == "accepted" then
+    plan.excluded = { statuses.band("waiting"), statuses.band("running"), statuses.band("starting") }
+  end
   plan.is_exact = not (plan.fragments[1] or args.text or args.error_type or args.kind and args.kind ~= "workflow")
-  set_range(plan, args.before)
   return plan
 end
 
-local function newest_first(ids, scores)
-  table.sort(ids, function(a, b) return scores[a] > scores[b] end)
-  return ids
-end
-
-local function members_of(index, ids)
-  local members, scores = {}, ids[1] and redis.call("ZMSCORE", index, unpack(ids)) or {}
-  for i = 1, #scores do
-    if scores[i] then
-      members[#members + 1] = ids[i]
-    end
+-- How many match, if the sizes of the indexes tell.
+function selection.known_count(plan)
+  if plan.is_exact and not plan.others[1] then
+    return plan.size - count_of(plan.excluded, plan.bottom, plan.top)
   end
-  return members
 end
 
--- All the candidates that have an owner, which are few beside a long backlog.
-local function owned(plan)
-  local ids, scores, all = {}, {}, redis.call("HVALS", keys.owners)
-  for i, score in ipairs(all[1] and redis.call("ZMSCORE", plan.source[1], unpack(all)) or {}) do
-    score = tonumber(score)
-    if score and score >= plan.bottom and score <= plan.top then
-      ids[#ids + 1], scores[all[i]] = all[i], score
-    end
-  end
-  return newest_first(ids, scores), plan.bottom
-end
-
--- The next candidates, at most `size` of each index of the source, and the score down to which they are complete.
+-- The next candidates, at most `size` of each index of the source, and the sequence down to which they are complete.
 local function next_chunk(plan, size)
-  local status, floor = plan.args.status, plan.bottom
-  if (status == "running" or status == "starting") and redis.call("HLEN", keys.owners) <= MAX_OWNERS then
-    return owned(plan)
-  end
+  local floor = plan.bottom
   for _, index in ipairs(plan.source) do
-    local rank = redis.call("ZCOUNT", index, "-inf", plan.top) - size
-    floor = rank > 0 and math.max(floor, score_at(index, rank)) or floor
+    local rank = indexes.count(index, 0, plan.top) - size
+    floor = rank > 0 and math.max(floor, indexes.at(index, rank)) or floor
   end
-  if #plan.source == 1 then
-    return redis.call("ZRANGE", plan.source[1], plan.top, floor, "BYSCORE", "REV"), floor
-  end
-  local ids, scores = {}, {}
-  for _, index in ipairs(plan.source) do
-    local rows = redis.call("ZRANGE", index, plan.top, floor, "BYSCORE", "REV", "WITHSCORES")
-    for i = 1, #rows, 2 do
-      ids[#ids + 1], scores[rows[i]] = rows[i], tonumber(rows[i + 1])
+  plan.spent = plan.spent + COUNTING * (#plan.source + #plan.others + #plan.excluded)
+  for _, index in ipairs(plan.is_inbox and {} or plan.others) do
+    if indexes.count(index, floor, plan.top) == 0 then
+      return {}, floor
     end
   end
-  plan.spent = plan.spent + 2 * #ids
-  return newest_first(ids, scores), floor
+  if plan.excluded[1] and count_of(plan.excluded, floor, plan.top) == count_of(by_status("open"), floor, plan.top) then
+    return {}, floor
+  end
+  local ids = indexes.newest_first(plan.source, floor, plan.top)
+  plan.spent = plan.spent + #ids * (#plan.source == 1 and 0.25 or 2)
+  return ids, floor
 end
 
-local function score_of(plan, id)
-  for _, index in ipairs(plan.source) do
-    local score = redis.call("ZSCORE", index, id)
-    if score then
-      return tonumber(score)
+-- Those of the ids that are in the index, or with `is_wanted` false, that are not.
+local function sift(plan, ids, floor, index, is_wanted)
+  local count = ids[1] and not plan.is_inbox and indexes.count(index, floor, plan.top)
+  if not ids[1] or count == 0 and not is_wanted then
+    return ids
+  end
+  -- To read a stretch of the index costs less for each id than to look ids up, which formats each score.
+  local is_dense = count and count <= 3 * #ids
+  local members = is_dense and indexes.members_between(index, floor, plan.top) or indexes.members_among(index, ids)
+  plan.spent = plan.spent + (is_dense and count / 3 or #ids)
+  local kept, length = {}, 0
+  for i = 1, #ids do
+    if (members[ids[i]] or false) == is_wanted then
+      length = length + 1
+      kept[length] = ids[i]
     end
   end
+  return kept
 end
 
 function selection.spend(plan, units)
   plan.spent = plan.spent + units
 end
 
--- Calls `visit` with the id of each candidate, until it returns true or the budget is spent.
--- Returns the `before` to go on with, if any candidates may be left.
-function selection.scan(plan, visit)
-  local size, is_full = FIRST_CHUNK, false
-  while plan.top >= plan.bottom do
-    if is_full or plan.spent >= BUDGET then
+-- Calls `take` with each chunk of candidates, until the budget is spent or it returns the `before` to go on with.
+-- Returns that `before`, if any candidates may be left.
+function selection.sift_all(plan, take)
+  local size = FIRST_CHUNK
+  while plan.size > 0 and plan.top >= plan.bottom do
+    if plan.is_full or plan.spent >= BUDGET then
       return plan.top + 1
     end
     local ids, floor = next_chunk(plan, math.ceil(size / #plan.source))
+    for _, index in ipairs(plan.excluded) do
+      ids = sift(plan, ids, floor, index, false)
+    end
     for _, index in ipairs(plan.others) do
-      plan.spent = plan.spent + #ids
-      ids = members_of(index, ids)
+      ids = sift(plan, ids, floor, index, true)
     end
-    for i, id in ipairs(ids) do
-      if i > 1 and (is_full or plan.spent >= BUDGET) then
-        return score_of(plan, ids[i - 1])
-      end
-      is_full = visit(id)
+    local before = take(ids)
+    if before then
+      return before
     end
-    plan.top, size = floor - 1, math.min(2 * size, LARGEST_CHUNK)
+    plan.top, size = floor - 1, math.min(4 * size, LARGEST_CHUNK)
   end
+end
+
+-- Likewise calls `visit` with the id of each candidate, until it returns true.
+function selection.scan(plan, visit)
+  return selection.sift_all(plan, function(ids)
+    for i, id in ipairs(ids) do
+      if i > 1 and (plan.is_full or plan.spent >= BUDGET) then
+        return indexes.sequence_of(plan.source, ids[i - 1])
+      end
+      plan.is_full = visit(id)
+    end
+  end)
 end
 
 local function mentions(attempt, text)

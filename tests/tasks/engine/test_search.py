@@ -1,7 +1,9 @@
 import asyncio
 import itertools
 import random
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -10,6 +12,8 @@ from pydantic import BaseModel
 from depute import InvalidInput
 from depute.records.cursors import write_cursor
 from depute.records.outcomes import Outcome
+from depute.store.store import pages
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.engine import DAY, HOUR
 from tests.support.rig import ended
 
@@ -33,7 +37,8 @@ async def test_every_combination_of_filters_lists_and_counts_what_the_records_sa
         options = {"metadata": {"n": chance.choice([1, 2])}}
         await session.delegate_many(definition, range(chance.randrange(12)), delay=DAY, **options)
         _, owner = await engine.start(session, definition, **options)
-        if ending := chance.choice([owner.succeed, owner.fail, None]):
+        wait = partial(engine.store.park, owner.fence, reason="sleep")
+        if ending := chance.choice([owner.succeed, owner.fail, wait, None]):
             await ending()
         engine.advance(10)
     records = [record async for record in engine.app.attempts()]
@@ -43,7 +48,10 @@ async def test_every_combination_of_filters_lists_and_counts_what_the_records_sa
         "name": {"job": lambda one: one.subagent_name == "job"},
         "session_id": {"a": lambda one: one.parent_session_id == "a"},
         "status": statuses
-        | {name: lambda one, name=name: one.execution_status == name for name in ("failed", "running", "accepted")},
+        | {
+            name: lambda one, name=name: one.execution_status == name
+            for name in ("failed", "running", "accepted", "waiting")
+        },
         "error_type": {"ValueError": lambda one: one.execution_status == "failed"},
         "since": {early: lambda one: one.accepted_at >= early},
         "until": {late: lambda one: one.accepted_at < late},
@@ -70,6 +78,73 @@ async def test_a_rare_match_behind_thousands_of_others_is_on_the_first_page(engi
 
     assert ([one.attempt_id for one in page.records], page.next) == ([rare.id], None)
     assert await engine.inspector.search(name="other", session_id="chat").count() == 1
+
+
+async def test_no_status_reads_the_records_of_a_backlog_that_is_in_another(engine):
+    once = engine.declare("once", recoveries=0)
+    wanted = {"undelivered": await engine.finished(), "starting": (await engine.start(definition=once))[0]}
+    wanted["running"], _ = await engine.start()
+    wanted["waiting"], owner = await engine.start()
+    await engine.store.park(owner.fence, reason="sleep")
+    await engine.session.delegate_many(engine.job, range(3000))
+
+    async def find(status, attempt):
+        before = engine.client.info("commandstats")["cmdstat_get"]["calls"]
+        for name in (None, (await attempt.record()).subagent_name):
+            search = engine.inspector.search(status=status, name=name, since="1h")
+            assert ([one.attempt_id async for one in search.records()], await search.count()) == ([attempt.id], 1)
+        assert engine.client.info("commandstats")["cmdstat_get"]["calls"] - before < 100
+
+    for status, attempt in wanted.items():
+        await find(status, attempt)
+    for share in pages(range(2999), 25):
+        tokens = [f"token {number}" for number in share]
+        await engine.store.dequeue(queue="depute", routes={unwrap(engine.job).route: "job"}, process="p", tokens=tokens)
+    await find("accepted", engine.app.attempt((await engine.inspector.page(limit=1)).records[0].attempt_id))
+    await find("starting", wanted["starting"])
+    assert await engine.inspector.search(status="running").count() == 3000
+
+
+@contextmanager
+def as_format_1(engine):
+    """Takes back what the block did to the two things that format 1 does not keep."""
+    meta, key = f"{engine.prefix}meta", f"{engine.prefix}statuses"
+    count, index = engine.client.hget(meta, "sequence_2"), dict(engine.client.zrange(key, 0, -1, withscores=True))
+    yield
+    engine.client.hset(meta, "sequence_2", count or 0)
+    engine.client.delete(key)
+    if index:
+        engine.client.zadd(key, index)
+
+
+async def test_what_format_1_writes_is_found_while_the_index_is_rebuilt_and_leaves_nothing_in_it(engine):
+    async def listed(status):
+        ids = await found(engine.app, status=status, since="1h")
+        assert await engine.inspector.search(status=status).count() == len(ids)
+        return ids
+
+    waiting, owner = await engine.start()
+    await engine.store.unload(owner.fence, reason="sleep", attempts=[], questions=[], wake_at=None)
+    queued = await engine.session.delegate_many(engine.job, range(500), delay=DAY)
+    for cancelled in ([waiting], [queued[0], waiting]):
+        with as_format_1(engine):
+            await cancelled[0].cancel()
+        for _ in range(2 * len(cancelled)):  # the second cancel comes while the first is being made up for
+            assert (await listed("undelivered"), await listed("waiting")) == ([one.id for one in cancelled], [])
+            assert len(await listed("accepted")) == 501 - len(cancelled)
+            await engine.store.sweep_retention()
+    assert not engine.client.hexists(f"{engine.prefix}meta", "reindex")
+    assert engine.client.zcard(f"{engine.prefix}statuses") == 2
+
+    with as_format_1(engine):
+        await engine.session.wait([waiting])
+    assert await listed("undelivered") == [queued[0].id]
+    with as_format_1(engine):
+        await engine.session.delete()
+        await engine.timers()
+    assert await listed("undelivered") == []
+    await engine.expire()
+    assert engine.lasting_keys() == set()
 
 
 async def test_metadata_matches_on_every_pair_as_json_does(engine):

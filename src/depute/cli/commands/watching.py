@@ -46,7 +46,9 @@ async def ps(
     inspector = Inspector(unwrap(get_app(context)))
 
     async def read() -> Listing:
-        return await Listing.read(inspector, filters, tree=tree, limit=limit, cursor=cursor, counts=not watch)
+        return await Listing.read(
+            inspector, filters, tree=tree, limit=limit, cursor=cursor, counts=as_json and not watch
+        )
 
     listing = await read()
     if watch:
@@ -55,8 +57,10 @@ async def ps(
         print_json(listing.data())
     else:
         print_view(listing.view())
-        if listing.count:
-            note(f"{counted(listing.count, 'attempt')} in all.")
+        # The count may take far longer than the page, so the rows do not wait for it.
+        is_counted = listing.count is not None
+        if count := listing.count if is_counted else await inspector.search(**filters).count(cursor or listing.next):
+            note(f"{counted(count, 'attempt')} in all.")
         if listing.next:
             note(f"There are more: add --cursor {listing.next}")
 
