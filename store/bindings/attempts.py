@@ -90,7 +90,9 @@ class AttemptBindings(Bindings):
     ) -> Any: ...
 
     @script
-    async def retry_child(self, fence: Fence, /, *, attempt_id: str, new_id: str) -> str | None: ...
+    async def retry_child(
+        self, fence: Fence, /, *, attempt_id: str, new_id: str, identity: str | None = None, place: int | None = None
+    ) -> str | None: ...
 
     @script
     async def dequeue(

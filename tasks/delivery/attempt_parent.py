@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from depute.records.errors import Conflict, LimitExceeded
+from depute.records.names import new_id
 from depute.records.settings import Settings
 from depute.records.values import JSON, codec_for
 from depute.store.bindings.attempts import Item, TranscriptEntry
@@ -92,6 +93,13 @@ class AttemptParent(Parent):
         write = call.write if arguments["remaining"] == len(items) else None
         await self._journal.record(items[0]["identity"], Effect(accept), refusals=refusals, write=write)
         return [self._journal.of_kind(Child)[item["identity"]].child for item in items]
+
+    async def retry_child(self, attempt_id: str) -> str:
+        """Retries one of its own children, and returns the id of the retry, which is its child too."""
+        identity, place = self.owner.identify("retry", attempt_id), next(self._places)
+        effect = Effect(partial(self._store.retry_child, attempt_id=attempt_id, new_id=new_id("att"), place=place))
+        await self.owner.call(identity, lambda call: call.record(effect))
+        return self._journal.of_kind(Child)[identity].child
 
     async def observe(self, call: str, arguments: object, kind: type[T], read: Callable[[], Awaitable[T]]) -> T:
         identity, codec = self.owner.identify(call, arguments), codec_for(kind)

@@ -9,6 +9,7 @@ from depute.records.errors import NotFound
 from depute.records.options import StepPolicy
 from depute.records.results import StoredResult
 from depute.records.values import ANY
+from depute.tasks.delivery import retries
 from depute.tasks.delivery.attempt_parent import AttemptParent
 from depute.tasks.delivery.inbox import Until, as_stored, read_results
 from depute.tasks.delivery.parents import Parent
@@ -49,6 +50,9 @@ class Access:
     async def unread(self) -> list[str]:
         return await self.parent.inbox.unread()
 
+    async def retry(self, attempt_id: str, key: str) -> str:
+        return await retries.retry(self.parent, attempt_id, None, None, key)
+
     async def once(self, key: str | None, work: Callable[[], Awaitable[T]]) -> T:
         """Does the work, unless a journal has what it returned."""
         return await work()
@@ -72,7 +76,7 @@ class AttemptAccess(Access):
 
     def __init__(self, parent: AttemptParent, steps: Steps) -> None:
         super().__init__(parent)
-        self._owner, self._inbox, self._steps = parent.owner, parent.inbox, steps
+        self._parent, self._owner, self._inbox, self._steps = parent, parent.owner, parent.inbox, steps
         self._scope = parent.owner.scope
         """Where the tools were made. The children of all their calls count as this scope's."""
 
@@ -95,6 +99,9 @@ class AttemptAccess(Access):
 
     async def unread(self) -> list[str]:
         return await self._inbox.unread(self._scope)
+
+    async def retry(self, attempt_id: str, key: str) -> str:
+        return await (super().retry(attempt_id, key) if self._owner.is_turn else self._parent.retry_child(attempt_id))
 
     async def once(self, key: str | None, work: Callable[[], Awaitable[T]]) -> T:
         identity = self._owner.scope.call("tool", None, key)

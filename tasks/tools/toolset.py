@@ -11,7 +11,6 @@ from depute.records.prompt import build_prompt, receipt
 from depute.records.results import StoredResult
 from depute.records.traits import DELEGATE
 from depute.records.values import fingerprint
-from depute.tasks.delivery import retries
 from depute.tasks.delivery.inbox import read_results
 from depute.tasks.delivery.results import text_of
 from depute.tasks.tools.access import Access
@@ -137,8 +136,7 @@ class Tools:
     async def _retry(self, given: Retry, key: str) -> str:
         record = await self._record(given.attempt_id)
         await self.offer.find(record.subagent_name, DELEGABLE + WORKFLOWS)
-        retry_id = await retries.retry(self.parent, record.attempt_id, None, None, key)
-        return receipt(record.subagent_name, retry_id, record.notify)
+        return receipt(record.subagent_name, await self._access.retry(record.attempt_id, key), record.notify)
 
     async def _info(self, given: Info, key: str) -> str:
         if given.attempt_id:

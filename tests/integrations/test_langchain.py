@@ -13,9 +13,9 @@ from tests.integrations.model_server import Refuse, call
 from tests.support.waiting import until, until_record
 
 
-def make_agent(*tools, **options):
+def make_agent(*tools, middleware=None, **options):
     model = ChatOpenAI(model="chat", base_url=os.environ["OPENAI_BASE_URL"], max_retries=0, use_responses_api=False)
-    return create_agent(model, tools, middleware=[DeputeMiddleware()], **options)
+    return create_agent(model, tools, middleware=[middleware or DeputeMiddleware()], **options)
 
 
 def config(turn):
@@ -146,3 +146,18 @@ async def test_what_a_continuation_waited_for_is_seen_once_when_it_is_retried(ap
     _, failed, last = models.requests
     assert "passed:g" in failed.replies[0]
     assert last.text.count("passed:g") == last.text.count("echo:a") == 1
+
+
+async def test_an_agent_can_retry_only_if_the_middleware_is_asked_for_that(app, models):
+    async with app.local():
+        session = app.session("s")
+        old = await session.delegate("echo", "a", delay=600)
+        await old.cancel()
+        models.scripts["chat"] = ["No.", [call("retry_subagent", attempt_id=old.id)], "Retried."]
+        saver = InMemorySaver()
+        for middleware in (DeputeMiddleware(), DeputeMiddleware(retry=True)):
+            async with session.turn() as turn:
+                await make_agent(middleware=middleware, checkpointer=saver).ainvoke(said("again"), config(turn))
+
+        assert await app.attempt((await old.record()).retried_by).result() == "echo:a"
+    assert ["retry_subagent" in request.tools for request in models.requests] == [False, True, True]

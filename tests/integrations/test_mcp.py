@@ -10,6 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from depute import Depute, InvalidInput
 from depute.integrations.mcp import build_server, default_session, http_app
+from depute.tasks.core.unwrapping import unwrap
 from tests.integrations.clients import attempt_in
 from tests.support.waiting import until, until_record
 
@@ -159,3 +160,20 @@ def test_a_missing_library_is_a_line_that_names_what_to_install(absent, code, pa
 
     assert done.returncode == 1 and done.stderr.endswith(f"Run: pip install {packages}\n")
     assert absent != "mcp" or done.stderr.count("\n") == 1
+
+
+async def test_a_client_can_retry_only_if_the_command_is_asked_for_that(fleet):
+    app = fleet.load("mcp_fleet").app
+    await unwrap(app).store.sync_settings("worker")
+    old = await app.session(default_session(fleet.folder)).delegate("held", "a")
+    await old.cancel()
+    server = stdio(fleet, "-A", fleet.target)
+    server.args.append("--retry")
+
+    async with Client(build_server(app, default_session(fleet.folder))) as client:
+        assert (await client.call_tool("retry_subagent", {"attempt_id": old.id})).is_error
+    async with Client(server) as client:
+        assert "retry_subagent" in [tool.name for tool in (await client.list_tools()).tools]
+        reply = await client.call_tool("retry_subagent", {"attempt_id": old.id})
+
+    assert attempt_in(text_of(reply)) == (await old.record()).retried_by

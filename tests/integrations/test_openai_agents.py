@@ -69,3 +69,17 @@ async def test_what_a_continuation_waited_for_is_shown_again_when_it_is_retried(
 
     assert "passed:g" in models.requests[1].replies[0]
     assert transcript.count("passed:g") == transcript.count("echo:a") == 1
+
+
+async def test_an_agent_can_retry_only_if_its_run_is_asked_for_that(app, models):
+    async with app.local():
+        session = app.session("s")
+        old = await session.delegate("echo", "a", delay=600)
+        await old.cancel()
+        models.scripts["chat"] = ["No.", [call("retry_subagent", attempt_id=old.id)], "Retried."]
+        for options in ({}, {"retry": True}):
+            async with session.turn() as turn:
+                await run(turn, make_agent(), "again", run_config=QUIET, **options)
+
+        assert await app.attempt((await old.record()).retried_by).result() == "echo:a"
+    assert ["retry_subagent" in request.tools for request in models.requests] == [False, True, True]

@@ -34,7 +34,13 @@ def tools(delegator: Delegator, subagents: Subagents = None, *, retry: bool = Fa
 
 
 async def run(
-    turn: Turn, agent: Agent[Any], prompt: str | None = None, *, subagents: Subagents = None, **options: Any
+    turn: Turn,
+    agent: Agent[Any],
+    prompt: str | None = None,
+    *,
+    subagents: Subagents = None,
+    retry: bool = False,
+    **options: Any,
 ) -> RunResult:
     """Runs the agent on the transcript, the turn's results and the prompt. Its new items commit with the turn.
 
@@ -47,7 +53,8 @@ async def run(
     if not news:
         raise InvalidInput("the agent has nothing to answer; pass a prompt")
     items: list[Any] = [*await turn.transcript(), *news]
-    result = await Runner.run(agent.clone(tools=[*agent.tools, *tools(turn, subagents)]), items, **options)
+    equipped = agent.clone(tools=[*agent.tools, *tools(turn, subagents, retry=retry)])
+    result = await Runner.run(equipped, items, **options)
     added: list[Any] = [*news, *(item.to_input_item() for item in result.new_items)]
     for item in added:  # one append is bounded, and a run that was paid for must not fail for its length
         await turn.append(item)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from depute import AttemptFailed, Budget, Conflict, InvalidInput, NotFound, ResultExpired, StepFailed
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.engine import DAY
-from tests.support.rig import both_styles, ended, failure, questions
+from tests.support.rig import UNLOAD, both_styles, ended, failure, questions, replay
 from tests.support.waiting import PATIENCE, until
 from tests.tasks.journal.programs import interrupt
 
@@ -343,6 +343,32 @@ async def test_a_retry_wakes_the_parent_once_and_a_model_has_the_tool_only_if_it
         return len(entries := await session.transcript()) == 2 and entries
 
     assert await until(has_both) == ["failed", "completed"]
+
+
+async def test_a_subagents_tool_retries_only_its_own_failed_child_and_once_whatever_is_replayed(rig):
+    job, echo = three_steps(rig), rig.echo()
+
+    @rig.subagent()
+    async def parent(ctx, strangers_id: str):
+        async def retry(attempt_id, call_id):
+            return str(await ctx.tools(retry=True).call("retry_subagent", {"attempt_id": attempt_id}, call_id))
+
+        failed, done = await ctx.delegate(job, "x"), await ctx.delegate(echo, 1)
+        await ctx.wait()
+        replies = [await retry(one, str(n)) for n, one in enumerate([failed.id, failed.id, done.id, strangers_id])]
+        await ctx.ask("Go on?")
+        return [replies, [result.output for result in await ctx.wait()]]
+
+    session = await rig.start(unload_seconds=UNLOAD)
+    stranger = await session.delegate(job, "y")
+    await failure(stranger)
+    attempt = await session.delegate(parent, stranger.id)
+    await replay(session, attempt)
+    (started, again, completed, foreign), outputs = await attempt.result(PATIENCE)
+
+    assert (outputs, rig.marks.count("x"), [name for name, _ in keys_of(rig)].count("a")) == ([["a", "b", "x"]], 2, 2)
+    assert started.startswith("Started job") and "already retried" in again
+    assert "cannot be retried" in completed and "you have no attempt" in foreign
 
 
 async def test_wake_lets_a_continuation_take_what_was_suppressed(rig):

@@ -22,6 +22,7 @@ async def mcp(
     subagent: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Offer only this subagent or workflow. Repeatable.")
     ] = None,
+    retry: Annotated[bool, typer.Option("--retry", help="Also offer the tool retry_subagent.")] = False,
     http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, not stdio.")] = False,
     host: Host = "127.0.0.1",
     port: Port = 8765,
@@ -36,7 +37,7 @@ async def mcp(
     session = default_session(Path.cwd()) if session is None else session
     # On stdio, whatever the app prints as it is imported would break the protocol.
     with redirect_stdout(sys.stderr):
-        server = build_server(get_app(context), session, subagent or None)
+        server = build_server(get_app(context), session, subagent or None, retry=retry)
     if not http:
         note(f"depute: serving session {session!r} on stdio")
         return await serve_stdio(server)

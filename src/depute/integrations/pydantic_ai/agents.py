@@ -37,13 +37,14 @@ def subagent(
     input_type: Any = str,
     deps: Deps = None,
     subagents: Subagents = (),
+    retry: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
     usage_limits: UsageLimits | None = None,
     **options: Unpack[SubagentOptions],
 ) -> Subagent[Any, Out]:
     """Declares the agent as a subagent. Its input is its prompt, as JSON if it is not text."""
-    runner = _Runner(agent, deps, subagents, stream, request_timeout, usage_limits)
+    runner = _Runner(agent, deps, subagents, retry, stream, request_timeout, usage_limits)
     if not (name := name or agent.name):
         raise InvalidInput("the agent has no name; pass name= here or to Agent()")
 
@@ -62,13 +63,14 @@ def parent(
     profile: str = "default",
     deps: Deps = None,
     subagents: Subagents = None,
+    retry: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
     usage_limits: UsageLimits | None = None,
     **options: Unpack[ContinuationOptions],
 ) -> "Parent[Out]":
     """Makes the agent the parent of the profile's sessions: it answers their users, and handles their continuations."""
-    runner = _Runner(agent, deps, subagents, stream, request_timeout, usage_limits)
+    runner = _Runner(agent, deps, subagents, retry, stream, request_timeout, usage_limits)
 
     @app.continuation(profile=profile, **options)
     async def wake(turn: Turn) -> None:
@@ -104,6 +106,7 @@ class _Runner(Generic[Out]):
         agent: AbstractAgent[Any, Out],
         deps: Deps,
         subagents: Subagents,
+        retry: bool,
         stream: bool,
         request_timeout: float | None,
         usage_limits: UsageLimits | None,
@@ -116,6 +119,7 @@ class _Runner(Generic[Out]):
         self._agent, self._deps = agent, deps
         self._options: dict[str, Any] = {
             "subagents": check_subagents(subagents),
+            "retry": retry,
             "stream": stream,
             "request_timeout": request_timeout,
             "usage_limits": usage_limits,

@@ -41,6 +41,7 @@ async def run(
     *,
     deps: Any = None,
     subagents: Subagents = (),
+    retry: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
     usage_limits: UsageLimits | None = None,
@@ -61,7 +62,7 @@ async def run(
     identity = unwrap(ctx).owner.identify("agent", [agent.name, prompt if isinstance(prompt, str) else None])
     async with journaled(ctx, identity, request_timeout):
         entries = await ctx.transcript() if history else []
-        before, tools = transcripts.messages(entries), ctx.tools(subagents)
+        before, tools = transcripts.messages(entries), ctx.tools(subagents, retry=retry)
         opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None else []
         capabilities: list[AbstractCapability[Any]] = [
             Supervisor(ctx, tools, "" if opening else results),
