@@ -1,5 +1,7 @@
 """Finding attempts and acting on many, with the one worker of this module."""
 
+import re
+
 import pytest
 
 from depute import StoreUnavailable
@@ -113,6 +115,34 @@ async def test_a_repeat_finishes_what_an_interrupted_retry_left(served, depute, 
 
     assert (broken.code, "safe to repeat" in broken.err) == (5, True)
     assert (repeated.code, ids(repeated.json["retried"])) == (0, old[-1:])
+
+
+async def test_an_interrupted_retry_tells_how_to_repeat_it_so_that_its_own_failures_are_left_out(
+    served, depute, monkeypatch
+):
+    old, real = await failures(served, "told", 20), Attempt.retry
+    command = ["retry", "-s", "told", "--status", "failed"]
+
+    async def cut_off(self, **options):
+        if self.id == old[-1]:
+            raise StoreUnavailable("Redis has gone")
+        return await real(self, **options)
+
+    async def retries_of(attempt_ids):
+        retries = [(await served.app.attempt(one).record()).retried_by for one in attempt_ids]
+        return [(await ended(served.app.attempt(one))).attempt_id for one in retries]
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Attempt, "retry", cut_off)
+        broken = await depute(*command)
+    at_the_start, at_the_end = re.findall(r"with (--key \S+) added", broken.err)
+    await retries_of(old[:-1])
+    repeated = await depute(*command, *at_the_end.split(), "--json")
+
+    assert (at_the_start, ids(repeated.json["retried"]), "--key" in repeated.err) == (at_the_end, old, False)
+    retries = await retries_of(old)
+    assert await served.inspector.search(session_id="told").count() == 40
+    assert sorted(ids((await depute(*command, "--json")).json["retried"])) == sorted(retries)
 
 
 async def test_a_retry_by_id_tells_of_a_refusal_by_its_exit_code(served, depute):

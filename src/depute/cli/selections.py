@@ -89,10 +89,14 @@ class Report:
     verb: str
     """What is done to an attempt: "retried" or "cancelled"."""
     is_dry_run: bool
+    repeat_with: str | None = None
+    """What a repeat of the command needs, beyond what it was given."""
     done: dict[str, str | None] = field(default_factory=dict)
     skipped: dict[str, DeputeError] = field(default_factory=dict)
 
     async def run(self, selected: list[Selected], action: Action) -> None:
+        if self.repeat_with and selected and not self.is_dry_run:  # now, since a process that is killed says nothing
+            note(f"If this is interrupted, repeat it with {self.repeat_with} added.")
         try:
             with _progress() as show:
                 for share in pages(selected, _AT_ONCE):
@@ -100,7 +104,8 @@ class Report:
                     show(f"{len(self.done) + len(self.skipped):,} of {len(selected):,}, {len(self.skipped):,} skipped")
         except BaseException:
             if not self.is_dry_run:
-                note(f"Stopped with {len(self.done):,} or more {self.verb}. It is safe to repeat the command.")
+                how = f" with {self.repeat_with} added" if self.repeat_with else ""
+                note(f"Stopped with {len(self.done):,} or more {self.verb}. It is safe to repeat the command{how}.")
             raise
 
     def _take(self, share: Sequence[Selected], outcomes: list[str | BaseException | None]) -> None:

@@ -22,6 +22,7 @@ from depute.cli.options import (
     read_filters,
 )
 from depute.records.errors import Conflict, InvalidInput, NotFound
+from depute.records.names import new_id
 from depute.tasks.core.unwrapping import unwrap
 
 
@@ -50,6 +51,11 @@ async def retry(
     filters = read_filters(session, name, status, meta, error_type, since, until)
     check_ids_or_filters("retry", attempt_ids, filters)
     app = get_app(context)
+    # Only a key tells a repeat which of the failures that it finds are the first run's own retries.
+    repeat_with = None
+    if filters and key is None:
+        key = new_id("bulk")
+        repeat_with = f"--key {key}"
     request = RetryRequest(unwrap(app), from_step, version, key)
 
     async def retry_one(one: Selected) -> str | None:
@@ -61,7 +67,7 @@ async def retry(
         return (await app.attempt(one.attempt_id).retry(from_step=from_step, version=version, key=key)).id
 
     selected = await (select_by_id(app, attempt_ids) if attempt_ids else select(app, filters))
-    report = Report("retried", dry_run)
+    report = Report("retried", dry_run, repeat_with)
     await report.run(selected, retry_one)
     refusals = list(report.skipped.values())
     if attempt_ids and len(selected) == 1 and refusals and not as_json:
