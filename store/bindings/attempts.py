@@ -16,6 +16,7 @@ class Item(TypedDict):
     awaited: NotRequired[bool]
     place: NotRequired[int]
     retry_of: NotRequired[str]
+    delay: NotRequired[int]
 
 
 class TranscriptEntry(TypedDict):

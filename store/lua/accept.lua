@@ -1,7 +1,7 @@
 #!lua
 -- Accepts attempts of one definition: all of them or none. Refused while Redis is out of memory.
--- Args: session_id, spec, items ({id, input, key, digest, identity, awaited, place, retry_of}), remaining (these and
---   the items of later calls), delay, timeout, inherit, staged, names_repo; from inside an attempt, fence and
+-- Args: session_id, spec, items ({id, input, key, digest, identity, awaited, place, retry_of, delay}), remaining (these
+--   and the items of later calls), delay, timeout, inherit, staged, names_repo; from inside an attempt, fence and
 --   detach; for a workflow, run_id, and either the plan of a new run or, to resume one, recover_uncertain.
 -- Returns each item's attempt id, which is an earlier one if it is a repeat.
 local acceptance = require("acceptance")
@@ -69,11 +69,12 @@ return call.run(function(args)
   session = session or sessions.create(args.session_id)
   spec.parent_run_id = parent and parent.attempt_id
   spec.parent_attempt_id = spec.ancestors and not args.detach and parent.attempt_id or nil
-  local ids = {}
+  local ids, delay = {}, args.delay
   for i, item in ipairs(args.items) do
     ids[i] = known[i] or item.id
     if not known[i] then
       local retried = retriable(item, session, spec)
+      args.delay = delay or item.delay
       acceptance.create(args, item, session, parent, agent or retried, retried)
     end
     if parent then

@@ -67,7 +67,9 @@ class AttemptParent(Parent):
             item["awaited"] = options.notify != "none" and not options.detach
             item["place"] = next(self._places)
             if isinstance(failed := known.get(item["identity"] + RETRY_OF), Value):
-                request.retry(item, *failed.parsed()[:2])
+                request.retry(item, *(marker := failed.parsed())[:2])
+                if marker[5:]:
+                    item["delay"] = marker[5]
         staged = self.owner.staged if request.inherits else None
 
         async def body(call: Call[list[str]]) -> list[str]:

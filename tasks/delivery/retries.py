@@ -128,6 +128,8 @@ async def _retry_children(owner: Owner, kept: Inheritance) -> None:
             continue
         latest = await _latest(owner, entry.child)
         run_id = latest.child_run_id if latest.kind == "workflow" else None
+        if latest.execution_status == "cancelled" and kept.is_cancelled_for_good(entry.child, run_id):
+            continue
         if latest.execution_status not in ("failed", "cancelled"):
             if run_id and not is_in_step:  # the run's handle is made from this child's id, so that stays
                 kept.entries[REPLACED + entry.child] = Value.of(latest.attempt_id)

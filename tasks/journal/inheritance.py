@@ -1,10 +1,13 @@
 """What a retry keeps of the journal of the attempt before it. Nothing here does I/O."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 
 from depute.records.errors import InvalidInput, suggest
+from depute.records.values import fingerprint
 from depute.tasks.journal.entries import FAILURES, Child, Entry, Read, Value
 from depute.tasks.journal.scopes import DEADLINE, is_step, path_of
 from depute.tasks.journal.stamps import Stamp, paths_above
@@ -12,9 +15,12 @@ from depute.tasks.journal.stamps import Stamp, paths_above
 ORIGIN = "/#origin"
 """The entry of a retry that has dropped steps. It has what the idempotency keys of its steps begin with."""
 RETRY_OF = "/#retry_of"
-"""Follows the identity of a delegation whose child failed. The entry has that child, its run, and its old entry."""
+"""Follows the identity of a delegation whose child failed. The entry has that child, its run, its old entry,
+and how long its retry waits to start, if it does."""
 REPLACED = "/#replaced="
 """Precedes the id of a child that a finished step has named. The entry has the retry that took its place."""
+CANCEL_WAIT_MS = 2000
+"""How long the retry of a child that the code had cancelled waits to start, in case the code cancels it again."""
 _CHARGES, _PLACES, _VIEWS_OF_RUNS = ("#spend", "#milestone"), ("#append", "#transcript"), ("#run:", "#status:")
 
 
@@ -109,7 +115,7 @@ class Inheritance:
         """By identity. A child that the last retry was to retry, and never came to, counts again."""
         for identity in [identity for identity in self.entries if identity.endswith(RETRY_OF)]:
             if isinstance(marker := self.entries.pop(identity), Value):
-                self.entries.setdefault(identity.removesuffix(RETRY_OF), Child(*marker.parsed()[2:]))
+                self.entries.setdefault(identity.removesuffix(RETRY_OF), Child(*marker.parsed()[2:5]))
         return {identity: entry for identity, entry in self.entries.items() if isinstance(entry, Child)}
 
     def is_unread(self, child: str) -> bool:
@@ -123,10 +129,19 @@ class Inheritance:
             Value.of(successor),
         )
 
+    def is_cancelled_for_good(self, child: str, run_id: str | None) -> bool:
+        """Whether a finished step has cancelled it. That step never runs again, and so could not stop a retry."""
+        return any(is_inside_finished_step(identity, self.entries) for identity in self._cancels_of(child, run_id))
+
     def retry_when_delegated(self, identity: str, entry: Child, latest: str, run_id: str | None) -> None:
+        """A cancel may have been the code's choice or its clean-up after the failure, and only the replay can tell."""
         del self.entries[identity]
         self.freed.append(entry.child)
-        self.entries[identity + RETRY_OF] = Value.of([latest, run_id, entry.child, entry.awaited, entry.place])
+        cancels = self._cancels_of(entry.child, run_id)
+        for cancel in cancels:  # a run keeps its id, so the old entry would answer for the new cancel
+            self.entries.pop(cancel, None)
+        marker = [latest, run_id, entry.child, entry.awaited, entry.place, *[CANCEL_WAIT_MS] * bool(cancels)]
+        self.entries[identity + RETRY_OF] = Value.of(marker)
 
     def look_again_at(self, run_id: str) -> None:
         """Drops what the code has read of a run that has gone on since."""
@@ -159,6 +174,18 @@ class Inheritance:
         stamp = stamp.copy()
         stamp.pop("scope", None), stamp.pop("spent", None), stamp.pop("usage", None)
         return stamp
+
+    @cached_property
+    def _cancels(self) -> dict[str, list[str]]:
+        """The identities of the code's cancels, by the fingerprint of the id that each was given."""
+        found = defaultdict(list)
+        for identity, entry in self.entries.items():
+            if isinstance(entry, Value) and (own := _own_name(identity)).startswith("#cancel:"):
+                found[own.split(":")[1]].append(identity)
+        return found
+
+    def _cancels_of(self, child: str, run_id: str | None) -> list[str]:
+        return [one for target in (child, run_id) if target for one in self._cancels.get(fingerprint(target), ())]
 
     def _ends(self) -> dict[str, tuple[int, int]]:
         """When each call finished. Positions break ties, and cannot do more, since a retry gives out new ones."""

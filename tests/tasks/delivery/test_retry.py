@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from depute import AttemptFailed, Budget, Conflict, InvalidInput, NotFound, ResultExpired, StepFailed
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.journal import inheritance
 from tests.support.engine import DAY
 from tests.support.rig import UNLOAD, both_styles, ended, failure, questions, replay
 from tests.support.waiting import PATIENCE, until
@@ -262,6 +263,72 @@ async def test_a_child_that_is_a_workflow_is_resumed(rig, by_hand):
 
     assert await (await old.retry()).result(PATIENCE) == "first second"
     assert (rig.marks.count("first"), len({mark for mark in rig.marks if mark.startswith("run_")})) == (1, 1)
+
+
+@pytest.mark.parametrize("kind", ["subagent", "workflow"])
+@pytest.mark.parametrize("in_a_step", ["nothing", "the cancel", "both"])
+async def test_a_child_that_the_code_cancelled_does_no_more_work_in_a_retry(rig, monkeypatch, kind, in_a_step):
+    monkeypatch.setattr(inheritance, "CANCEL_WAIT_MS", 1000 * DAY)
+    flow = rig.app.workflow("flow", Notes)
+
+    @flow.node()
+    async def only(ctx, state):
+        await rig.gate(rig.mark("paid"))
+
+    @rig.subagent()
+    async def child(ctx):
+        await rig.gate(rig.mark("paid"))
+
+    @rig.subagent()
+    async def parent(ctx):
+        async def start():
+            return await (ctx.start(flow) if kind == "workflow" else ctx.delegate(child))
+
+        async def stop(loser=None):
+            loser = loser or await start()
+            await until(have_all_begun_that_may)
+            await loser.cancel()
+
+        if in_a_step == "both":
+            await ctx.step("race", stop)
+        else:
+            loser = await start()
+            await (ctx.step("stop", stop, loser) if in_a_step == "the cancel" else stop(loser))
+        await until(lambda: has_no_live_child(ctx))
+        await ctx.step("last", flaky, rig, "last")
+
+    async def have_all_begun_that_may():
+        children = [one for one in await rig.records() if one.parent_attempt_id and one.waiting_reason != "delay"]
+        return rig.marks.count("paid") == len(children)
+
+    async def has_no_live_child(ctx):
+        return [one.attempt_id for one in await rig.records(status="open")] == [ctx.attempt_id]
+
+    old = await (await rig.start()).delegate(parent)
+    await failure(old)
+
+    await (await old.retry()).result(PATIENCE)
+    assert rig.marks == ["paid", "last", "last"]
+
+
+async def test_a_child_that_the_code_cancelled_as_it_failed_is_retried(rig, monkeypatch):
+    monkeypatch.setattr(inheritance, "CANCEL_WAIT_MS", 10)
+    held = rig.held()
+
+    @rig.subagent()
+    async def parent(ctx):
+        child = await ctx.delegate(held, "held")
+        try:
+            await ctx.step("model", flaky, rig, "model")
+            rig.open("held")
+            return await child.result()
+        finally:
+            await child.cancel()
+
+    old = await (await rig.start()).delegate(parent)
+    await failure(old)
+
+    assert await (await old.retry()).result(PATIENCE) == "held"
 
 
 async def test_a_retry_can_run_on_fixed_code(rig):
