@@ -17,6 +17,7 @@ class Item(TypedDict):
     awaited: NotRequired[bool]
     place: NotRequired[int]
     retry_of: NotRequired[str]
+    delay: NotRequired[int]
 
 
 class TranscriptEntry(TypedDict):
@@ -96,7 +97,9 @@ class AttemptBindings(Bindings):
     ) -> Any: ...
 
     @script
-    async def retry_child(self, fence: Fence, /, *, attempt_id: str, new_id: str) -> str | None: ...
+    async def retry_child(
+        self, fence: Fence, /, *, attempt_id: str, new_id: str, identity: str | None = None, place: int | None = None
+    ) -> str | None: ...
 
     @script
     async def dequeue(

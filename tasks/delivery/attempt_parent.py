@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from depute.records.errors import Conflict, LimitExceeded
+from depute.records.names import new_id
 from depute.records.settings import Settings
 from depute.records.values import JSON, codec_for, fingerprint
 from depute.store.bindings.attempts import Item, TranscriptEntry, for_store
@@ -66,7 +67,9 @@ class AttemptParent(Parent):
             item["awaited"] = options.notify != "none" and not options.detach
             item["place"] = next(self._places)
             if isinstance(failed := known.get(item["identity"] + RETRY_OF), Value):
-                request.retry(item, *failed.parsed()[:2])
+                request.retry(item, *(marker := failed.parsed())[:2])
+                if marker[5:]:
+                    item["delay"] = marker[5]
         staged = self._lent(request.inherits) if request.inherits else None
 
         async def body(call: Call[list[str]]) -> list[str]:
@@ -97,6 +100,13 @@ class AttemptParent(Parent):
         write = call.write if arguments["remaining"] == len(items) else None
         await self._journal.record(items[0]["identity"], Effect(accept), refusals=refusals, write=write)
         return [self._journal.of_kind(Child)[item["identity"]].child for item in items]
+
+    async def retry_child(self, attempt_id: str) -> str:
+        """Retries one of its own children, and returns the id of the retry, which is its child too."""
+        identity, place = self.owner.identify("retry", attempt_id), next(self._places)
+        effect = Effect(partial(self._store.retry_child, attempt_id=attempt_id, new_id=new_id("att"), place=place))
+        await self.owner.call(identity, lambda call: call.record(effect))
+        return self._journal.of_kind(Child)[identity].child
 
     async def observe(self, call: str, arguments: object, kind: type[T], read: Callable[[], Awaitable[T]]) -> T:
         identity, codec = self.owner.identify(call, arguments), codec_for(kind)

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from depute import AttemptFailed, Budget, Conflict, InvalidInput, NotFound, ResultExpired, StepFailed
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.journal import inheritance
 from tests.support.engine import DAY
-from tests.support.rig import both_styles, ended, failure, questions
+from tests.support.rig import UNLOAD, both_styles, ended, failure, questions, replay
 from tests.support.waiting import PATIENCE, until
 from tests.tasks.journal.programs import interrupt
 
@@ -264,6 +265,72 @@ async def test_a_child_that_is_a_workflow_is_resumed(rig, by_hand):
     assert (rig.marks.count("first"), len({mark for mark in rig.marks if mark.startswith("run_")})) == (1, 1)
 
 
+@pytest.mark.parametrize("kind", ["subagent", "workflow"])
+@pytest.mark.parametrize("in_a_step", ["nothing", "the cancel", "both"])
+async def test_a_child_that_the_code_cancelled_does_no_more_work_in_a_retry(rig, monkeypatch, kind, in_a_step):
+    monkeypatch.setattr(inheritance, "CANCEL_WAIT_MS", 1000 * DAY)
+    flow = rig.app.workflow("flow", Notes)
+
+    @flow.node()
+    async def only(ctx, state):
+        await rig.gate(rig.mark("paid"))
+
+    @rig.subagent()
+    async def child(ctx):
+        await rig.gate(rig.mark("paid"))
+
+    @rig.subagent()
+    async def parent(ctx):
+        async def start():
+            return await (ctx.start(flow) if kind == "workflow" else ctx.delegate(child))
+
+        async def stop(loser=None):
+            loser = loser or await start()
+            await until(have_all_begun_that_may)
+            await loser.cancel()
+
+        if in_a_step == "both":
+            await ctx.step("race", stop)
+        else:
+            loser = await start()
+            await (ctx.step("stop", stop, loser) if in_a_step == "the cancel" else stop(loser))
+        await until(lambda: has_no_live_child(ctx))
+        await ctx.step("last", flaky, rig, "last")
+
+    async def have_all_begun_that_may():
+        children = [one for one in await rig.records() if one.parent_attempt_id and one.waiting_reason != "delay"]
+        return rig.marks.count("paid") == len(children)
+
+    async def has_no_live_child(ctx):
+        return [one.attempt_id for one in await rig.records(status="open")] == [ctx.attempt_id]
+
+    old = await (await rig.start()).delegate(parent)
+    await failure(old)
+
+    await (await old.retry()).result(PATIENCE)
+    assert rig.marks == ["paid", "last", "last"]
+
+
+async def test_a_child_that_the_code_cancelled_as_it_failed_is_retried(rig, monkeypatch):
+    monkeypatch.setattr(inheritance, "CANCEL_WAIT_MS", 10)
+    held = rig.held()
+
+    @rig.subagent()
+    async def parent(ctx):
+        child = await ctx.delegate(held, "held")
+        try:
+            await ctx.step("model", flaky, rig, "model")
+            rig.open("held")
+            return await child.result()
+        finally:
+            await child.cancel()
+
+    old = await (await rig.start()).delegate(parent)
+    await failure(old)
+
+    assert await (await old.retry()).result(PATIENCE) == "held"
+
+
 async def test_a_retry_can_run_on_fixed_code(rig):
     def declare(version):
         async def job(ctx):
@@ -343,6 +410,32 @@ async def test_a_retry_wakes_the_parent_once_and_a_model_has_the_tool_only_if_it
         return len(entries := await session.transcript()) == 2 and entries
 
     assert await until(has_both) == ["failed", "completed"]
+
+
+async def test_a_subagents_tool_retries_only_its_own_failed_child_and_once_whatever_is_replayed(rig):
+    job, echo = three_steps(rig), rig.echo()
+
+    @rig.subagent()
+    async def parent(ctx, strangers_id: str):
+        async def retry(attempt_id, call_id):
+            return str(await ctx.tools(retry=True).call("retry_subagent", {"attempt_id": attempt_id}, call_id))
+
+        failed, done = await ctx.delegate(job, "x"), await ctx.delegate(echo, 1)
+        await ctx.wait()
+        replies = [await retry(one, str(n)) for n, one in enumerate([failed.id, failed.id, done.id, strangers_id])]
+        await ctx.ask("Go on?")
+        return [replies, [result.output for result in await ctx.wait()]]
+
+    session = await rig.start(unload_seconds=UNLOAD)
+    stranger = await session.delegate(job, "y")
+    await failure(stranger)
+    attempt = await session.delegate(parent, stranger.id)
+    await replay(session, attempt)
+    (started, again, completed, foreign), outputs = await attempt.result(PATIENCE)
+
+    assert (outputs, rig.marks.count("x"), [name for name, _ in keys_of(rig)].count("a")) == ([["a", "b", "x"]], 2, 2)
+    assert started.startswith("Started job") and "already retried" in again
+    assert "cannot be retried" in completed and "you have no attempt" in foreign
 
 
 async def test_wake_lets_a_continuation_take_what_was_suppressed(rig):
