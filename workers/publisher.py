@@ -12,6 +12,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from depute.workers.full_broker import bear_fullness
+
 RUN_TASK = "depute.run"
 _EXIT_SECONDS = 1
 _RECONNECT_SECONDS = 0.5
@@ -88,7 +90,8 @@ class KombuPublisher:
                 with _loading:
                     connection = celery.connection_for_write()
                     connection.get_transport_cls()
-                self._producer = connection.ensure_connection(max_retries=0).Producer(auto_declare=False)
+                bear_fullness(connection.ensure_connection(max_retries=0), sends_wakeups=True)
+                self._producer = connection.Producer(auto_declare=False)
             for name in wakeups.elements():
                 queue = broker_queue(celery, name)
                 self._producer.publish(**wakeup(name, woken=True), exchange="", routing_key=name, declare=[queue])

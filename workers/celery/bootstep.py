@@ -18,6 +18,7 @@ from depute.tasks.engine.heartbeat import Heartbeat, Load
 from depute.workers.celery import prefork
 from depute.workers.celery.intake import has_room
 from depute.workers.celery.pool import AsyncioPool
+from depute.workers.full_broker import bear_fullness
 from depute.workers.publisher import RUN_TASK, broker_queue, wakeup
 
 
@@ -60,6 +61,7 @@ class DeputeStep(bootsteps.StartStopStep):
         self._heartbeat = Heartbeat(node.runtime, node.registration, worker.hostname, name, self._load, self._wake)
         signals.task_received.connect(self._on_task)
         signals.worker_shutting_down.connect(self._on_signal)
+        self._start_on_a_full_broker(worker.consumer)
         self._beat_once_ready(worker.consumer)
         self._hurry_in_a_cold_shutdown(worker)
 
@@ -78,6 +80,11 @@ class DeputeStep(bootsteps.StartStopStep):
     def terminate(self, worker: Any) -> None:
         self._hurry()
         self.stop(worker)
+
+    @staticmethod
+    def _start_on_a_full_broker(consumer: Any) -> None:
+        connect = consumer.ensure_connected
+        consumer.ensure_connected = lambda connection: bear_fullness(connect(connection))
 
     def _beat_once_ready(self, consumer: Any) -> None:
         """Not at `worker_ready`, which a worker that is embedded in a program or a test never sends."""
