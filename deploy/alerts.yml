@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: No server answers, or none can reach Redis.
 
+      - alert: DeputeStoreFull
+        expr: max(depute_store_full) == 1
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: Redis is full and refuses new work. `depute doctor` says what uses it, and `depute purge` makes room.
+
       - alert: DeputeNoWorkers
         expr: max(depute_workers) == 0
         for: 2m

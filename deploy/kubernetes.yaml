@@ -30,6 +30,7 @@ spec:
           resources:
             requests: { cpu: "1", memory: 512Mi }
           # No liveness probe: a worker rides out an outage of Redis, and one that is stuck exits by itself.
+          # Keep --worker. Without it the probe fails while Redis is full, and kills the workers that would drain it.
           startupProbe:
             exec:
               command: [depute, health, --worker]

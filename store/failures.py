@@ -9,6 +9,7 @@ from depute.records.settings import redact
 _NEED_NEW_CONNECTION = {"NOSCRIPT", "READONLY", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "MOVED", "ASK", "UNBLOCKED"}
 _PASSING = _NEED_NEW_CONNECTION | {"BUSY", "MISCONF", "TRYAGAIN"}
 LOGIN_ERRORS = (errors.AuthenticationError, errors.NoPermissionError)
+MAKE_ROOM = "raise maxmemory, or drop ended work with `depute purge`"
 
 
 class Unreplicated(errors.RedisError):
@@ -28,7 +29,7 @@ def is_passing(error: Exception) -> bool:
 def describe(error: Exception, url: str) -> str:
     redis = f"Redis at {redact(url)}"
     if isinstance(error, errors.OutOfMemoryError):
-        return f"{redis} is out of memory (maxmemory), so nothing was written; raise the limit or shorten retention"
+        return f"{redis} is out of memory (maxmemory), so nothing was written; {MAKE_ROOM}"
     if isinstance(error, LOGIN_ERRORS):
         return f"{redis} refused the user or password in the URL: {error}"
     if isinstance(error, Unreplicated):

@@ -1,8 +1,9 @@
-"""The fleet: its catalogue, its heartbeats and its sweeps."""
+"""The fleet: its catalogue, its heartbeats, its sweeps and its memory."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from depute.records.errors import StoreFull
 from depute.store.bindings.binding import Bindings, script
 
 Role = Literal["worker", "beat", "client"]
@@ -40,6 +41,23 @@ class FleetBindings(Bindings):
 
     @script
     async def pause(self, *, name: str, paused: bool) -> None: ...
+
+    @script
+    async def check_room(self, *, wakes: bool = False) -> None: ...
+
+    async def has_room(self, *, wakes: bool = False) -> bool:
+        """Whether Redis takes new work, which it does not at `maxmemory`."""
+        try:
+            await self.check_room(wakes=wakes)
+        except StoreFull:
+            return False
+        return True
+
+    @script
+    async def name_definitions(self, *, suffixes: Sequence[str]) -> list[str | Literal[False]]: ...
+
+    @script
+    async def purge_attempt(self, *, attempt_id: str, forgets: bool, only_check: bool) -> dict[str, Any]: ...
 
     @script
     async def sweep_leases(self, *, by_beat: bool = False) -> bool: ...

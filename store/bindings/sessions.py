@@ -1,7 +1,7 @@
 """A session's side: waits, turns, continuations, questions and its end."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from depute.store.bindings.attempts import Assignment
 from depute.store.bindings.binding import Fence, script
@@ -37,6 +37,9 @@ class SessionBindings(ExecutionBindings):
         spec: Mapping[str, Any],
         interrupt: bool = False,
     ) -> Assignment | None: ...
+
+    @script
+    async def open_delivering_turn(self, **as_for_open_turn: Any) -> Assignment | Literal[False] | None: ...
 
     @script
     async def leave_turn(self, *, session_id: str, turn_id: str) -> None: ...

@@ -1,7 +1,7 @@
-#!lua
+#!lua flags=allow-oom
 -- Stores what is known of a terminal that Depute did not start.
 -- Args: session_id, execution_id, creates, capture, its texts (fragment, snapshot, screen, detection).
--- Returns the record, or nothing if there is none.
+-- Returns the record, or nothing if there is none. The caller sets `creates` only if Redis has room for new work.
 local call = require("call")
 local captures = require("captures")
 local executions = require("executions")

@@ -2,12 +2,13 @@
 -- A worker says that it is alive and what it serves, and learns what it should do unasked.
 -- Args: process, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
 --   fed (queues whose wake-ups have reached it since its last heartbeat).
--- Returns {ready, sweep, unregistered}: queues whose work no wake-up has brought it, whether to stand in
---   for beat, and whether the store lacks its definitions.
+-- Returns {ready, sweep, unregistered, awaits_room}: queues whose work no wake-up has brought it, whether to stand in
+--   for beat, whether the store lacks its definitions, and whether unloaded attempts wait for room in Redis.
 local call = require("call")
 local fleet_settings = require("fleet_settings")
 local keys = require("keys")
 local ready = require("ready")
+local room = require("room")
 local settings = require("settings")
 
 local function sweep_is_overdue()
@@ -35,5 +36,6 @@ return call.run(function(args)
     end
   end
   reply.sweep = sweep_is_overdue()
+  reply.awaits_room = redis.call("EXISTS", keys.sleepers .. room.ID) == 1
   return reply
 end)

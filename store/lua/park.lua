@@ -4,11 +4,12 @@
 local attempts = require("attempts")
 local call = require("call")
 local leases = require("leases")
+local room = require("room")
 
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
   leases.rest(attempt)
-  attempt.waiting_for = args.reason
+  attempt.waiting_for, attempt.waiting_detail = room.stored(args.reason)
   if attempt.execution_status == "running" then
     attempt.execution_status = "waiting"
     attempts.note(attempt, "waiting")

@@ -13,7 +13,7 @@ return call.run(function(args)
     return false
   elseif attempt.execution_status == "waiting" then
     limiters.leave_line(attempt)
-    attempt.execution_status, attempt.waiting_for = "running", nil
+    attempt.execution_status, attempt.waiting_for, attempt.waiting_detail = "running", nil, nil
     suspects.enter(attempt)
     attempts.note(attempt, "running")
   end

@@ -1,4 +1,4 @@
-#!lua
+#!lua flags=allow-oom
 -- Queues a message for a live attempt.
 -- Args: attempt_id, message, key; from inside an attempt, fence and identity. Returns the journal entry.
 local attempts = require("attempts")

@@ -8,6 +8,7 @@ local leases = require("leases")
 local questions = require("questions")
 local ready = require("ready")
 local recovery = require("recovery")
+local room = require("room")
 
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
@@ -25,7 +26,11 @@ return call.run(function(args)
     for _, id in ipairs(args.attempts) do
       redis.call("SADD", keys.sleepers .. id, attempt.attempt_id)
     end
-    ready.defer(attempt, args.reason, args.wake_at)
+    if args.reason == "store_full" then
+      redis.call("SADD", keys.sleepers .. room.ID, attempt.attempt_id)
+    end
+    attempt.waiting_for, attempt.waiting_detail = room.stored(args.reason)
+    ready.defer(attempt, attempt.waiting_for, args.wake_at)
   end
   return true
 end)

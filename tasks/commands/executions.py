@@ -184,13 +184,19 @@ class Executions:
     async def _capture(
         self, execution_id: str, capture: dict[str, Any], creates: bool = False, **texts: bytes
     ) -> ExecutionRecord:
-        view = await self._runtime.store.capture(
+        store = self._runtime.store
+        send = partial(
+            store.capture,
             session_id=self._session_id,
             execution_id=self._check(execution_id),
-            creates=creates,
+            creates=False,
             capture=capture | {"capture_id": new_id("cap")},
             **texts,
         )
+        view = await send()
+        if creates and not view:
+            await store.check_room()  # a terminal that has a record may finish in a full Redis, but none may begin
+            view = await send(creates=True)
         if not view:
             raise self._missing(execution_id)
         return to_execution(view)

@@ -17,6 +17,7 @@ from depute.tasks.delivery.parents import Observer, Parent, Script, SessionParen
 from depute.tasks.delivery.transcripts import read_transcript
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.requests import Request
+from depute.tasks.engine.room import adds_work, with_room
 from depute.tasks.journal import entries
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Child, Refusal, Staged, Value
@@ -90,7 +91,8 @@ class AttemptParent(Parent):
 
         refusals = (Conflict, LimitExceeded) if request.options.key is None else ()  # a key may fairly be tried again
         write = call.write if arguments["remaining"] == len(items) else None
-        await self._journal.record(items[0]["identity"], Effect(accept), refusals=refusals, write=write)
+        record = partial(self._journal.record, refusals=refusals, write=write)
+        await with_room(self.owner, call, lambda: record(items[0]["identity"], Effect(adds_work(accept))))
         return [self._journal.of_kind(Child)[item["identity"]].child for item in items]
 
     async def observe(self, call: str, arguments: object, kind: type[T], read: Callable[[], Awaitable[T]]) -> T:
@@ -103,7 +105,10 @@ class AttemptParent(Parent):
         return value
 
     async def act(self, call: str, arguments: object, script: Script) -> Any:
-        return await self.owner.value(self.owner.identify(call, arguments), Effect(script))
+        def body(made: Call[Any]) -> Awaitable[Any]:
+            return with_room(self.owner, made, lambda: made.value(Effect(adds_work(script))))
+
+        return await self.owner.call(self.owner.identify(call, arguments), body)
 
     async def append(self, identity: str, added: list[TranscriptEntry]) -> None:
         """Adds to the agent's transcript. A turn stages its entries, which are stored when it commits."""

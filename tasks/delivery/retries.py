@@ -19,6 +19,7 @@ from depute.tasks.delivery.parents import Observer
 from depute.tasks.delivery.transcripts import read_transcript, transcript_entries
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.room import adds_work, with_room
 from depute.tasks.journal import entries
 from depute.tasks.journal.entries import Entry, Value
 from depute.tasks.journal.inheritance import REPLACED, Inheritance, find_step, is_inside_finished_step
@@ -136,10 +137,13 @@ async def _retry_children(owner: Owner, kept: Inheritance) -> None:
                 kept.replace_child(identity, entry, latest.attempt_id)
         elif not is_in_step:
             kept.retry_when_delegated(identity, entry, latest.attempt_id, run_id)
-        elif successor := await owner.lease.write(
-            owner.store.retry_child, attempt_id=latest.attempt_id, new_id=new_id("att")
-        ):
+        elif successor := await _retry_child(owner, latest.attempt_id):
             kept.replace_child(identity, entry, successor)
+
+
+async def _retry_child(owner: Owner, attempt_id: str) -> str | None:
+    script, retry_id = adds_work(owner.store.retry_child), new_id("att")
+    return await with_room(owner, None, lambda: owner.lease.write(script, attempt_id=attempt_id, new_id=retry_id))
 
 
 async def _latest(owner: Owner, attempt_id: str) -> AttemptRecord:

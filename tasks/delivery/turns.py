@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from typing import Any
 
-from depute.records.errors import Conflict, DeputeError, Fenced
+from depute.records.errors import Conflict, DeputeError, Fenced, StoreFull
 from depute.records.names import new_id
 from depute.records.outcomes import Outcome
 from depute.records.prompt import nameable
@@ -91,7 +92,7 @@ class ExplicitTurn:
         store, session_id, deadline = self._link.store, self._parent.session_id, deadline_in(self._timeout)
         spec = {"kind": "turn", "subagent_name": "turn", "version": "1", "queue": "", "recoveries": 0, "notify": "none"}
         spec |= present(explicit=True, profile=self._parent.profile, key=self._key and f"turn\0{self._key}")
-        ask = partial(store.open_turn, session_id=session_id, turn_id=self._id, process=store.process_id, spec=spec)
+        ask = partial(self._ask, session_id=session_id, turn_id=self._id, process=store.process_id, spec=spec)
         ask, is_in_line = partial(ask, token=self._lease.token), False
 
         async def our_turn(heard: set[str]) -> Assignment | None:
@@ -110,6 +111,15 @@ class ExplicitTurn:
             f"session {session_id!r} still has another turn after {self._timeout} s; "
             "wait longer, or pass interrupt=True"
         )
+
+    async def _ask(self, **args: Any) -> Assignment | None:
+        store = self._link.store
+        try:
+            return await store.open_turn(**args)
+        except StoreFull:
+            if (assignment := await store.open_delivering_turn(**args)) is False:
+                raise
+            return assignment
 
     async def _commit(self) -> None:
         owner = self._inbox.owner

@@ -19,6 +19,8 @@ from depute.tasks.journal.scopes import Scope
 # Branches that start together get this long to begin their steps before the attempt counts as waiting.
 _SETTLE_SECONDS = 0.002
 _NEVER = 1e9
+# An attempt that is unloaded is woken by room in Redis only if that is its reason, so it must be the first.
+_TELLING: tuple[WaitingReason, ...] = ("store_full", "question", "children")
 
 
 class Slot(Protocol):
@@ -91,6 +93,9 @@ class Activity:
         within.blocked += 1
         self._working.discard(within)
         self._review()
+        # A branch may delegate while the others keep the attempt parked.
+        if self.is_parked and isinstance(what, Wait) and what.reason == "store_full":
+            spawn(self._store_parked(what.reason))
 
     def end(self, what: Wait | Scope, within: Scope) -> None:
         del self.under_way[what]
@@ -178,7 +183,7 @@ class Activity:
     def _reason(waits: list[Wait]) -> WaitingReason:
         """The one that a person could act on comes first."""
         reasons = {wait.reason for wait in waits}
-        return "question" if "question" in reasons else "children" if "children" in reasons else "sleep"
+        return next((reason for reason in _TELLING if reason in reasons), "sleep")
 
     async def _store_parked(self, reason: WaitingReason) -> None:
         async with self._lock:

@@ -99,6 +99,8 @@ class Heartbeat:
             self._wake(queue)
         if reply["sweep"]:
             self._link.sweeper.sweep_soon()
+        if reply["awaits_room"]:
+            await store.has_room(wakes=True)
 
     async def leave(self) -> None:
         store = self._link.store

@@ -135,6 +135,9 @@ class Inspector:
     async def fleet(self) -> Fleet:
         return to_fleet(await self._runtime.store.read_fleet())
 
+    async def is_full(self) -> bool:
+        return not await self._runtime.store.has_room()
+
     async def overrides(self) -> list[Override]:
         """The processes that have lately used other limits or retention than the published ones."""
         await self._runtime.store.fresh_settings()  # this one, too
@@ -152,12 +155,13 @@ class Inspector:
 
     async def overview(self) -> Overview:
         store = self._runtime.store
-        fleet, load, (questions, _), lost, suppressed = await asyncio.gather(
+        fleet, load, (questions, _), lost, suppressed, is_full = await asyncio.gather(
             self.fleet(),
             self.load(),
             self.question_page(),
             store.read_idle_runs(lifecycle="needs_recovery", limit=20),
             store.read_suppressed(),
+            self.is_full(),
         )
         return Overview(
             namespace=self._runtime.settings.namespace,
@@ -165,6 +169,7 @@ class Inspector:
             load=load,
             has_beat=self.is_recent(fleet.beat_at, fleet.now),
             is_swept=self.is_recent(fleet.swept_at, fleet.now),
+            is_full=is_full,
             questions=questions[:20],
             needs_recovery=list(lost["runs"]),
             needs_recovery_total=lost["total"],

@@ -102,6 +102,16 @@ class Call(Generic[T]):
         self._is_stamped = True
         return reply
 
+    async def step_aside(self) -> None:
+        """Gives up its position after its last write was refused, so that other outcomes need not wait behind it."""
+        if self._order and self._place and not self.recorded:
+            # An earlier try whose reply was lost may have stored that position.
+            await self._stamps.write({self.name: Stamp()})
+            self._place = None
+            self._order.unplace(self)
+        if self.is_cancelled:  # which spared the body for as long as it had a position
+            raise asyncio.CancelledError(*self._cancel_args)
+
     async def run_unordered(self) -> T:
         self._started = time.monotonic()
         try:

@@ -166,6 +166,12 @@ class Order:
             self._fresh.append(outcome)
         return {"position": self.stamps.next_position(), "scope": len(self.path)}
 
+    def unplace(self, outcome: Outcome) -> None:
+        """Undoes `place`, which leaves a gap in the positions."""
+        if outcome in self._fresh:
+            self._fresh.remove(outcome)
+            self.review()
+
     def interrupt(self, cancel: Callable[[], object]) -> None:
         """A cancel from outside is news to this scope, and so comes after what it is replaying."""
         if self.is_open and self.is_replaying:

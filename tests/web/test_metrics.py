@@ -76,6 +76,7 @@ async def test_work_that_no_worker_serves_is_reported(fleet):
 
     assert samples["depute_queue_unserved", "elsewhere", "depute.elsewhere", "1"] == 1
     assert [samples[(f"depute_{name}",)] for name in ("workers", "beat_up", "sweeps_up")] == [0, 0, 0]
+    assert samples["depute_store_full",] == 0
 
 
 async def test_the_alerts_and_the_manual_name_only_metrics_that_exist(http):

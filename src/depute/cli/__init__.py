@@ -20,6 +20,7 @@ from depute.cli.commands import (
     mcp,
     output,
     processes,
+    purge,
     serve,
     watching,
     workflows,
@@ -39,7 +40,7 @@ _PANELS: dict[str, list[Callable[..., Any]]] = {
     ],
     "Workflows": [workflows.start, workflows.history, workflows.resume, workflows.restore, workflows.graph],
     "Watch": [watching.ps, watching.show, output.logs, output.executions],
-    "Operate the fleet": [fleet.workers, fleet.pause, fleet.unpause, fleet.doctor, health.health],
+    "Operate the fleet": [fleet.workers, fleet.pause, fleet.unpause, purge.purge, fleet.doctor, health.health],
     "Check a deploy": [checking.check, checking.export],
 }
 

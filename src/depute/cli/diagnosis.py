@@ -15,7 +15,7 @@ from depute.records.fleet import CatalogueEntry, Fleet, Override
 from depute.records.options import DEFAULT_QUEUE
 from depute.records.settings import MIB, Settings, redact
 from depute.store.connections import CONNECT_SECONDS, connect, disconnect, server_info
-from depute.store.failures import describe
+from depute.store.failures import MAKE_ROOM, describe
 from depute.store.primaries import guides
 from depute.store.store import key_prefix
 from depute.store.urls import Kind, locate
@@ -24,6 +24,7 @@ from depute.tasks.engine.inspection import Inspector
 from depute.workers.brokers import REDIS_TRANSPORT_OPTIONS, is_redis
 from depute.workers.celery.app import WORKER_SETTINGS, OwnCelery, read_queue
 from depute.workers.embedded import store_url
+from depute.workers.full_broker import bear_fullness
 
 Level = Literal["ok", "warning", "failure"]
 _NEARLY_FULL = 0.8
@@ -81,7 +82,7 @@ def check_redis(info: Mapping[str, str], place: str, kind: Kind = "server") -> I
 
     usage = f"{used / MIB:,.1f} MiB used" + (f" of {most / MIB:,.1f} MiB" if most else ", with no limit")
     if most and used > _NEARLY_FULL * most:
-        cure = "at the limit new work is refused, so raise maxmemory or shorten retention_seconds"
+        cure = f"at the limit new work is refused; {MAKE_ROOM}, or shorten retention_seconds"
         yield _finding("memory", "failure" if used >= most else "warning", f"{usage}; {cure}")
     else:
         yield _finding("memory", "ok", usage)
@@ -171,7 +172,7 @@ def check_broker(celery: Any) -> Finding:
     place = ";".join(map(redact, re.split(r";(?=\w+://)", urls)))
     try:
         with celery.connection_for_write(connect_timeout=CONNECT_SECONDS) as connection:
-            connection.ensure_connection(max_retries=0)
+            bear_fullness(connection.ensure_connection(max_retries=0))
             if is_redis(urls):  # a worker whose user lacks these rights would reconnect for ever, and not say why
                 read_queue(connection, DEFAULT_QUEUE)
     except Exception as error:  # each transport raises its own
@@ -214,6 +215,8 @@ async def diagnose(app: Depute) -> list[Finding]:
         findings += check_replicas(info, kind, settings.min_replicas)
         findings += [check_sentinels(url)] if kind == "sentinel" else []
         inspector = Inspector(unwrap(app))
+        if not info and await inspector.is_full():
+            findings.append(_finding("memory", "failure", f"Redis is full, and refuses new work; {MAKE_ROOM}"))
         overrides = await inspector.overrides()
         findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), unwrap(app).settings)
         findings += check_settings(overrides)

@@ -10,6 +10,7 @@ from depute.printing import counted, one_line
 from depute.records.attempts import AttemptRecord
 from depute.records.fleet import CONTINUATION, CatalogueEntry, Fleet
 from depute.records.watching import Question, lifecycle_of
+from depute.store.failures import MAKE_ROOM
 from depute.tasks.engine.inspection import Inspector
 
 STATUS_STYLES = {"running": "cyan", "completed": "green", "failed": "red", "cancelled": "dim", "waiting": "yellow"}
@@ -25,6 +26,7 @@ _WAITS = {
     "sleep": "sleeping",
     "children": "waiting for its children",
     "question": "waiting for an answer",
+    "store_full": f"store_full: waiting for room in Redis; {MAKE_ROOM}",
 }
 
 
@@ -71,7 +73,7 @@ class Explainer:
         if record.waiting_reason == "revision":
             return f"waiting for a worker whose revision fits: {one_line(record.waiting_detail or '', 200)}"
         if record.waiting_reason:
-            if asked := self.questions_of(record):
+            if record.waiting_reason != "store_full" and (asked := self.questions_of(record)):
                 return f"waiting for an answer to {', '.join(question.id for question in asked)}"
             return _WAITS.get(record.waiting_reason, record.waiting_reason).format(name=record.subagent_name)
         if lease := record.owner_lease:

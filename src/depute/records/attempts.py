@@ -32,6 +32,7 @@ WaitingReason = Literal[
     "children",
     "question",
     "revision",
+    "store_full",
 ]
 
 

@@ -68,6 +68,8 @@ class Overview(Record):
     has_beat: bool
     is_swept: bool
     """Whether beat, or a worker in its place, has swept lately."""
+    is_full: bool = False
+    """Whether Redis is at `maxmemory`, and refuses new work."""
     questions: list[Question]
     needs_recovery: list[IdleRun]
     needs_recovery_total: int

@@ -32,6 +32,7 @@ class Snapshot(Collector):
             ("artifact_bytes", "Bytes of stored artifacts.", fleet.artifact_bytes),
             ("beat_up", "Whether beat has ticked within a lease.", overview.has_beat),
             ("sweeps_up", "Whether beat or a worker has swept within a lease.", overview.is_swept),
+            ("store_full", "Whether Redis is at maxmemory, and refuses new work.", overview.is_full),
         ):
             yield GaugeMetricFamily(f"depute_{name}", about, value)
 

@@ -161,6 +161,23 @@ function retention.expire(id)
   end
 end
 
+-- Expires an attempt ahead of its time. `how` is {only_check, keeps_record}.
+-- Returns nothing if it is needed, and else the ids of its keepers. It expires only if it has none.
+function retention.cut_short(attempt, how)
+  if is_needed(attempt) then
+    return nil
+  end
+  local ids = {}
+  for i, keeper in ipairs(attempt.retention_status ~= "expired" and keepers_of(attempt) or {}) do
+    ids[i] = keeper.attempt_id
+  end
+  if not (ids[1] or how.only_check) then
+    local expire = how.keeps_record and expire_attempt or remove
+    expire(attempt)
+  end
+  return ids
+end
+
 -- One step in removing a deleted session. All its work ends before any record goes.
 function retention.purge(sid)
   local live = redis.call("ZRANGE", keys.open .. sid, 0, PAGE - 1)

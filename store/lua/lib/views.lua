@@ -4,6 +4,7 @@ local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
 local limiters = require("limiters")
+local room = require("room")
 local runs = require("runs")
 
 local views = {}
@@ -85,7 +86,7 @@ function views.record(attempt, brief)
   if attempt.run_id and not attempt.terminal_at then
     view.progress = runs.load(attempt.run_id).progress
   end
-  view.waiting_reason = waiting_reason(attempt)
+  view.waiting_reason, view.waiting_detail = room.shown(waiting_reason(attempt), attempt.waiting_detail)
   if attempt.delivery_claim then
     local lease = lease_of(attempts.load(attempt.delivery_claim.claim_id))
     view.claim_deadline = lease and lease.lease_expires_at

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from depute import StoreUnavailable
+from depute.cli.memory import measure
 from tests.store.servers.acl import USER, grant_store
 from tests.store.servers.checks import (
     SIGNALLED,
@@ -28,6 +29,17 @@ def url_of(nodes):
 
 def cluster(node, *words):
     return node.client.execute_command("CLUSTER", *words)
+
+
+async def test_memory_is_measured_on_the_shard_that_has_the_namespace(fleet, nodes, redis):
+    shards = await nodes.cluster(2)
+    for namespace in (LOW, HIGH):
+        module = fleet.load("servers", redis_url=url_of(shards[:1]), broker_url=redis.url, namespace=namespace)
+        await module.app.session("s").delegate(module.held, "x" * 50_000)
+
+        use = await measure(module.app)
+
+        assert (use.by_definition["held"] > 500, "outside this namespace" in use.by_kind) == (True, False)
 
 
 async def test_two_namespaces_work_on_their_own_shards_and_share_a_broker(fleet, nodes, redis, tls):

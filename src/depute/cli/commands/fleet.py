@@ -75,13 +75,17 @@ async def unpause(context: typer.Context, name: Name) -> None:
 
 
 async def doctor(context: typer.Context, as_json: AsJson = False) -> None:
-    """Check Redis, the broker, the workers and beat, and say what to change."""
+    """Check Redis, the broker, the workers and beat, and say what to change and what uses the memory."""
+    from depute.cli import memory
     from depute.cli.diagnosis import diagnose
 
-    findings = await diagnose(get_app(context))
+    app = get_app(context)
+    findings, use = await diagnose(app), await memory.measure(app)
     is_healthy = all(finding.level != "failure" for finding in findings)
     if as_json:
-        print_json({"healthy": is_healthy, "findings": findings})
+        print_json({"healthy": is_healthy, "findings": findings, "memory": use})
     else:
         print_table(("", "", ""), ((styled(f.level, _LEVEL_STYLES[f.level]), f.check, f.text) for f in findings))
+        if use:
+            memory.show(use)
     raise typer.Exit(0 if is_healthy else Code.FAILED)

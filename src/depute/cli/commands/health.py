@@ -10,7 +10,7 @@ from depute.cli.loading import get_app
 from depute.cli.options import (
     AsJson,
 )
-from depute.printing import one_line, print_json, print_text
+from depute.printing import note, one_line, print_json, print_text
 from depute.records.errors import InvalidInput, StoreUnavailable
 from depute.tasks.core.unwrapping import unwrap
 
@@ -31,13 +31,19 @@ def _server_problems(url: str) -> list[str]:
 
 
 async def _fleet_problems(context: typer.Context, worker: bool, beat: bool) -> list[str]:
+    from depute.store.failures import MAKE_ROOM
     from depute.tasks.engine.inspection import Inspector
 
     inspector, problems = Inspector(unwrap(get_app(context))), []
     try:
-        fleet = await inspector.fleet()
+        fleet, is_full = await inspector.fleet(), await inspector.is_full()
     except StoreUnavailable as error:
         return [str(error)]
+    if is_full:
+        full = f"Redis is full (maxmemory), and refuses new work; {MAKE_ROOM}"
+        if not (worker or beat):
+            return [full]
+        note(f"depute: {full}")  # a probe that failed would restart the very processes that drain it
     if worker and not any(one.hostname == socket.gethostname() and not one.draining for one in fleet.workers):
         problems.append(f"no worker on {socket.gethostname()} is taking work")
     if beat and not inspector.is_recent(fleet.beat_at, fleet.now):
@@ -47,12 +53,12 @@ async def _fleet_problems(context: typer.Context, worker: bool, beat: bool) -> l
 
 async def health(
     context: typer.Context,
-    worker: Annotated[bool, typer.Option("--worker", help="Also require a live worker on this host.")] = False,
-    beat: Annotated[bool, typer.Option("--beat", help="Also require a ticking beat.")] = False,
+    worker: Annotated[bool, typer.Option("--worker", help="Require a live worker on this host.")] = False,
+    beat: Annotated[bool, typer.Option("--beat", help="Require a ticking beat.")] = False,
     url: Annotated[str | None, typer.Option(metavar="URL", help="Ask this `depute serve` in place of Redis.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Exit with 0 if Redis answers, and with 1 if not. It is made for probes."""
+    """Exit with 0 if Redis answers and has room, and with 1 if not. A full Redis fails no probe of a process."""
     problems = [] if url is None else _server_problems(url)
     if url is None or worker or beat:
         problems += await _fleet_problems(context, worker, beat)

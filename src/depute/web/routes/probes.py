@@ -17,6 +17,7 @@ router = APIRouter(tags=["probes"])
 @router.get("/healthz")
 async def health(inspector: Inspect) -> dict[Literal["status"], Literal["ok"]]:
     """Whether this server can reach Redis. It needs no token."""
+    # A full Redis passes, or a balancer would cut off the waits and turns that deliver results and so drain it.
     try:
         await inspector.fleet()
     except StoreUnavailable:  # its own message says where Redis is

@@ -79,6 +79,16 @@ function concerns(overview) {
     );
   const isStalled = fleet.counts.open > 0 && !overview.is_swept;
   const rows = [
+    overview.is_full &&
+      concern(
+        "full",
+        "failed",
+        "Redis is full",
+        "New work is refused, and attempts that delegate wait",
+        "Raise maxmemory, or drop ended work with ",
+        h("code", "depute purge"),
+        ".",
+      ),
     isStalled &&
       concern("sweeps", "failed", "no sweeps", "Nothing recovers lost work or fires timers", "Start beat or a worker."),
     ...load.backlogs.filter((row) => row.held_by === "unserved").map(unserved),
