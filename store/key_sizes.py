@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from redis import ResponseError
 
-from depute.store.connections import connect, disconnect
+from depute.store.connections import connect, disconnect, server_info
 
-MOST_KEYS = 10_000
-_MOST_SECONDS = 3
-_PAGE = 200
+MOST_KEYS = 100_000
+_MOST_SECONDS = 5
+_PAGE = 100
 # How many members of a large key Redis looks at. Its default of 5 misjudges a journal, whose entries vary widely.
-_MEMBERS = 100
+_MEMBERS = 2000
 
 
 class Sample(NamedTuple):
@@ -19,6 +19,8 @@ class Sample(NamedTuple):
     """Bytes by key. A key that this user may not read, or that has just gone, counts as 0."""
     total_keys: int
     is_whole: bool
+    used_bytes: int
+    """By the whole server, or 0 if this user may not ask."""
 
 
 def sample_keys(url: str, prefix: str) -> Sample:
@@ -34,7 +36,8 @@ def sample_keys(url: str, prefix: str) -> Sample:
             connection.send_packed_command(connection.pack_commands(commands))
             sizes |= {key.decode(errors="replace"): _read_size(connection) for key in keys}
             if cursor == b"0" or len(sizes) >= MOST_KEYS or time.monotonic() > give_up_at:
-                return Sample(sizes, len(sizes) if cursor == b"0" else total, cursor == b"0")
+                used = int(server_info(connection).get("used_memory", 0))
+                return Sample(sizes, len(sizes) if cursor == b"0" else total, cursor == b"0", used)
     finally:
         disconnect(connection)
 

@@ -1,6 +1,7 @@
 """What `health`, `ps` and `doctor` say of Redis's memory."""
 
 import pytest
+from redis import from_url
 
 from depute.store import key_sizes
 from tests.store.servers.acl import USER, grant, grant_store
@@ -61,7 +62,10 @@ async def test_doctor_estimates_from_a_sample_of_a_large_store(redis, depute, mo
 
     assert (use["is_estimate"], use["keys_read"] < 2000) == (True, True)
     assert use["by_kind"]["journals"] == pytest.approx(5000 * redis.client.memory_usage(keys[0]), rel=0.05)
-    assert "estimated from" in (await depute("doctor")).out
+    with from_url(f"{redis.url}?db=1") as other:
+        other.set("elsewhere", "x" * 20 * MB)
+    shown = await depute("doctor")
+    assert ("estimated from" in shown.out, "sample missed" in shown.row("Redis uses")) == (True, True)
 
 
 async def test_doctor_names_the_rights_that_it_lacks(redis, depute, monkeypatch):

@@ -12,6 +12,7 @@ from depute.printing import counted, print_table, print_text
 from depute.records.attempts import Record
 from depute.records.errors import StoreUnavailable
 from depute.records.options import DEFAULT_QUEUE
+from depute.records.settings import MIB
 from depute.store.failures import describe
 from depute.store.key_sizes import Sample, sample_keys
 from depute.store.store import Store, key_prefix, pages
@@ -34,6 +35,7 @@ _KINDS = {stem: kind for kind, stems in _STEMS.items() for stem in stems.split()
 _OF_DEFINITIONS = {"records", "inputs and results", "journals", "transcripts", "checkpoints", "output"}
 _KOMBU = re.compile(r"_kombu\.|unacked(_index|_mutex)?$|celeryev\.|.*\.pidbox")
 _SHOWN_DEFINITIONS = 10
+_USUAL_OVERHEAD = 16 * MIB
 
 
 class MemoryUse(Record):
@@ -42,6 +44,8 @@ class MemoryUse(Record):
     keys: int = 0
     keys_read: int = 0
     is_estimate: bool = False
+    used_bytes: int = 0
+    """By the whole server."""
     by_kind: dict[str, int] = {}
     by_definition: dict[str, int] = {}
     problem: str | None = None
@@ -76,6 +80,7 @@ async def _summarise(store: Store, sample: Sample, prefix: str, queues: Collecti
         keys=sample.total_keys,
         keys_read=len(sample.sizes),
         is_estimate=not sample.is_whole,
+        used_bytes=sample.used_bytes,
         by_kind=scaled(by_kind),
         by_definition=scaled(by_definition),
     )
@@ -116,6 +121,9 @@ def show(use: MemoryUse) -> None:
     total, definitions = sum(use.by_kind.values()), list(use.by_definition.items())
     about = f"about {_size(total)}, estimated from {use.keys_read:,} of them" if use.is_estimate else _size(total)
     print_text(f"Memory in {counted(use.keys, 'key')}: {about}")
+    if use.used_bytes - total > max(total / 2, _USUAL_OVERHEAD):
+        missed = "a few large keys that the sample missed, " * use.is_estimate
+        print_text(f"Redis uses {_size(use.used_bytes - total)} more, for {missed}its buffers or other databases.")
     if rest := definitions[_SHOWN_DEFINITIONS:]:
         definitions[_SHOWN_DEFINITIONS:] = [(f"({len(rest):,} more)", sum(size for _, size in rest))]
     _print_shares("kind", use.by_kind.items(), total)
