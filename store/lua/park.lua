@@ -4,12 +4,13 @@
 local attempts = require("attempts")
 local call = require("call")
 local leases = require("leases")
+local room = require("room")
 local statuses = require("statuses")
 
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
   leases.rest(attempt)
-  attempt.waiting_for = args.reason
+  attempt.waiting_for, attempt.waiting_detail = room.stored(args.reason)
   if attempt.execution_status == "running" then
     attempt.execution_status = "waiting"
     statuses.index(attempt)

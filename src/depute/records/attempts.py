@@ -33,6 +33,7 @@ WaitingReason = Literal[
     "question",
     "revision",
     "object_store",
+    "store_full",
 ]
 
 
