@@ -9,11 +9,14 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
+from redis.exceptions import OutOfMemoryError
+
 from depute.store.connections import connect, disconnect, server_info
 from depute.store.evictions import watch_evictions
 from depute.store.replicas import await_replicas
 
 _RECONNECT_SECONDS = 0.2
+_FULL_SECONDS = 1
 _QUIET_SECONDS = 15
 _BATCH = 1000
 
@@ -119,6 +122,10 @@ class PubSub:
                     info, again = server_info(self._connection), partial(connect, self._url, self._prefix)
                     stack.callback(watch_evictions(info, again, lambda: len(self.listeners), self._wake_everyone))
                     self._follow(self._connection, witness)
+            except OutOfMemoryError:  # a full Redis 8 refuses subscriptions, so waiters have to poll
+                self._closed.wait(_FULL_SECONDS)
+                self._wake_everyone()
+                self._on_news("missed", "")
             except Exception:  # callers learn of an outage from their own calls
                 self._closed.wait(_RECONNECT_SECONDS)
             with self.lock:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from depute.workers.full_broker import bear_fullness
+from depute.workers.celery.full_broker import bear_fullness
 
 RUN_TASK = "depute.run"
 _EXIT_SECONDS = 1

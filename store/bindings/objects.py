@@ -15,6 +15,9 @@ class ObjectBindings(Bindings):
     async def note_uploads(self, *, names: Sequence[str], uploads: Sequence[str]) -> None: ...
 
     @script
+    async def count_objects(self) -> dict[str, int]: ...
+
+    @script
     async def stall(self, fence: Fence, /, *, detail: str | None) -> None: ...
 
     @script

@@ -1,6 +1,7 @@
 """Reads an attempt, and all that its replay would read, into one document. It writes nothing."""
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
@@ -37,7 +38,7 @@ class Exporter:
         view = await store.read_record(attempt_id=self._id)
         record = to_record(view, store.settings.namespace)
         run = await self._run(view["run_id"]) if "run_id" in view and record.retention_status != "expired" else None
-        journal = await self._journal(view.get("run_id", self._id))
+        journal = await self._unpacked(await self._journal(view.get("run_id", self._id)))
         if run and (await store.read_run(run_id=run.run_id))["waves"] != run.waves:
             journal = {}  # a checkpoint has cleared it meanwhile
         input, traceback = [
@@ -93,26 +94,24 @@ class Exporter:
         """The journal as it stood at one moment.
 
         Pages come in no order, so a scan of a journal that grows may have an outcome and lack the one before it. A
-        second scan has all that came before the latest outcome of the first, and is cut off there.
+        second scan has all that came before the latest outcome of the first, and is cut off there. It may have a
+        later entry without the stamp that says so, which a third scan finds.
         """
-        room = self._room
-        journal, is_one_page = await self._scan(origin_id)
+        scan = partial(read_stored_journal, self._store, origin_id, patience=0)
+        journal, is_one_page = await scan()
         if is_one_page:
             return journal
         for _ in range(_JOURNAL_TRIES):
-            self._room, last = room, max(_positions(journal).values(), default=0)
-            journal, _ = await self._scan(origin_id)
-            later = {field for field, position in _positions(journal).items() if position > last}
+            last, journal = max(_positions(journal).values(), default=0), (await scan()).fields
+            positions = _positions(journal) | _positions((await scan()).fields)
+            later = {field for field, position in positions.items() if position > last}
             if not any(field.endswith(RESTART) for field in later):
                 return {field: text for field, text in journal.items() if later.isdisjoint((field, MARK + field))}
         raise Conflict(f"attempt {self._id} was retried each time that its journal was read; try again")
 
-    async def _scan(self, origin_id: str) -> tuple[dict[str, str], bool]:
-        """Its entries and stamps, and whether one script read them all."""
-        fields, is_one_page = await read_stored_journal(self._store, origin_id, patience=0)
+    async def _unpacked(self, fields: dict[str, str]) -> dict[str, str]:
         self._count(sum(len(field) + size_of(text) for field, text in fields.items()))
-        texts = await self._store.packer.unpack_all(fields.values())
-        return dict(sorted(zip(fields, texts, strict=True))), is_one_page
+        return dict(sorted(zip(fields, await self._store.packer.unpack_all(fields.values()), strict=True)))
 
     async def _results(self, ids: list[str]) -> dict[str, dict[str, Any]]:
         """Leaves out those whose records are gone."""

@@ -4,6 +4,7 @@ from celery import Celery
 from depute import Depute
 from depute.cli.diagnosis import check_redis, diagnose
 from depute.workers.celery.app import broker_url_for, own_configuration
+from tests.support.buckets import both_stores
 
 
 async def levels(depute):
@@ -72,3 +73,15 @@ async def test_a_celery_app_of_the_users_is_told_what_to_change_until_it_has(red
 
     celery.conf.update(own_configuration(broker_url_for(redis.url), "default"))
     assert [finding.level for finding in await diagnose(app) if finding.check == "celery"] == ["ok"]
+
+
+@both_stores
+async def test_the_object_store_is_tried_and_left_as_it_was(redis, depute, bucket, monkeypatch):
+    monkeypatch.setenv("DEPUTE_REDIS_URL", redis.url)
+    assert "objects" not in await levels(depute)
+    monkeypatch.setenv("DEPUTE_BLOB_URL", bucket.url)
+
+    assert (await levels(depute))["objects"] == "ok"
+    assert bucket.paths() == []
+    bucket.stop()
+    assert (await levels(depute))["objects"] == "failure"

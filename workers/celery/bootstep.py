@@ -16,9 +16,9 @@ from depute.records.errors import InvalidInput
 from depute.tasks.core.threads import background_loop, block_on
 from depute.tasks.engine.heartbeat import Heartbeat, Load
 from depute.workers.celery import prefork
+from depute.workers.celery.full_broker import bear_fullness
 from depute.workers.celery.intake import has_room
 from depute.workers.celery.pool import AsyncioPool
-from depute.workers.full_broker import bear_fullness
 from depute.workers.publisher import RUN_TASK, broker_queue, wakeup
 
 

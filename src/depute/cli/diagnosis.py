@@ -1,5 +1,6 @@
-"""The checks of `depute doctor`. They change nothing, and print nothing."""
+"""The checks of `depute doctor`. They leave nothing behind, and print nothing."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
@@ -10,21 +11,21 @@ from depute.app import Depute
 from depute.cli.explaining import why_unserved, worker_name
 from depute.printing import counted, duration
 from depute.records.attempts import Record
-from depute.records.errors import InvalidInput, StoreUnavailable
+from depute.records.errors import DeputeError, InvalidInput, StoreUnavailable
 from depute.records.fleet import CatalogueEntry, Fleet, Override
 from depute.records.options import DEFAULT_QUEUE
 from depute.records.settings import MIB, Settings, redact
 from depute.store.connections import CONNECT_SECONDS, connect, disconnect, evicts_work, server_info
 from depute.store.failures import MAKE_ROOM, describe
 from depute.store.primaries import guides
-from depute.store.store import key_prefix
+from depute.store.store import Store, key_prefix
 from depute.store.urls import Kind, locate
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from depute.workers.brokers import REDIS_TRANSPORT_OPTIONS, is_redis
 from depute.workers.celery.app import WORKER_SETTINGS, OwnCelery, read_queue
+from depute.workers.celery.full_broker import bear_fullness
 from depute.workers.embedded import store_url
-from depute.workers.full_broker import bear_fullness
 
 Level = Literal["ok", "warning", "failure"]
 _NEARLY_FULL = 0.8
@@ -166,6 +167,24 @@ def check_settings(overrides: list[Override]) -> Iterator[Finding]:
         yield _finding("settings", "ok", "no process disagrees with the workers' limits and retention")
 
 
+async def check_objects(store: Store) -> list[Finding]:
+    """Tries a write, a read and a delete. Says nothing of a namespace that has no object store."""
+    counts, name = await store.count_objects(), os.urandom(12).hex()
+    if not (store.settings.blob_url or counts["used"]):
+        return []
+    try:
+        bucket = store.packer.bucket
+        await bucket.put(name, name.encode())
+        read = await bucket.get(name, len(name))
+        await bucket.delete(name)
+        if read != name.encode():
+            return [_finding("objects", "failure", f"{bucket.url} did not give back what was just written to it")]
+    except DeputeError as error:
+        return [_finding("objects", "failure", str(error))]
+    usage = f"{counted(counts['used'], 'object')} in use, and {counts['unused']:,} to be deleted"
+    return [_finding("objects", "ok", f"{bucket.url} takes a write, a read and a delete; {usage}")]
+
+
 def check_broker(celery: Any) -> Finding:
     try:
         urls = str(celery.conf.broker_write_url or "Celery's default broker")
@@ -222,6 +241,7 @@ async def diagnose(app: Depute) -> list[Finding]:
         overrides = await inspector.overrides()
         findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), unwrap(app).settings)
         findings += check_settings(overrides)
+        findings += await check_objects(unwrap(app).store)
     except StoreUnavailable as error:
         if not any(finding.level == "failure" for finding in findings):
             findings.append(_finding("redis", "failure", str(error)))

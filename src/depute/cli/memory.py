@@ -23,12 +23,12 @@ _STEMS = {
     "records": "attempt question session",
     "inputs and results": "content artifact",
     "journals": "journal",
-    "transcripts": "log transcript system",
+    "transcripts": "transcript system chunks layout",
     "checkpoints": "run checkpoints nodes graph",
     "output": "execution output",
     "events": "events",
-    "object index": "blobs blob-refs blob-graves",
-    "indexes": "by-status by-name members keyed agents inbox retention sessions occurrences executions finished ran",
+    "object index": "objects object-uses unused-objects",
+    "indexes": "idle statuses by-status by-name members keyed agents inbox retention sessions occurrences executions finished ran",
     "broker": "broker",
 }
 _KINDS = {stem: kind for kind, stems in _STEMS.items() for stem in stems.split()}
@@ -56,7 +56,7 @@ def _classify(key: str, prefix: str, queues: Collection[str]) -> tuple[str, str]
     """Its kind, and the suffix that says whose it is."""
     if key.startswith(prefix):
         stem, _, suffix = key.removeprefix(prefix).partition(":")
-        kind = _KINDS.get(stem, "other")
+        kind, suffix = _KINDS.get(stem, "other"), suffix.partition(":")[2] if stem == "chunks" else suffix
         return kind, suffix if kind in _OF_DEFINITIONS else ""
     is_broker = _KOMBU.match(key) or key.partition("\x06")[0] in queues  # kombu adds a priority after that character
     return "broker" if is_broker else "outside this namespace", ""

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from depute import Append, Depute, DeputeError, InvalidInput, ResultExpired, Sequence, StoreUnavailable
+from depute.cli.diagnosis import check_objects
 from depute.records.settings import KIB, MIB
 from depute.store.packing import Bulk
 from depute.tasks.core.unwrapping import unwrap
@@ -337,6 +338,7 @@ async def test_a_process_with_no_blob_url_is_told_what_to_set(rig, bucket):
     other = Depute(rig.store.url)
     with pytest.raises(DeputeError, match="set DEPUTE_BLOB_URL"):
         await other.attempt(attempt.id).result()
+    assert "set DEPUTE_BLOB_URL" in (await check_objects(unwrap(other).store))[0].text
     unwrap(other).link.close()
 
 
