@@ -292,13 +292,18 @@ async def finding(bench: Bench) -> dict[str, Any]:
             page = await search.page(page.next, 50 - found, full=True)
             found += len(page.records)
 
-    async def best_ms(work: Callable[[], Awaitable[object]]) -> float:
+    def processor_seconds() -> float:
+        used = bench.redis.info("cpu")
+        return float(used["used_cpu_sys"] + used["used_cpu_user"] + time.process_time())
+
+    async def best_ms(work: Callable[[], Awaitable[object]]) -> list[float]:
+        """By the clock, and in the processor time of Redis and this process, which other work disturbs less."""
         rounds = []
         for _ in range(9):
-            began = time.perf_counter()
+            used, began = processor_seconds(), time.perf_counter()
             await work()
-            rounds.append(1000 * (time.perf_counter() - began))
-        return round(min(rounds), 1)
+            rounds.append((time.perf_counter() - began, processor_seconds() - used))
+        return [round(1000 * min(seconds), 1) for seconds in zip(*rounds, strict=True)]
 
     figures: dict[str, Any] = {}
 

@@ -28,7 +28,10 @@ _STEMS = {
     "output": "execution output",
     "events": "events",
     "object index": "objects object-uses unused-objects",
-    "indexes": "idle statuses by-status by-name members keyed agents inbox retention sessions occurrences executions finished ran",
+    "indexes": (
+        "idle statuses by-status by-name members keyed agents inbox retention sessions occurrences executions "
+        "finished ran"
+    ),
     "broker": "broker",
 }
 _KINDS = {stem: kind for kind, stems in _STEMS.items() for stem in stems.split()}

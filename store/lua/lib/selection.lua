@@ -15,7 +15,7 @@ local statuses = require("statuses")
 
 -- Work is counted in units of about a microsecond.
 local BUDGET, GLANCE, DECODING, COUNTING = 3000, 4, 20, 10
-local FIRST_CHUNK, LARGEST_CHUNK = 128, 2048
+local FIRST_CHUNK, LARGEST_CHUNK = 128, 1024
 local ENDED = { completed = true, failed = true, cancelled = true }
 
 local selection = {}
@@ -176,7 +176,7 @@ local function next_chunk(plan, size)
     return {}, floor
   end
   local ids = indexes.newest_first(plan.source, floor, plan.top)
-  plan.spent = plan.spent + #ids * (#plan.source == 1 and 0.25 or 2)
+  plan.spent = plan.spent + #ids * (#plan.source == 1 and 0.5 or 2)
   return ids, floor
 end
 
@@ -189,7 +189,7 @@ local function sift(plan, ids, floor, index, is_wanted)
   -- To read a stretch of the index costs less for each id than to look ids up, which formats each score.
   local is_dense = count and count <= 3 * #ids
   local members = is_dense and indexes.members_between(index, floor, plan.top) or indexes.members_among(index, ids)
-  plan.spent = plan.spent + (is_dense and count / 3 or #ids)
+  plan.spent = plan.spent + (is_dense and count / 2 or #ids)
   local kept, length = {}, 0
   for i = 1, #ids do
     if (members[ids[i]] or false) == is_wanted then
@@ -223,7 +223,8 @@ function selection.sift_all(plan, take)
     if before then
       return before
     end
-    plan.top, size = floor - 1, math.min(4 * size, LARGEST_CHUNK)
+    -- Where records are read, the budget would run out early in a large chunk.
+    plan.top, size = floor - 1, math.min((plan.is_exact and 4 or 2) * size, LARGEST_CHUNK)
   end
 end
 
