@@ -37,9 +37,9 @@ from depute.tasks.engine.subagents import ContinuationDeclaration, Subagent
 from depute.tasks.workflows.declarations import Workflow
 from depute.workers.brokers import with_store_login
 from depute.workers.celery.dotted import support_dotted_target
+from depute.workers.celery.publisher import KombuPublisher
 from depute.workers.embedded import store_url
 from depute.workers.local import local_stack
-from depute.workers.publisher import KombuPublisher
 
 if TYPE_CHECKING:
     from celery import Celery

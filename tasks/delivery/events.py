@@ -34,7 +34,7 @@ async def _follow(
             if (incarnation or current, after) != (current, number - 1):
                 yield Event(type="gap", at=event["at"], cursor=write_cursor(scope, current, number - 1))
             incarnation, after = current, number
-            if event["type"] == "turn_committed":
+            if "count" in event:
                 span = log_of(page["sid"]), event["first"], event["first"] + event["count"]
                 event["entries"] = await store.persist(partial(read_entries, store, [span]))
             derived = {"cursor": write_cursor(scope, current, number)}

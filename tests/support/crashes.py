@@ -4,7 +4,7 @@ import os
 import signal
 
 from depute.store.store import Store
-from depute.workers.publisher import KombuPublisher
+from depute.workers.celery.publisher import KombuPublisher
 
 
 def die(*_):

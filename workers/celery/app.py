@@ -19,9 +19,9 @@ from depute.workers.brokers import broker_url_for, transport_options_for
 from depute.workers.celery.bootstep import DeputeStep
 from depute.workers.celery.dotted import celery_target
 from depute.workers.celery.intake import IntakeStep
+from depute.workers.celery.publisher import RUN_TASK
 from depute.workers.celery.redis_broker import connection_class
 from depute.workers.node import Node
-from depute.workers.publisher import RUN_TASK
 
 SWEEP_TASK = "depute.sweep"
 

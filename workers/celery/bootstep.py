@@ -19,7 +19,7 @@ from depute.workers.celery import prefork
 from depute.workers.celery.full_broker import bear_fullness
 from depute.workers.celery.intake import has_room
 from depute.workers.celery.pool import AsyncioPool
-from depute.workers.publisher import RUN_TASK, broker_queue, wakeup
+from depute.workers.celery.publisher import RUN_TASK, broker_queue, wakeup
 
 
 @signals.celeryd_init.connect  # type: ignore[untyped-decorator]

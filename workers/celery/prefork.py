@@ -12,8 +12,8 @@ from celery import current_app, signals
 from celery.concurrency.prefork import TaskPool
 from celery.worker import state
 
+from depute.workers.celery.publisher import RUN_TASK
 from depute.workers.node import Node
-from depute.workers.publisher import RUN_TASK
 
 # Neither Celery nor billiard uses these two. A process that is not listening yet ignores the first.
 DRAIN = signal.SIGURG

@@ -104,7 +104,7 @@ def rail_row_of(record: AttemptRecord, now: datetime) -> RailRow:
 class Event(Record):
     """Something that happened in a session. `gap` says that events before the next one are no longer kept."""
 
-    type: Literal["started", "output", "question", "finished", "turn_committed", "gap"]
+    type: Literal["started", "output", "question", "finished", "message", "turn_committed", "rewound", "gap"]
     cursor: str
     """Pass it to `events` to go on after this event."""
     at: datetime
@@ -117,7 +117,9 @@ class Event(Record):
     execution_id: str | None = None
     """Whose output has grown. `session.executions.read` has the text."""
     entries: list[Any] = []
-    """What a committed turn appended to the transcript."""
+    """What a committed turn appended to the transcript, or the message that has just joined it."""
+    position: int | None = None
+    """Where the turn begins in `transcript()`, as `rewind` takes it. Of a rewind: how many entries it kept."""
 
 
 with warnings.catch_warnings():
