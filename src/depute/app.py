@@ -154,7 +154,7 @@ class Depute:
         timeout: float | None = None,
         retries: int = 3,
     ) -> Callable[[Handler], Handler]:
-        """Decorates `(turn) -> None`, which the fleet runs when results have arrived and no turn is active."""
+        """Decorates `(turn) -> None`, which the fleet runs for each sent message, and when results have arrived."""
         _refuse_bare("continuation", _bare)
         policy = _policy(
             "the continuation", {"version": version, "queue": queue, "timeout": timeout, "retries": retries}

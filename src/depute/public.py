@@ -16,6 +16,7 @@ from depute.records.errors import (
     RetryAfter,
     StepFailed,
     StoreUnavailable,
+    TurnStopped,
     ValueChanged,
 )
 from depute.records.executions import ExecutionRecord, OutputPage
@@ -98,6 +99,7 @@ __all__ = [
     "SyncWorkflowRun",
     "Toolset",
     "Turn",
+    "TurnStopped",
     "ValueChanged",
     "Workflow",
     "WorkflowRun",

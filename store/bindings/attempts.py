@@ -1,10 +1,11 @@
 """An attempt's life: accept, dequeue, wait, commit, cancel."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict, final
 
 from depute.records.attempts import ExecutionStatus, Kind
 from depute.store.bindings.binding import Bindings, Fence, script
+from depute.store.bindings.objects import Span
 from depute.store.packing import Bulk, bulky
 
 
@@ -20,13 +21,34 @@ class Item(TypedDict):
     delay: NotRequired[int]
 
 
+@final
 class TranscriptEntry(TypedDict):
     text: str
     system: bool
 
 
-def for_store(entries: Iterable[TranscriptEntry]) -> list[dict[str, Any]]:
-    return [{**entry, "text": bulky(entry["text"])} for entry in entries]
+@final
+class Compaction(TypedDict):
+    """Stands among entries, and covers those before it."""
+
+    summary: list[str]
+    seen: dict[str, int]
+    """The lengths of the transcript's logs when it was made."""
+    surviving: int
+    """How many system entries were stored then."""
+
+
+Addition = TranscriptEntry | Compaction
+
+
+def for_store(additions: Sequence[Addition]) -> list[dict[str, Any]]:
+    """Of several compactions, only the last."""
+    last = next((one for one in reversed(additions) if "summary" in one), None)
+    return [
+        {**one, "text": bulky(one["text"])} if "text" in one else {**one, "summary": [*map(bulky, one["summary"])]}
+        for one in additions
+        if "text" in one or one is last
+    ]
 
 
 class Assignment(TypedDict):
@@ -55,6 +77,8 @@ class Assignment(TypedDict):
     retries_used: NotRequired[int]
     attachment: NotRequired[str]
     """The input."""
+    inputs: NotRequired[Span]
+    """Of a sent turn: its message."""
     pending: NotRequired[list[dict[str, Any]]]
 
 

@@ -30,6 +30,7 @@ class JournalBindings(Bindings):
         entries: Mapping[str, str | Bulk],
         is_last: bool = False,
         unappended: Sequence[Span] | None = None,
+        uncompacted: Mapping[str, Any] | None = None,
     ) -> None: ...
 
     @script
@@ -45,8 +46,21 @@ class JournalBindings(Bindings):
 
     @script
     async def see_transcript(
-        self, fence: Fence | None, /, *, session_id: str | None = None, identity: str | None = None
+        self,
+        fence: Fence | None,
+        /,
+        *,
+        session_id: str | None = None,
+        identity: str | None = None,
+        compacted: bool = False,
+        seen: Mapping[str, int] | None = None,
     ) -> str: ...
+
+    @script
+    async def prepare_compaction(self, fence: Fence, /) -> dict[str, Any]: ...
+
+    @script
+    async def compact(self, fence: Fence, /, *, identity: str, entries: Sequence[Mapping[str, Any]]) -> str: ...
 
     @script
     async def read_messages(self, fence: Fence, /, *, identity: str) -> str: ...

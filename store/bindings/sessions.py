@@ -6,6 +6,7 @@ from typing import Any, Literal
 from depute.store.bindings.attempts import Assignment
 from depute.store.bindings.binding import Fence, script
 from depute.store.bindings.executions import ExecutionBindings
+from depute.store.packing import Bulk
 
 
 class SessionBindings(ExecutionBindings):
@@ -58,7 +59,28 @@ class SessionBindings(ExecutionBindings):
         input: str,
         causes: Sequence[Mapping[str, Any]],
         timeout: int | None = None,
+        is_sent: bool = False,
     ) -> None: ...
+
+    @script
+    async def send(
+        self,
+        *,
+        session_id: str,
+        turn_id: str,
+        spec: Mapping[str, Any],
+        message: str | Bulk,
+        if_busy: str,
+        steering: str | None = None,
+        key: str | None = None,
+        digest: str | None = None,
+    ) -> dict[str, str]: ...
+
+    @script
+    async def stop_turn(self, *, session_id: str, stop_id: str) -> None: ...
+
+    @script
+    async def rewind(self, *, session_id: str, to: int, key: str) -> bool: ...
 
     @script
     async def read_events(self, *, session_id: str, process: str, sid: str | None, after: int) -> dict[str, Any]: ...

@@ -69,6 +69,7 @@ return call.run(function(args)
   session = session or sessions.create(args.session_id)
   spec.parent_run_id = parent and parent.attempt_id
   spec.parent_attempt_id = spec.ancestors and not args.detach and parent.attempt_id or nil
+  spec.turn_order = parent and parent.turn_order or args.run_id and (runs.load(args.run_id) or {}).turn_order
   local ids, delay = {}, args.delay
   for i, item in ipairs(args.items) do
     ids[i] = known[i] or item.id

@@ -1,19 +1,28 @@
 #!lua flags=allow-oom
--- Admits a continuation as the session's turn and claims its results, if nothing changed since `wakeable`.
--- Args: sid, profile, turn_id, spec, input, timeout, causes ({attempt_id, digest, size_bytes, expired}).
+-- Admits a continuation, or the first sent turn in the queue, as the session's turn, and claims its results, if nothing
+-- changed since `wakeable`.
+-- Args: sid, profile, turn_id, spec, input, timeout, causes ({attempt_id, digest, size_bytes, expired}), is_sent.
 local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
 local ready = require("ready")
+local sent_turns = require("sent_turns")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
 local turns = require("turns")
 
+local function is_there(id, args)
+  if args.is_sent then
+    return redis.call("ZSCORE", keys.inbox .. args.sid, id)
+  end
+  local at = redis.call("ZSCORE", delivery.wakeable(args.sid, args.profile), id)
+  return at and tonumber(at) <= call.now
+end
+
 local function check(cause, args)
-  local at = redis.call("ZSCORE", delivery.wakeable(args.sid, args.profile), cause.attempt_id)
-  if not at or tonumber(at) > call.now then
+  if not is_there(cause.attempt_id, args) then
     call.refuse("Conflict", "the result of %s is not there for a continuation to take", cause.attempt_id)
   end
   local result = attempts.load(cause.attempt_id)
@@ -23,22 +32,46 @@ local function check(cause, args)
   end
 end
 
+local function is_free(session, sent, args)
+  if not session or session.deleted or session.turn or session.rewinding or turns.line(session)[1] then
+    return false
+  elseif args.is_sent then
+    return sent and sent.attempt_id == args.turn_id and not (sent.message and args.causes[1])
+  end
+  return not sent and session.continuations < settings.max_continuations
+end
+
+local function create_continuation(session, args)
+  session.last_continuation, session.continuations = args.turn_id, session.continuations + 1
+  return attempts.create(session, args.turn_id, args.spec, args.input)
+end
+
+-- A message may have waited through a deploy, so only now does it get a version.
+local function take_sent(session, turn, args)
+  sent_turns.dequeue(session, turn)
+  session.continuations = 0
+  if turn.version == "" then
+    turn.version, turn.queue, turn.recoveries = args.spec.version, args.spec.queue, args.spec.recoveries
+  end
+  redis.call("HSETNX", keys.content .. turn.attempt_id, "input", args.input)
+  return turn
+end
+
 return call.run(function(args)
-  if attempts.load(args.turn_id) then
+  if not args.is_sent and attempts.load(args.turn_id) then
     return
   end
   local session = sessions.load(args.sid)
-  if not session or session.deleted or session.turn or turns.line(session)[1]
-    or session.continuations >= settings.max_continuations then
+  local sent = session and turns.first_queued(session)
+  if not is_free(session, sent, args) then
     call.refuse("Conflict", "the session is not free for a continuation")
   end
   for _, cause in ipairs(args.causes) do
     check(cause, args)
   end
 
-  local turn = attempts.create(session, args.turn_id, args.spec, args.input)
-  session.turn, session.last_continuation = args.turn_id, args.turn_id
-  session.continuations = session.continuations + 1
+  local turn = sent and take_sent(session, sent, args) or create_continuation(session, args)
+  turns.activate(session, turn)
   for _, cause in ipairs(args.causes) do
     delivery.claim(attempts.load(cause.attempt_id), turn)
   end

@@ -10,15 +10,17 @@ local keys = require("keys")
 local leases = require("leases")
 local logs = require("logs")
 local questions = require("questions")
-local transcripts = require("transcripts")
+local turn_starts = require("turn_starts")
 
 local function commit_turn(turn, entries)
   local first = logs.length("transcript:" .. turn.sid)
-  transcripts.append_for(turn, entries)
+  local span = turn_starts.append(turn, entries) or { "transcript:" .. turn.sid, first, first }
   if turn.key then
     redis.call("HSET", keys.keyed .. turn.sid, turn.key, turn.attempt_id)
   end
-  attempts.emit(turn, "turn_committed", { first = first, count = #entries })
+  turn.committed = span
+  attempts.session(turn).latest_turn = turn.attempt_id
+  attempts.emit(turn, "turn_committed", { first = first, count = span[3] - first, position = turn.position })
 end
 
 local function join(attempt, outcome)

@@ -10,6 +10,7 @@ local keys = require("keys")
 local leases = require("leases")
 local limiters = require("limiters")
 local ready = require("ready")
+local sent_turns = require("sent_turns")
 local statuses = require("statuses")
 local views = require("views")
 
@@ -32,6 +33,9 @@ local function start(attempt, process, token)
   limiters.count_start(attempt.subagent_name)
   -- One that a format 1 worker began has outcomes with no positions, and keeps no order until it is retried.
   attempt.is_ordered = attempt.is_ordered or attempt.generation == 0 or nil
+  if attempt.is_sent then
+    sent_turns.start(attempt)
+  end
   leases.grant(attempt, process, token)
   -- Where one more loss would fail it, the owner confirms the start first, so that a loss before then is free.
   if (attempt.losses or 0) < attempt.recoveries then

@@ -4,7 +4,6 @@
 local attempts = require("attempts")
 local call = require("call")
 local journal = require("journal")
-local keys = require("keys")
 local leases = require("leases")
 
 return call.run(function(args)
@@ -14,8 +13,8 @@ return call.run(function(args)
   end
   for _, id in ipairs(args.children) do
     local child = attempts.load(id)
-    if child and child.key and redis.call("HGET", keys.keyed .. child.sid, child.key) == id then
-      redis.call("HDEL", keys.keyed .. child.sid, child.key)
+    if child then
+      attempts.free_key(child)
     end
   end
 end)

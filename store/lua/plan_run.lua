@@ -19,12 +19,16 @@ local function earlier(session, args)
   return run or runs.load(args.run_id)
 end
 
-local function create(session, args)
+local function create(session, args, parent)
   local run = runs.create(session or sessions.create(args.session_id), args.run_id, args.plan, args.body)
   sessions.save(sessions.load(run.sid))
   if args.key then
     run.key, run.request_digest = args.key, args.digest
     redis.call("HSET", keys.keyed .. run.sid, args.key, run.run_id)
+  end
+  run.turn_order = parent and parent.turn_order
+  if run.turn_order then
+    redis.call("ZADD", keys.by_turn .. run.sid, run.turn_order, run.run_id)
   end
   for identity, entry in pairs(args.entries) do
     redis.call("HSET", keys.journal .. run.run_id, identity, entry)
@@ -39,8 +43,8 @@ end
 return call.run(function(args)
   local session = sessions.named(args.session_id)
   if args.plan or earlier(session, args) then
-    return journal.once(args, function()
-      return (earlier(session, args) or create(session, args)).run_id
+    return journal.once(args, function(parent)
+      return (earlier(session, args) or create(session, args, parent)).run_id
     end)
   end
 end)

@@ -1,8 +1,10 @@
 #!lua flags=allow-oom
 -- Gives an attempt up, to run again after a delay.
 -- Args: fence, delay, traceback, reason ("retry" uses one up; "cooldown" and "revision" do not), detail.
+local attempts = require("attempts")
 local call = require("call")
 local content = require("content")
+local displacing = require("displacing")
 local leases = require("leases")
 local ready = require("ready")
 local recovery = require("recovery")
@@ -17,5 +19,8 @@ return call.run(function(args)
   if recovery.disown(attempt, args.reason) then
     ready.defer(attempt, args.reason, call.now + args.delay)
     attempt.waiting_detail = args.detail
+    if attempt.kind == "turn" then
+      displacing.for_messages(attempts.session(attempt))
+    end
   end
 end)

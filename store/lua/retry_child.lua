@@ -23,6 +23,7 @@ local function retry(parent, old, new_id)
   local ancestors = acceptance.ancestors_under(parent)
   acceptance.check_limits(attempts.session(parent), ancestors, 1)
   local changes = { ancestors = ancestors, parent_run_id = parent.attempt_id, parent_attempt_id = parent.attempt_id }
+  changes.turn_order = parent.turn_order
   acceptance.retry(old, new_id, changes, parent)
 end
 

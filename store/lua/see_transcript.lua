@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Fixes what a read of a transcript shows, so that a replay sees the same.
--- Args: session_id; or from inside an attempt, fence and identity. Returns the journal entry, whose value is the spans.
+-- Args: session_id; or from inside an attempt, fence and identity; compacted; and seen, from a turn that has yet to
+--   commit a compaction. Returns the journal entry, whose value is the spans.
 local call = require("call")
 local journal = require("journal")
 local sessions = require("sessions")
@@ -10,6 +11,11 @@ return call.run(function(args)
   return journal.once(args, function(attempt)
     local session = not attempt and sessions.named(args.session_id)
     local name = attempt and transcripts.of(attempt) or session and session.sid
-    return name and transcripts.spans(name, "transcript") or {}
+    if not name then
+      return {}
+    elseif args.seen then
+      return transcripts.surviving(name, args.seen)
+    end
+    return args.compacted and transcripts.compacted(name) or transcripts.spans(name, "transcript")
   end)
 end)

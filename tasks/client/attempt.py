@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import JsonValue
 
 from depute.records.attempts import AttemptRecord
-from depute.records.errors import AttemptCancelled, AttemptFailed
+from depute.records.errors import AttemptCancelled, AttemptFailed, TurnCancelled
 from depute.records.executions import OutputPage
 from depute.records.names import check_seconds
 from depute.records.prompt import receipt
@@ -75,7 +75,9 @@ class Attempt(Generic[Out_co]):
         for status, output in await caller.inbox.wait_and_read([self.id], "all", timeout, read):
             if status == "completed":
                 return output
-            raise (AttemptCancelled if status == "cancelled" else AttemptFailed)(await self.record())
+            record = await self.record()
+            cancelled = TurnCancelled if record.kind == "turn" else AttemptCancelled
+            raise (cancelled if status == "cancelled" else AttemptFailed)(record)
         raise TimeoutError(f"attempt {self.id} has not ended within {timeout} s; it goes on")
 
     async def cancel(self, reason: str | None = None) -> None:

@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, cont
 from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple, Unpack, overload
 
+from pydantic import JsonValue
+
 from depute.records.commands import ExecOptions, Word
 from depute.records.executions import OutputPage
 from depute.records.options import DelegateOptions, Errors
@@ -26,6 +28,7 @@ from depute.tasks.client.workflow_run import WorkflowRun
 from depute.tasks.commands.executions import Executions
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.inbox import Until
+from depute.tasks.delivery.sending import IfBusy
 from depute.tasks.engine.subagents import Subagent
 from depute.tasks.tools.offer import Subagents
 from depute.tasks.workflows.declarations import Workflow
@@ -288,6 +291,7 @@ class SyncContext(ContextFacts, SyncDelegator):
     sleep = blocking(Context.sleep)
     messages = blocking(Context.messages)
     append = blocking(Context.append)
+    compact = blocking(Context.compact)
     log = blocking(Context.log)
     spend = blocking(Context.spend)
     milestone = blocking(Context.milestone)
@@ -342,6 +346,13 @@ class SyncSession(SyncDelegator):
     def events(self, cursor: str | None = None) -> Generator[Event, None, None]:
         return self._iterate(self._async.events(cursor))
 
+    def send(
+        self, message: JsonValue, *, key: str | None = None, if_busy: IfBusy = "queue"
+    ) -> SyncAttempt[list[JsonValue]]:
+        return SyncAttempt(self._block(self._async.send(message, key=key, if_busy=if_busy)))
+
+    stop = blocking(Session.stop)
+    rewind = blocking(Session.rewind)
     processes = blocking(Session.processes)
     rail = blocking(Session.rail)
     questions = blocking(Session.questions)

@@ -47,19 +47,26 @@ def _outcome_of(subagent: SubagentDeclaration, output: object, settings: Setting
         return Outcome.of_error(error, "artifact_quota")
 
 
-async def run_subagent(owner: Owner, subagent: SubagentDeclaration) -> Outcome:
+async def _load_inheritance(owner: Owner) -> None:
     if source := owner.assignment.get("inherits"):
         await inherit(owner, source)
         await owner.journal.load()
         owner.is_loaded = True
+
+
+async def run_subagent(owner: Owner, subagent: SubagentDeclaration) -> Outcome:
+    await _load_inheritance(owner)
     async with Resources(owner) as resources:
         return await call_subagent(Context(ContextParts.of(resources)), subagent)
 
 
 async def run_continuation(owner: Owner, continuation: ContinuationDeclaration) -> Outcome:
+    await _load_inheritance(owner)
     async with Resources(owner) as resources:
         inbox = await open_continuation(owner)
-        link(cause.trace_context for cause in inbox.causes[1:])
+        if "origin_id" in owner.assignment:
+            await inbox.claim_again()
+        link(cause.trace_context for cause in inbox.causes[0 if inbox.inputs else 1 :])
         turn = Turn(ContextParts.of(resources, inbox))
         await owner.run_in_order(with_context(turn, continuation.function), see_out=True)
         await inbox.settle()

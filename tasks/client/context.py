@@ -204,9 +204,16 @@ class Context(ContextFacts, Delegator):
 
     async def append(self, *entries: JsonValue) -> None:
         """Adds to this agent's transcript. A turn adds to the session's, when it commits."""
-        owner = self._owner
-        added = transcript_entries(entries, owner.runtime.settings)
-        await self._parts.parent.append(owner.identify("append", [entry["text"] for entry in added]), added)
+        await self._parts.parent.own_transcript.append(transcript_entries(entries, self._owner.runtime.settings))
+
+    async def compact(self, entries: Sequence[JsonValue]) -> None:
+        """Puts these entries in place of the history in `transcript(compacted=True)`. System entries survive.
+
+        `transcript()` stays whole. A turn's compaction is stored when it commits.
+        """
+        if not isinstance(entries, list | tuple):
+            raise InvalidInput(f"compact takes a list of entries, not {type(entries).__name__}")
+        await self._parts.parent.own_transcript.compact(transcript_entries(entries, self._owner.runtime.settings))
 
     async def log(self, text: str) -> None:
         """Adds text, as it is, to the attempt's output. A replay repeats only what a step in flight had logged."""

@@ -138,9 +138,12 @@ class Delegator:
         ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
         return await self._parent.inbox.wait_and_read(list(ids), until, timeout, read)
 
-    async def transcript(self) -> list[JsonValue]:
-        """The entries that were appended: a session's by its turns, an agent's by its attempts."""
-        return await self._parent.transcript()
+    async def transcript(self, *, compacted: bool = False) -> list[JsonValue]:
+        """The entries that were appended: a session's by its turns, an agent's by its attempts.
+
+        With `compacted` it is the model's view: the latest summary in place of the history that it covers.
+        """
+        return await self._parent.transcript(bool(compacted))
 
     def tools(self, subagents: Subagents = None, *, retry: bool = False) -> Toolset:
         """Tools with which a model starts and follows these subagents and workflows, by default all of them.

@@ -4,14 +4,20 @@ from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
+from pydantic import JsonValue
+
+from depute.records.errors import InvalidInput
 from depute.records.names import check_name, check_seconds, new_id
+from depute.records.values import fingerprint
 from depute.records.watching import AgentProcess, Event, Question, RailRow
+from depute.tasks.client.attempt import Attempt
 from depute.tasks.client.delegator import Delegator
 from depute.tasks.client.turn import Turn, TurnBlock
 from depute.tasks.commands.executions import Executions
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.delivery.events import follow_events
 from depute.tasks.delivery.parents import SessionParent
+from depute.tasks.delivery.sending import IfBusy, send
 from depute.tasks.delivery.turns import ExplicitTurn
 from depute.tasks.engine import questions
 from depute.tasks.engine.inspection import Inspector
@@ -37,6 +43,30 @@ class Session(Delegator):
     def executions(self) -> Executions:
         """The records and output of its commands and logs."""
         return Executions(self._runtime, self.id)
+
+    async def send(
+        self, message: JsonValue, *, key: str | None = None, if_busy: IfBusy = "queue"
+    ) -> Attempt[list[JsonValue]]:
+        """Stores a message, which the profile's continuation answers on the fleet. Returns its turn.
+
+        The same `key` gives the same turn. `if_busy` is "queue", "interrupt", "steer" or "reject".
+        """
+        return Attempt(self._parent, await send(self._parent, message, key, if_busy), notify="none")
+
+    async def stop(self) -> None:
+        """Ends the active turn, if there is one. Its children and the messages that wait go on."""
+        await self._runtime.store.stop_turn(session_id=self.id, stop_id=new_id("stop"))
+
+    async def rewind(self, to: int, *, key: str | None = None) -> None:
+        """Keeps the first `to` entries of the transcript, and undoes the turns from there on, with their work.
+
+        `to` is where a turn began, as `Event.position` gives it. With a `key`, a repeat changes nothing.
+        """
+        if type(to) is not int or not 0 <= to < 2**40:
+            raise InvalidInput(f"rewind takes the position at which a turn began, such as 0, not {to!r:.80}")
+        digest = new_id("rewind") if key is None else fingerprint(self._runtime.check_id("key", key))
+        while not await self._runtime.store.rewind(session_id=self.id, to=to, key=digest):
+            pass
 
     def turn(
         self, *, key: str | None = None, timeout: float | None = None, interrupt: bool = False

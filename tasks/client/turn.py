@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from types import TracebackType
 
+from pydantic import JsonValue
+
 from depute.records.errors import InvalidInput
 from depute.records.prompt import build_prompt
 from depute.records.results import ContinuationCause, Result
@@ -16,13 +18,18 @@ class TurnFacts(ContextFacts):
     """What a turn knows without I/O, in async and in blocking code alike."""
 
     @property
+    def inputs(self) -> list[JsonValue]:
+        """The sent messages that it answers. They are already in the transcript."""
+        return list(self._inbox.inputs)
+
+    @property
     def results(self) -> list[Result]:
         """What has finished since the last turn, oldest first."""
         return [result for result in self._inbox.results if result.attempt_id not in self._inbox.excluded]
 
     @property
     def causes(self) -> list[ContinuationCause]:
-        """Why a continuation was started. An explicit turn has none."""
+        """The results that a turn on the fleet was started with. An explicit turn has none."""
         return list(self._inbox.causes)
 
     @property

@@ -129,6 +129,8 @@ class TurnInbox(AttemptInbox):
         """It is opened with the results that were pending, as they are stored and as `results` that were read."""
         super().__init__(owner)
         self._opened_with, self.results, self.causes = opened_with, results, causes
+        self.inputs: list[Any] = []
+        """The message that it answers, if it was sent one."""
         self.excluded: set[str] = set()
         """The results that it delivers without showing them."""
 
@@ -143,6 +145,11 @@ class TurnInbox(AttemptInbox):
 
     def read_ahead(self, scope: Scope, call: str) -> list[list[str]]:
         return [[one for one in ids if one not in self.excluded] for ids in super().read_ahead(scope, call)]
+
+    async def claim_again(self) -> None:
+        """For a retry: claims what the turn before it had seen, and released when it ended."""
+        for page in pages(sorted(self._kept().union(self._unread_claims()))):
+            await self.owner.lease.write(self._store.consume, ids=page)
 
     async def settle(self) -> None:
         """Leaves it with a claim on just the results that it has seen or excluded, which its commit then delivers."""

@@ -9,19 +9,19 @@ from typing import Any
 from depute.records.errors import Conflict, LimitExceeded
 from depute.records.names import new_id
 from depute.records.settings import Settings
-from depute.records.values import JSON, codec_for, fingerprint
-from depute.store.bindings.attempts import Item, TranscriptEntry, for_store
+from depute.records.values import codec_for
+from depute.store.bindings.attempts import Item
 from depute.store.bindings.binding import Fence
 from depute.tasks.core.declarations import Declaration, Target
 from depute.tasks.delivery.attempt_inbox import AttemptInbox
+from depute.tasks.delivery.attempt_transcript import AttemptTranscript
 from depute.tasks.delivery.parents import Observer, Parent, Script, SessionParent, T
-from depute.tasks.delivery.transcripts import log_of, read_entries, spans_seen
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.requests import Request
 from depute.tasks.engine.room import adds_work, with_room
 from depute.tasks.journal import entries
 from depute.tasks.journal.calls import Call
-from depute.tasks.journal.entries import Child, Refusal, Staged, Value
+from depute.tasks.journal.entries import Child, Refusal, Value
 from depute.tasks.journal.inheritance import RETRY_OF
 from depute.tasks.journal.journal import Effect
 
@@ -33,7 +33,7 @@ class AttemptParent(Parent):
         super().__init__(owner.runtime, inbox)
         self.owner, self._store, self._journal = owner, owner.store, owner.journal
         self.session_id, self.profile = owner.assignment["session_id"], owner.assignment.get("profile", "default")
-        self.traits = owner.traits
+        self.traits, self.own_transcript = owner.traits, AttemptTranscript(owner)
         self._places = itertools.count()
 
     @property
@@ -71,7 +71,7 @@ class AttemptParent(Parent):
                 request.retry(item, *(marker := failed.parsed())[:2])
                 if marker[5:]:
                     item["delay"] = marker[5]
-        staged = self._lent(request.inherits) if request.inherits else None
+        staged = self.own_transcript.lent(request.inherits) if request.inherits else None
 
         async def body(call: Call[list[str]]) -> list[str]:
             for item in request.items:
@@ -82,11 +82,6 @@ class AttemptParent(Parent):
             return [self._journal.of_kind(Child)[item["identity"]].child for item in request.items]
 
         return await self.owner.call(request.items[0]["identity"], body) if request.items else []
-
-    def _lent(self, mode: str) -> dict[str, Any] | None:
-        """What a child inherits of the entries that its parent turn has yet to commit."""
-        lent = [entry for entry in self.owner.staged if entry["system"] or mode != "system_only"]
-        return {"digest": fingerprint(lent), "entries": for_store(lent)} if lent else None
 
     async def _accept_page(self, call: Call[Any], request: Request, items: list[Item], **arguments: Any) -> list[str]:
         """One script journals every item of the page. A refusal stands under the first."""
@@ -125,25 +120,5 @@ class AttemptParent(Parent):
 
         return await self.owner.call(self.owner.identify(call, arguments), body)
 
-    async def append(self, identity: str, added: list[TranscriptEntry]) -> None:
-        """Adds to the agent's transcript. A turn stages its entries, which are stored when it commits."""
-        owner, scope = self.owner, self.owner.scope
-        if not owner.is_turn:
-            await owner.value(identity, Effect(partial(self._store.append, entries=for_store(added))))
-            return
-        if scope.appends is not owner.root.appends:
-            # A replay skips a finished step, so what the step appended must come back from the journal.
-            entry = Staged(added, len(self._journal.of_kind(Staged)))
-            await owner.call(identity, lambda call: call.record(entry))
-        scope.appends[identity] = added
-
-    async def transcript(self) -> list[Any]:
-        owner = self.owner
-        staged = [JSON.decode("a transcript entry", entry["text"]) for entry in owner.staged]
-        own_log = log_of(owner.assignment.get("sid", ""), None if owner.is_turn else owner.assignment["agent_id"])
-
-        async def body(call: Call[list[Any]]) -> list[Any]:
-            spans = spans_seen(await call.value(Effect(self._store.see_transcript)), own_log)
-            return await self._store.persist(partial(read_entries, self._store, spans)) + staged
-
-        return await owner.call(owner.identify("transcript"), body)
+    async def transcript(self, compacted: bool) -> list[Any]:
+        return await self.own_transcript.read(compacted)

@@ -1,4 +1,7 @@
-"""Admits a session's automatic turn. Lua cannot hash a prompt, so this reads, computes, and has the script check."""
+"""Admits a session's next turn on the fleet: that of a sent message, or else a continuation.
+
+Lua cannot hash a prompt, so this reads, computes, and has the script check.
+"""
 
 from pydantic import TypeAdapter
 
@@ -24,14 +27,17 @@ async def admit(store: Store, catalogue: Catalogue, sid: str, profile: str) -> N
             return None
         results = nameable([StoredResult.model_validate(result) for result in found["results"]])
         causes = causes_of(results, found["session_id"], build_prompt(results))
-        traits = Traits(trace_context=causes[0].trace_context).dump()
-        spec = present(notify="none", profile=profile, parent_run_id=causes[0].parent_run_id, traits=traits)
+        spec = Published(entry).spec()
+        if "sent_turn" not in found:
+            traits = Traits(trace_context=causes[0].trace_context).dump()
+            spec |= present(notify="none", profile=profile, parent_run_id=causes[0].parent_run_id, traits=traits)
         try:
             return await store.admit(
                 sid=sid,
                 profile=profile,
-                turn_id=new_id("turn"),
-                spec=Published(entry).spec() | spec,
+                turn_id=found.get("sent_turn") or new_id("turn"),
+                is_sent="sent_turn" in found,
+                spec=spec,
                 input=CAUSES.dump_json(causes).decode(),
                 causes=[
                     result.model_dump(include={"attempt_id", "digest", "size_bytes", "expired"}) for result in results

@@ -1,5 +1,6 @@
 """Reads an attempt, and all that its replay would read, into one document. It writes nothing."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -8,12 +9,14 @@ from pydantic_core import from_json
 
 from depute.records.errors import Conflict, LimitExceeded, ResultExpired
 from depute.records.exports import FORMAT, MAX_CHARACTERS, VERSION, ExportedAttempt, ExportedRun
+from depute.records.results import StoredResult
 from depute.store.packing import size_of
 from depute.store.reading import read_checkpoints, read_spans, read_stored_journal
 from depute.store.store import pages
 from depute.store.views import to_record
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.delivery.continuations import CAUSES
+from depute.tasks.delivery.results import text_of
 from depute.tasks.delivery.transcripts import log_of, spans_seen
 from depute.tasks.journal import entries
 from depute.tasks.journal.entries import Entry, Read, Value
@@ -55,6 +58,7 @@ class Exporter:
         results = await self._results(list(dict.fromkeys(read)))
         own_log = log_of(view["sid"], None if record.kind == "turn" else record.agent_id)
         transcript = await self._transcript(journal, loaded, own_log)
+        inputs = [self._counted(text) for text in await read_spans(store, filter(None, [view.get("message")]))]
         return ExportedAttempt(
             format=FORMAT,
             version=VERSION,
@@ -72,7 +76,8 @@ class Exporter:
                 for one, result in results.items()
                 if result.get("has_artifact") and (text := await self._artifact(one))
             },
-            transcript=transcript,
+            transcript=transcript + inputs,
+            inputs=len(inputs),
             run=run,
             catalogue=list(await store.read_catalogue()),
             settings=(await store.read_settings())["published"],
@@ -119,6 +124,10 @@ class Exporter:
         for page in pages(ids, _RESULTS_A_PAGE):
             known = [one["attempt_id"] for one in await self._store.collect(ids=page)]
             for result in await self._store.collect(ids=known, results=True):
+                if result.get("committed"):
+                    with suppress(ResultExpired):
+                        result["content"] = await text_of(self._store, StoredResult.model_validate(result))
+                    del result["committed"]
                 self._counted(str(result))
                 results[result["attempt_id"]] = result
         return results

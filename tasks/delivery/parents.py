@@ -117,7 +117,7 @@ class Parent(Observer, ABC):
         """Stores the request's attempts, and returns their ids."""
 
     @abstractmethod
-    async def transcript(self) -> list[Any]: ...
+    async def transcript(self, compacted: bool) -> list[Any]: ...
 
 
 class SessionParent(Parent):
@@ -129,5 +129,5 @@ class SessionParent(Parent):
         request.key_within(self.key_scope)
         return await request.send(partial(self.runtime.store.accept, None, session_id=self.session_id), request.items)
 
-    async def transcript(self) -> list[Any]:
-        return await read_transcript(self.runtime.store, self.session_id)
+    async def transcript(self, compacted: bool) -> list[Any]:
+        return await read_transcript(self.runtime.store, self.session_id, compacted=compacted)

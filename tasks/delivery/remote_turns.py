@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from depute.records.errors import Conflict, Fenced, Stopping
+from depute.records.errors import Conflict, Fenced, Stopping, TurnStopped
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import build_prompt
 from depute.records.results import Result
@@ -35,7 +35,8 @@ class RemoteTurn:
     def __init__(self, runtime: Runtime, turn_id: str, token: str) -> None:
         self._runtime, self._id = runtime, runtime.check_id("a turn id", turn_id)
         # An explicit turn is never replayed, so it has only a first generation.
-        self._fence = Fence(attempt_id=turn_id, generation=1, token=runtime.check_id("a turn's token", token))
+        token = runtime.check_id("a turn's token", token)
+        self._fence = Fence(attempt_id=turn_id, generation=1, token=token, is_shared=True)
 
     async def renew(self) -> None:
         store = self._runtime.store
@@ -80,8 +81,8 @@ class RemoteTurn:
             raise await self._lost() from None
 
     async def _lost(self) -> Conflict:
-        await Inspector(self._runtime).record(self._id)
-        return Conflict(
+        record = await Inspector(self._runtime).record(self._id)
+        return (TurnStopped if record.execution_status == "cancelled" else Conflict)(
             f"this token does not hold turn {self._id}: the turn has ended, was interrupted or lost its lease; "
             "open a new one"
         )

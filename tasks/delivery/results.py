@@ -10,6 +10,7 @@ from depute.records.errors import InvalidInput, ResultExpired
 from depute.records.outcomes import TEXT, result_digest
 from depute.records.results import Result, StoredResult
 from depute.records.values import ANY, Codec
+from depute.store.reading import read_spans
 from depute.store.store import Store
 from depute.tasks.core.runtime import Runtime
 
@@ -22,6 +23,8 @@ async def text_of(store: Store, stored: StoredResult) -> str | None:
         text = await store.packer.unpack(found["attachment"]) if found.get("is_packed") else found.get("attachment")
         if text is not None and await asyncio.to_thread(result_digest, text) != stored.digest:
             raise ResultExpired(f"the artifact of attempt {stored.attempt_id} is damaged: it does not match its digest")
+    elif stored.committed and not stored.expired:
+        text = f"[{','.join(await store.persist(partial(read_spans, store, [stored.committed])))}]"
     else:
         text = stored.content
     if stored.expired or (stored.has_artifact and text is None):

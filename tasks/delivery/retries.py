@@ -115,7 +115,8 @@ async def inherit(owner: Owner, source: Mapping[str, Any]) -> None:
     for texts in _pages(as_stored):
         stamps = {identity: stamp for identity in texts if (stamp := kept.stamp_of(identity))}
         await journal.stamps.write(stamps, store.inherit, entries=texts)
-    await owner.lease.write(store.inherit, entries={}, is_last=True, unappended=kept.unappended)
+    first = min(kept.compactions, key=lambda compaction: compaction["order"], default=None)
+    await owner.lease.write(store.inherit, entries={}, is_last=True, unappended=kept.unappended, uncompacted=first)
 
 
 async def _record(owner: Owner, attempt_id: str) -> AttemptRecord:

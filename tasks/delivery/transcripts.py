@@ -25,9 +25,13 @@ def transcript_entries(values: Iterable[object], settings: Settings) -> list[Tra
                 f"the entries of one append are past the limit of {settings.max_value_bytes:,} bytes as JSON "
                 "(max_value_bytes); append fewer at a time"
             )
-        plain = JSON.decode("a transcript entry", text)
+        plain = decode_entry(text)
         entries.append(TranscriptEntry(text=text, system=isinstance(plain, dict) and plain.get("role") == "system"))
     return entries
+
+
+def decode_entry(text: str) -> Any:
+    return JSON.decode("a transcript entry", text)
 
 
 def log_of(sid: str, agent_id: str | None = None) -> str:
@@ -41,12 +45,14 @@ def spans_seen(journaled: Any, own_log: str) -> list[Span]:
 
 
 async def read_entries(store: Store, spans: Iterable[Span]) -> list[Any]:
-    return [JSON.decode("a transcript entry", text) for text in await read_spans(store, spans)]
+    return [decode_entry(text) for text in await read_spans(store, spans)]
 
 
-async def read_transcript(store: Store, session_id: str, start: int = 0, stop: float = math.inf) -> list[Any]:
+async def read_transcript(
+    store: Store, session_id: str, start: int = 0, stop: float = math.inf, *, compacted: bool = False
+) -> list[Any]:
     """The entries of a session's transcript from one position to another."""
-    spans = from_json(await store.see_transcript(None, session_id=session_id))["value"]
+    spans = from_json(await store.see_transcript(None, session_id=session_id, compacted=compacted))["value"]
     return await read_entries(store, _between(spans, start, stop))
 
 

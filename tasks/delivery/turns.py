@@ -1,4 +1,4 @@
-"""Opening and closing a session's turn: explicit in the caller's process, or a continuation on the fleet."""
+"""Opening and closing a session's turn: explicit in the caller's process, or on the fleet."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from depute.records.errors import Conflict, DeputeError, Fenced, StoreFull
+from depute.records.errors import Conflict, DeputeError, Fenced, StoreFull, TurnStopped
 from depute.records.names import new_id
 from depute.records.outcomes import Outcome
 from depute.records.prompt import nameable
@@ -19,6 +19,7 @@ from depute.tasks.delivery.continuations import CAUSES
 from depute.tasks.delivery.inbox import read_results
 from depute.tasks.delivery.parents import SessionParent
 from depute.tasks.delivery.results import result_of
+from depute.tasks.delivery.transcripts import read_entries
 from depute.tasks.engine.owner import Owner
 
 
@@ -27,9 +28,12 @@ async def _inbox_of(owner: Owner, stored: list[StoredResult], causes: list[Conti
 
 
 async def open_continuation(owner: Owner) -> TurnInbox:
-    """Reads the results that were claimed for it when it was admitted."""
+    """Reads its message, if it was sent one, and the results that were claimed for it when it was admitted."""
     causes = CAUSES.validate_json(owner.assignment["attachment"])
-    return await _inbox_of(owner, await read_results(owner.store, [cause.attempt_id for cause in causes]), causes)
+    inbox = await _inbox_of(owner, await read_results(owner.store, [cause.attempt_id for cause in causes]), causes)
+    if span := owner.assignment.get("inputs"):
+        inbox.inputs = await owner.store.persist(partial(read_entries, owner.store, [span]))
+    return inbox
 
 
 class ExplicitTurn:
@@ -52,12 +56,12 @@ class ExplicitTurn:
             taken = await self._lease.write(owner.store.consume, ids=ids) if ids else []
             self._inbox = await _inbox_of(owner, [result for result in pending if result.attempt_id in taken], [])
             if self._lease.is_lost or self._lease.is_stopping:
-                raise self._lost()
+                raise await self._lost()
         except BaseException as error:
             displaced = self._lease.is_lost and not (self._task and self._task.cancelling())
             await self._leave()
             if displaced and isinstance(error, asyncio.CancelledError | Fenced):
-                raise self._lost() from None
+                raise await self._lost() from None
             raise
         self._watch.enter_context(self._lease.watching(self._stop))
         return self._inbox
@@ -82,7 +86,7 @@ class ExplicitTurn:
                     raise error
         except asyncio.CancelledError:
             if (lease.is_lost or lease.is_stopping) and not (task and task.cancelling()):
-                raise self._lost() from None
+                raise await self._lost() from None
             raise
         finally:
             owner.has_ended = True
@@ -129,7 +133,7 @@ class ExplicitTurn:
         except Fenced:
             status = "cancelled"
         if status != "completed":
-            raise self._lost()
+            raise await self._lost()
 
     async def _leave(self) -> None:
         self._link.leases.close(self._lease)
@@ -141,8 +145,9 @@ class ExplicitTurn:
         self._inbox.owner.activity.abandon(spare=self._task)
         self._has_cancelled = bool(self._task and self._task.cancel())
 
-    def _lost(self) -> Conflict:
-        return Conflict(
-            f"turn {self._id} was interrupted, cancelled or lost its lease, so nothing that it appended is stored; "
-            "its results go to a later turn"
-        )
+    async def _lost(self) -> Conflict:
+        is_stopped = self._lease.is_stopping
+        with suppress(DeputeError):
+            is_stopped |= (await self._link.store.read_record(attempt_id=self._id))["execution_status"] == "cancelled"
+        kind, cause = (TurnStopped, "was interrupted or cancelled") if is_stopped else (Conflict, "lost its lease")
+        return kind(f"turn {self._id} {cause}, so nothing that it appended is stored; its results go to a later turn")

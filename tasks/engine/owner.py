@@ -15,7 +15,7 @@ from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
 from depute.records.traits import Traits
-from depute.store.bindings.attempts import Assignment, TranscriptEntry, for_store
+from depute.store.bindings.attempts import Addition, Assignment, for_store
 from depute.store.packing import bulky
 from depute.tasks.core import threads
 from depute.tasks.core.event_loop import WATCHER, is_watchable, restore_watcher
@@ -57,13 +57,13 @@ class Owner:
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 
-    def staged_under(self, path: str) -> dict[str, list[TranscriptEntry]]:
+    def staged_under(self, path: str) -> dict[str, list[Addition]]:
         """What the journal says that a turn appended inside that step."""
         in_order = sorted(self.journal.of_kind(Staged).items(), key=lambda pair: pair[1].place)
         return {identity: entry.staged for identity, entry in in_order if identity.startswith(f"{path}/")}
 
     @property
-    def staged(self) -> list[TranscriptEntry]:
+    def staged(self) -> list[Addition]:
         """What a turn has appended, as far as the caller can have seen it."""
         return [*self.scope.earlier, *(entry for added in self.scope.appends.values() for entry in added)]
 

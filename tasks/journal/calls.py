@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from depute.records.errors import REFUSALS, DeputeError, ResultExpired, RetryAfter
-from depute.store.bindings.attempts import TranscriptEntry
+from depute.store.bindings.attempts import Addition
 from depute.tasks.core.event_loop import WATCHER, restore_watcher, unwatched
 from depute.tasks.core.threads import lend_thread, spawn
 from depute.tasks.journal.entries import Entry, Value
@@ -34,7 +34,7 @@ class Call(Generic[T]):
 
     scope: Scope | None = None
     """Of the step that it runs."""
-    earlier: Sequence[TranscriptEntry] = ()
+    earlier: Sequence[Addition] = ()
     """For that scope."""
     recorded: Stamp | None = None
     is_ready = is_cancelled = False

@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 from depute.records.commands import CommandEnding
 from depute.records.errors import REFUSALS, StepFailed, lineage
 from depute.records.outcomes import describe
-from depute.store.bindings.attempts import TranscriptEntry
+from depute.store.bindings.attempts import Addition
 
 _VALUE = '{"value":'
 _RAISES: dict[str, type[Exception]] = {**REFUSALS, "TimeoutError": TimeoutError}
@@ -77,7 +77,7 @@ class Child:
 class Staged:
     """What a turn appended from inside a step, and its place among all that the turn appended."""
 
-    staged: list[TranscriptEntry]
+    staged: list[Addition]
     place: int
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
+from typing import Any
 
 from depute.records.errors import InvalidInput, suggest
 from depute.records.values import fingerprint
@@ -81,6 +82,8 @@ class Inheritance:
     """Children whose keys must now start new ones."""
     unappended: list[Span] = field(default_factory=list)
     """What the dropped calls appended to the transcript."""
+    compactions: list[dict[str, Any]] = field(default_factory=list)
+    """What the dropped compactions journaled."""
 
     def drop_from(self, step: str, origin_id: str) -> None:
         """Drops the step, all inside it, and all that finished after it."""
@@ -102,6 +105,8 @@ class Inheritance:
                 self.freed.append(entry.child)
             elif isinstance(entry, Value) and _own_name(identity).startswith("#append"):
                 self.unappended += entry.parsed()
+            elif isinstance(entry, Value) and _own_name(identity).startswith("#compact") and "order" in entry.parsed():
+                self.compactions.append(entry.parsed())
         self.entries[ORIGIN] = Value.of(origin_id)
 
     def children(self) -> dict[str, Child]:

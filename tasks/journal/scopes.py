@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.values import fingerprint
-from depute.store.bindings.attempts import TranscriptEntry
+from depute.store.bindings.attempts import Addition
 from depute.tasks.journal.order import Order
 
 DEADLINE = "/#deadline"
@@ -57,9 +57,9 @@ class Scope:
     def __init__(self, path: str, limit: int) -> None:
         self.path, self.limit = path, limit
         self.order: Order | None = None
-        self.appends: dict[str, list[TranscriptEntry]] = {}
+        self.appends: dict[str, list[Addition]] = {}
         """What a turn has appended here, and in the steps that have ended here, by the identity of the call."""
-        self.earlier: Sequence[TranscriptEntry] = ()
+        self.earlier: Sequence[Addition] = ()
         """What the turn had appended when this step was called. What its neighbours add later depends on timing."""
         self.unflushed = 0
         """How much it has logged since it last waited for the log to be stored."""

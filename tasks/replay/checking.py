@@ -55,7 +55,7 @@ class Check:
         chosen, known = list[str](), set(self._runtime.named)
         async for page in Inspector(self._runtime).pages(status="open"):
             for record in page.records:
-                if record.kind == "turn" and not record.queue:  # an explicit turn runs in its caller
+                if record.kind == "turn" and not record.queue:  # an explicit turn, or a message that has no version yet
                     continue
                 self._report.live += 1
                 known.add(record.subagent_name)

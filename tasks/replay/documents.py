@@ -125,7 +125,8 @@ def _check_entry(text: str) -> None:
         entry.error()
     elif isinstance(entry, Staged):
         for added in entry.staged:
-            from_json(added["text"])
+            for text in [added["text"]] if "text" in added else added["summary"]:
+                from_json(text)
     elif isinstance(entry, Failure | Child | Read | Claiming):
         kind: type = type(entry)
         fields = {name: getattr(entry, name) for name in kind.__annotations__}

@@ -56,7 +56,7 @@ class Replay:
         self._runtime, self._document, self._timeout, self._is_check = runtime, document, timeout, is_check
         record = self._record = document.record
         if record.kind == "turn" and not record.queue:
-            raise InvalidInput(f"{record.attempt_id} is an explicit turn, which has no function to replay")
+            raise InvalidInput(f"{record.attempt_id} is an explicit turn or has not begun, so it has nothing to replay")
         declaration = runtime.declared(record.subagent_name, record.version)
         if declaration is None or declaration.kind != record.kind:
             raise NotFound(
@@ -124,6 +124,8 @@ class Replay:
         )
         if document.origin_id:
             assignment["origin_id"] = document.origin_id
+        if document.inputs:
+            assignment["inputs"] = ("", len(document.transcript) - document.inputs, len(document.transcript))
         if document.run:
             assignment["run_id"] = document.run.run_id
         return assignment

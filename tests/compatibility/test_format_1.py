@@ -23,6 +23,10 @@ PLAN = [{"role": "system", "content": "Plan."}, "Hello."]
 FORMAT_2_KEYS = {
     "chunks",
     "layout",
+    "summary",
+    "starts",
+    "by_turn",
+    "rewinds",
     "objects",
     "object_uses",
     "unused_objects",

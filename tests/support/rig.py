@@ -151,6 +151,9 @@ class Rig:
     def open(self, name):
         self._gates.setdefault(name, threading.Event()).set()
 
+    def is_open(self, name):
+        return name in self._gates and self._gates[name].is_set()
+
     async def gate(self, name):
         """Returns once the test has opened it. To the engine this is work, and no wait."""
         gate = self._gates.setdefault(name, threading.Event())

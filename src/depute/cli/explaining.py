@@ -26,6 +26,7 @@ _WAITS = {
     "sleep": "sleeping",
     "children": "waiting for its children",
     "question": "waiting for an answer",
+    "turn": "its message waits for the turns ahead of it to end",
     "store_full": f"store_full: waiting for room in Redis; {MAKE_ROOM}",
 }
 
@@ -68,6 +69,8 @@ class Explainer:
             return "; ".join(filter(None, (self._ending(record), self._delivery(record))))
         if lifecycle_of(record) == "cancelling":
             return "being cancelled"
+        if record.waiting_reason == "unserved" and not record.queue:
+            return f"its message waits, since {record.waiting_detail}"
         if record.waiting_reason == "unserved":
             return why_unserved(f"{record.queue}/{record.subagent_name}@{record.version}", self.fleet)
         if record.waiting_reason == "object_store":
@@ -99,7 +102,7 @@ class Explainer:
             return "its parent has not read it yet"
         if by := record.automatic_continuation_suppressed_by_run_id:
             if record.release_reason == "consumer_terminated":
-                cause = f"turn {by} failed or was cancelled"
+                cause = f"turn {by} failed, was cancelled or was rewound"
             else:
                 cause = "its session was cancelled" if by.startswith("cancel_") else "max_continuations was reached"
             return f"suppressed, since {cause}; only a turn or a wait gets it"

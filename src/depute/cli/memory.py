@@ -23,14 +23,14 @@ _STEMS = {
     "records": "attempt question session",
     "inputs and results": "content artifact",
     "journals": "journal",
-    "transcripts": "transcript system chunks layout",
+    "transcripts": "transcript system summary chunks layout starts",
     "checkpoints": "run checkpoints nodes graph",
     "output": "execution output",
     "events": "events",
     "object index": "objects object-uses unused-objects",
     "indexes": (
         "idle statuses by-status by-name members keyed agents inbox retention sessions occurrences executions "
-        "finished ran"
+        "finished ran by-turn rewinds"
     ),
     "broker": "broker",
 }

@@ -34,6 +34,7 @@ WaitingReason = Literal[
     "revision",
     "object_store",
     "store_full",
+    "turn",
 ]
 
 

@@ -67,6 +67,14 @@ class Conflict(DeputeError):
     """The request contradicts what is already stored."""
 
 
+class TurnStopped(Conflict):
+    """Somebody stopped, interrupted, cancelled or rewound the turn. A turn that lost its lease raises `Conflict`."""
+
+
+class TurnCancelled(AttemptCancelled, TurnStopped):
+    """What `result()` raises for such a turn."""
+
+
 class NotFound(DeputeError):
     """There is nothing of that name or id."""
 

@@ -46,6 +46,8 @@ class ExportedAttempt(Record):
     artifacts: dict[str, str]
     transcript: list[str]
     """As far as it has read it."""
+    inputs: NonNegativeInt = 0
+    """Of a sent turn: how many entries at the end of `transcript` are its inputs."""
     run: ExportedRun | None
     catalogue: list[dict[str, Any]]
     settings: dict[str, NonNegativeInt]

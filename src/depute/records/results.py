@@ -61,6 +61,8 @@ class StoredResult(_Ended):
     report: Json[RunReport] | None = None
     exports: Json[dict[str, Export]] | None = None
     delivered_claim_id: str | None = None
+    committed: tuple[str, int, int] | None = None
+    """Of a sent turn, in place of content: where its entries are in the transcript's log."""
 
 
 class Result(_Ended):

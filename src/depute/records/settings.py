@@ -76,6 +76,8 @@ class Settings(BaseSettings):
     """An attempt's metadata, as JSON."""
     max_messages: PositiveInt = 32
     """Unread steering messages of one attempt."""
+    max_queued_messages: PositiveInt = 100
+    """Sent messages that wait for a reply in one session."""
     max_message_bytes: PositiveInt = 16 * KIB
     """A steering message, or a question's text."""
     max_value_bytes: PositiveInt = 8 * MIB
@@ -95,7 +97,7 @@ class Settings(BaseSettings):
     max_descendants: PositiveInt = 5000
     """Descendants of one subagent."""
     max_continuations: PositiveInt = 100
-    """Continuations in a row with no explicit turn."""
+    """Continuations in a row with no message and no explicit turn."""
     max_journal_entries: PositiveInt = 50_000
     """Steps and other context calls in one scope."""
     max_nodes: PositiveInt = 1024

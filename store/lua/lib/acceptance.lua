@@ -13,7 +13,7 @@ local work_dirs = require("work_dirs")
 
 local KEPT_BY_A_RETRY = {
   "kind", "subagent_name", "version", "queue", "recoveries", "traits", "profile", "priority", "notify", "budget",
-  "parent_run_id", "parent_attempt_id", "ancestors",
+  "parent_run_id", "parent_attempt_id", "ancestors", "turn_order",
 }
 
 local acceptance = {}
@@ -73,7 +73,8 @@ end
 
 -- The old record gains only the link. A run's occurrences share a journal, so they have none to inherit.
 local function link(attempt, old, from_step)
-  attempt.retry_of, attempt.agent_id, old.retried_by = old.attempt_id, attempts.agent(old), attempt.attempt_id
+  attempt.retry_of, old.retried_by = old.attempt_id, attempt.attempt_id
+  attempt.agent_id = old.kind ~= "turn" and attempts.agent(old) or nil
   docs.save(keys.attempt .. old.attempt_id, old)
   if not old.run_id then
     -- One that never had an owner has not taken its own inheritance yet.
@@ -129,7 +130,7 @@ function acceptance.create(args, item, session, parent, agent, retried)
 end
 
 function acceptance.is_retriable(old, session)
-  return old.terminal_at and old.retention_status ~= "expired" and not old.retried_by
+  return old.terminal_at and old.retention_status ~= "expired" and not old.retried_by and not old.is_rewound
     and attempts.of_agent(session, attempts.agent(old)) == old
 end
 
@@ -145,6 +146,17 @@ function acceptance.retry(old, id, changes, parent, from_step)
   }
   local input = redis.call("HGET", keys.content .. old.attempt_id, "input")
   acceptance.create(request, { id = id, input = input }, attempts.session(old), parent, old, old)
+end
+
+-- The retry of a sent turn is the same turn to a rewind. Unless the `changes` name a version, it gets the current one.
+function acceptance.retry_turn(old, id, changes, from_step)
+  local turn = attempts.create(attempts.session(old), id, {
+    kind = "turn", subagent_name = old.subagent_name, notify = "none", profile = old.profile, traits = old.traits,
+    version = changes.version or "", queue = changes.queue or "", recoveries = changes.recoveries or 0,
+    is_sent = true, message = old.message, position = old.position, turn_order = old.turn_order,
+  }, redis.call("HGET", keys.content .. old.attempt_id, "input"))
+  link(turn, old, from_step)
+  return turn
 end
 
 return acceptance

@@ -38,8 +38,8 @@ end
 
 -- Whether a retry or a resume of this attempt, which has ended, could replay its journal.
 function attempts.has_journal_to_retry(attempt)
-  local has_journal = attempt.kind ~= "turn" and not (attempt.run_id and attempt.execution_status == "completed")
-  return has_journal and attempt.retention_status ~= "expired"
+  local is_final = attempt.execution_status == "completed" and (attempt.run_id or attempt.is_sent)
+  return (attempt.kind ~= "turn" or attempt.is_sent) and not is_final and attempt.retention_status ~= "expired"
 end
 
 function attempts.agent(attempt)
@@ -79,6 +79,17 @@ function attempts.emit(attempt, kind, event)
   sessions.emit(attempts.session(attempt), event)
 end
 
+function attempts.index_by_turn(attempt, order)
+  redis.call("ZADD", keys.by_turn .. attempt.sid, "GT", order, attempt.attempt_id)
+end
+
+-- Lets its idempotency key start new work.
+function attempts.free_key(attempt)
+  if attempt.key and redis.call("HGET", keys.keyed .. attempt.sid, attempt.key) == attempt.attempt_id then
+    redis.call("HDEL", keys.keyed .. attempt.sid, attempt.key)
+  end
+end
+
 -- `spec` holds what the caller decided: kind, subagent_name, version, queue, recoveries and so on.
 function attempts.create(session, id, spec, input)
   local attempt = {
@@ -100,6 +111,9 @@ function attempts.create(session, id, spec, input)
   redis.call("ZADD", keys.by_name .. attempt.subagent_name, attempt.sequence, id)
   if attempt.kind == "workflow" then
     redis.call("ZADD", keys.occurrences, attempt.sequence, id)
+  end
+  if attempt.turn_order then
+    attempts.index_by_turn(attempt, attempt.turn_order)
   end
   session.open = session.open + 1
   sessions.save(session)

@@ -6,6 +6,7 @@ local sessions = require("sessions")
 local settings = require("settings")
 local statuses = require("statuses")
 local timers = require("timers")
+local turns = require("turns")
 
 local PAGE = 100
 
@@ -21,7 +22,7 @@ end
 
 -- Sets when its content expires. One that did not complete is kept for a retry.
 function delivery.keep(result)
-  local can_be_retried = result.execution_status ~= "completed" and result.kind ~= "turn"
+  local can_be_retried = result.execution_status ~= "completed" and (result.kind ~= "turn" or result.is_sent)
   local duration = can_be_retried and settings.failed_retention or settings.retention
   if result.delivery_status ~= "delivered" then
     duration = math.max(can_be_retried and duration or 0, settings.undelivered_retention)
@@ -55,6 +56,10 @@ function delivery.nudge(session, name, at)
 end
 
 function delivery.nudge_all(session)
+  local sent = turns.first_queued(session)
+  if sent then
+    return delivery.nudge(session, sent.profile, call.now)
+  end
   for name in pairs(session.profiles) do
     if redis.call("EXISTS", delivery.wakeable(session.sid, name)) == 1 then
       delivery.nudge(session, name, call.now)
@@ -119,7 +124,10 @@ end
 
 -- Undoes a delivery to a wait that was cancelled before it could return the result.
 function delivery.give_back(result)
-  result.delivery_status, result.delivered_claim_id = "undelivered", nil
+  if result.is_rewound then
+    return
+  end
+  result.delivery_status, result.delivered_claim_id, result.claimed_in = "undelivered", nil, nil
   if result.retention_status ~= "expired" then
     delivery.keep(result)
   end
@@ -161,16 +169,27 @@ function delivery.claim(result, turn)
     claim_id = turn.attempt_id, continuation_run_id = not turn.explicit and turn.attempt_id or nil,
   }
   redis.call("ZADD", keys.inbox .. turn.attempt_id, result.order, result.attempt_id)
+  result.claimed_in = turn.turn_order
+  if turn.turn_order then
+    attempts.index_by_turn(result, turn.turn_order)
+  end
 end
 
-local function release(result, turn)
+local function release(result, turn, reason)
   delivery.withdraw(result)
-  result.delivery_status, result.release_reason = "undelivered", turn.releases
-  if turn.releases == "consumer_terminated" then
+  result.delivery_status, result.release_reason, result.claimed_in = "undelivered", reason, nil
+  if reason == "consumer_terminated" then
     result.suppressed_by = turn.attempt_id
   end
   statuses.index(result)
   delivery.offer(result)
+end
+
+-- For a turn that has not started, and so has no more claims than one prompt can name.
+function delivery.release_all(turn)
+  for _, id in ipairs(redis.call("ZRANGE", keys.inbox .. turn.attempt_id, 0, -1)) do
+    release(attempts.load(id), turn, "retryable")
+  end
 end
 
 -- Empties the inbox of an attempt that ended: a turn's claims, or the children that a parent never read.
@@ -178,7 +197,7 @@ function delivery.settle(attempt)
   local ids = redis.call("ZRANGE", keys.inbox .. attempt.attempt_id, 0, PAGE - 1)
   for _, id in ipairs(ids) do
     if attempt.releases then
-      release(attempts.load(id), attempt)
+      release(attempts.load(id), attempt, attempt.releases)
     else
       delivery.deliver(attempts.load(id), attempt.attempt_id)
     end

@@ -10,6 +10,7 @@ local pubsub = require("pubsub")
 local questions = require("questions")
 local ready = require("ready")
 local runs = require("runs")
+local sent_turns = require("sent_turns")
 local sessions = require("sessions")
 local settings = require("settings")
 local statuses = require("statuses")
@@ -34,12 +35,31 @@ function endings.wake_sleepers(id)
   return #ids
 end
 
-local function end_turn(turn, session)
+local function end_followers(turn, outcome)
+  for _, id in ipairs(turn.followers or {}) do
+    local follower = attempts.load(id)
+    if follower and not follower.terminal_at then
+      follower.committed, follower.cancel = turn.committed, turn.cancel
+      content.put(follower, "error", redis.call("HGET", keys.content .. turn.attempt_id, "error"))
+      endings.finish(follower, outcome)
+    end
+  end
+end
+
+local function end_turn(turn, session, outcome)
   if turn.execution_status ~= "completed" and not turn.releases then
     local retryable = turn.explicit and turn.execution_status == "failed"
     turn.releases = retryable and "retryable" or "consumer_terminated"
   end
-  session.turn = nil
+  if session.turn == turn.attempt_id then
+    session.turn = nil
+    if turn.is_sent and not session.deleted then -- no worker may have come to it
+      sent_turns.start(turn)
+    end
+  elseif turn.is_queued then
+    sent_turns.dequeue(session, turn)
+  end
+  end_followers(turn, outcome)
   delivery.settle(turn)
   delivery.nudge_all(session)
 end
@@ -96,7 +116,7 @@ function endings.finish(attempt, outcome)
     idle.touch("journal:" .. id)
   end
   if attempt.kind == "turn" then
-    end_turn(attempt, session)
+    end_turn(attempt, session, outcome)
   elseif attempt.has_children then
     delivery.settle(attempt)
     if redis.call("EXISTS", keys.open .. id) == 1 then

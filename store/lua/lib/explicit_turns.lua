@@ -1,7 +1,7 @@
 -- Giving a caller its session's turn, or a place in line for it.
 local attempts = require("attempts")
 local call = require("call")
-local endings = require("endings")
+local displacing = require("displacing")
 local keys = require("keys")
 local leases = require("leases")
 local pubsub = require("pubsub")
@@ -26,15 +26,14 @@ end
 
 local function open(session, args)
   local place, active = stand_in_line(session, args.turn_id), attempts.load(session.turn)
-  if not args.interrupt and (place > 1 or active and active.generation > 0) then
+  if session.rewinding or not args.interrupt and (place > 1 or active and active.generation > 0) then
     return pubsub.listen("session:" .. session.id, args.process)
   elseif active then
-    active.releases = not attempts.cancel_mark(active) and "retryable" or nil
-    active.cancel = active.cancel or { reason = "displaced by turn " .. args.turn_id }
-    endings.impose(active, "cancelled")
+    displacing.for_explicit_turn(session, active, args.turn_id)
   end
   local turn = attempts.create(session, args.turn_id, args.spec)
-  session.turn, session.line, session.continuations = args.turn_id, turns.line(session, args.turn_id), 0
+  turns.activate(session, turn)
+  session.line, session.continuations = turns.line(session, args.turn_id), 0
   leases.grant(turn, args.process, args.token)
   leases.begin(turn)
   return turn

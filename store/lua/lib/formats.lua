@@ -57,4 +57,18 @@ function formats.upgrade()
   end
 end
 
+-- Whether the namespace is past format 1, or no worker has been there that could need it.
+function formats.is_free_of_format_1()
+  return call.format > 1 or redis.call("EXISTS", keys.catalogue, keys.alive) == 0
+end
+
+-- For a client's call that stores what format 1 cannot. Where no worker has been yet, it raises the mark itself.
+function formats.require_2(what)
+  if not formats.is_free_of_format_1() then
+    call.refuse("Conflict", "workers of an older release cannot %s; upgrade them first", what)
+  elseif call.format == 1 then
+    formats.upgrade()
+  end
+end
+
 return formats

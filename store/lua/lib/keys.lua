@@ -11,7 +11,8 @@ return {
                                           --   quiet_since, quiet_at, sequence_2, indexed, reindex
 
   attempt = prefix .. "attempt:",         -- <attempt> document: the record
-  content = prefix .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report
+  content = prefix .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report;
+                                          --   a waiting message and its steering text
   artifact = prefix .. "artifact:",       -- <attempt> string: a result past the inline limit
   journal = prefix .. "journal:",         -- <attempt or run> hash: identity -> entry, and @<name> -> stamp
   messages = prefix .. "messages:",       -- <attempt> list: unread steering
@@ -28,8 +29,13 @@ return {
   events = prefix .. "events:",           -- <sid> stream
   transcript = prefix .. "transcript:",   -- <sid>[/<agent>] list: the log of its entries, after those in chunks
   system = prefix .. "system:",           -- <sid>[/<agent>] list: the same, of its system entries
+  summary = prefix .. "summary:",         -- <sid>[/<agent>] list: the same, of the entries of its summaries
   chunks = prefix .. "chunks:",           -- <log> zset: its archived entries, by the offset after each chunk's last
-  layout = prefix .. "layout:",           -- <sid>[/<agent>] document: what it inherited, hides and lends
+  layout = prefix .. "layout:",           -- <sid>[/<agent>] document: what it inherited, hides, lends and compacted
+  starts = prefix .. "starts:",           -- <sid> zset: its transcript as each turn found it, by position
+  by_turn = prefix .. "by-turn:",         -- <sid> zset: attempts and planned runs, by the order of the latest turn
+                                          --   that started or claimed them
+  rewinds = prefix .. "rewinds:",         -- <sid> list: the key's digest and the position of its latest rewinds
   open = prefix .. "open:",               -- <sid or attempt> zset: its live attempts or children
   inbox = prefix .. "inbox:",             -- <sid or attempt> zset: results that it has yet to consume
   wakeable = prefix .. "wakeable:",       -- <sid>/<profile> zset: results, by when a continuation may take them

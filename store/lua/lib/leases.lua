@@ -41,6 +41,7 @@ function leases.owned(fence)
 end
 
 -- `fence.breaks` counts the caller's interrupted calls. One of those may yet arrive, and would undo what came after it.
+-- A fence that `is_shared` by several processes has no such count.
 -- `fence.writes` has the number of this write, and of the last that the caller has seen acknowledged.
 function leases.fence(fence)
   local attempt = leases.owned(fence) or call.refuse("Fenced", "generation %d no longer owns attempt %s",
@@ -48,7 +49,7 @@ function leases.fence(fence)
   if fence.writes and fence.writes.acknowledged > stamps.last_write(attempt) then
     call.refuse("WritesLost", "Redis has lost writes to attempt %s that it had acknowledged", fence.attempt_id)
   end
-  if fence.breaks ~= attempt.owner.breaks then
+  if fence.breaks ~= attempt.owner.breaks and not fence.is_shared then
     if (fence.breaks or 0) < (attempt.owner.breaks or 0) then
       call.refuse("Interrupted", "a later write to attempt %s has overtaken this one", fence.attempt_id)
     end

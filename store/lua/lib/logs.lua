@@ -1,5 +1,6 @@
 -- A log is a list of opaque entries that only grows, so an offset in it is good for as long as it is kept.
--- Its id is "transcript:<name>" or "system:<name>". Once it is idle, its oldest entries move into chunks.
+-- Its id is "transcript:<name>", "system:<name>" or "summary:<name>". Once it is idle, its oldest entries move into
+-- chunks.
 local idle = require("idle")
 local keys = require("keys")
 local objects = require("objects")
@@ -8,7 +9,7 @@ local logs = {}
 
 function logs.key(id)
   local kind, name = id:match("^(%a+):(.*)$")
-  return (kind == "system" and keys.system or keys.transcript) .. name
+  return (kind == "system" and keys.system or kind == "summary" and keys.summary or keys.transcript) .. name
 end
 
 -- How many entries are in chunks.

@@ -45,9 +45,8 @@ local function remove(attempt)
   local id, sid = attempt.attempt_id, attempt.sid
   drop_content(attempt)
   delivery.withdraw(attempt)
-  if attempt.key and redis.call("HGET", keys.keyed .. sid, attempt.key) == id then
-    redis.call("HDEL", keys.keyed .. sid, attempt.key)
-  end
+  attempts.free_key(attempt)
+  redis.call("ZREM", keys.by_turn .. sid, id)
   if attempt.kind ~= "turn" and attempts.of_agent(attempts.session(attempt), attempts.agent(attempt)) == attempt then
     redis.call("HDEL", keys.agents .. sid, attempts.agent(attempt))
     transcripts.remove(transcripts.of(attempt))
@@ -210,10 +209,12 @@ function retention.purge(sid)
   end
   transcripts.remove(sid)
   redis.call("UNLINK", keys.events .. sid)
+  redis.call("UNLINK", keys.starts .. sid, keys.by_turn .. sid, keys.rewinds .. sid)
   redis.call("ZREM", keys.retention, sid)
   redis.call("ZREM", keys.suppressed, sid)
   timers.clear("purge", sid)
   timers.clear("cancel_session", sid)
+  timers.clear("rewind", sid)
   docs.delete(keys.session .. sid)
   return 0
 end

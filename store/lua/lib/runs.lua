@@ -86,6 +86,7 @@ function runs.create(session, id, plan, body, attempt)
     run_id = id, sid = session.sid, workflow = plan.workflow, version = plan.version, origin = plan.origin,
     lineage = plan.lineage, occurrence = attempt and 1 or 0, attempt_id = attempt and attempt.attempt_id,
     agent_id = attempt and attempts.agent(attempt) or id, head = -1, base = 0, waves = 0, actions = 0,
+    turn_order = attempt and attempt.turn_order,
   }
   runs.set_program(run, plan.program)
   runs.checkpoint(run, "initial", body)
@@ -99,7 +100,9 @@ local function unplan(run)
 end
 
 function runs.check_resumable(run, recover_uncertain)
-  if runs.live(run) then
+  if run.is_rewound then
+    call.refuse("Conflict", "run %s was started by a turn that has been rewound; start a new one", run.run_id)
+  elseif runs.live(run) then
     call.refuse("Conflict", "run %s is under way in attempt %s; wait for it, or cancel it", run.run_id, run.attempt_id)
   elseif run.outcome == "success" then
     call.refuse("Conflict", "run %s has succeeded; restore one of its checkpoints to try another way", run.run_id)
@@ -174,6 +177,7 @@ function runs.remove(run)
   objects.drop_all(id)
   objects.drop_all("journal:" .. id)
   redis.call("SREM", keys.runs .. run.sid, id)
+  redis.call("ZREM", keys.by_turn .. run.sid, id)
   redis.call("ZREM", keys.retention, id)
   redis.call("ZREM", keys.needs_recovery, id)
   unplan(run)

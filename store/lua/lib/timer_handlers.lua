@@ -12,6 +12,7 @@ local objects = require("objects")
 local questions = require("questions")
 local ready = require("ready")
 local retention = require("retention")
+local rewinds = require("rewinds")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
@@ -41,6 +42,7 @@ handlers.desert = work_dirs.desert
 handlers.drop_cleanups = work_dirs.drop_cleanups
 handlers.execution = captures.expire
 handlers.remove_questions = questions.remove_all
+handlers.rewind = rewinds.go_on
 
 function handlers.withdraw_questions(id)
   local attempt = attempts.load(id)

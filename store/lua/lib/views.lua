@@ -6,6 +6,7 @@ local keys = require("keys")
 local limiters = require("limiters")
 local room = require("room")
 local runs = require("runs")
+local turns = require("turns")
 
 local views = {}
 
@@ -24,6 +25,10 @@ local function waiting_reason(attempt)
   local name = attempt.subagent_name
   if attempt.blocked_on then
     return attempt.blocked_on == name and "concurrency" or "session_concurrency"
+  elseif attempt.is_queued then
+    return turns.is_served(attempt.profile) and "turn" or "unserved"
+  elseif attempt.follows and not attempt.terminal_at then
+    return "turn"
   elseif not attempt.lane then
     return attempt.waiting_for
   elseif tonumber(redis.call("ZSCORE", keys.served, attempts.route(attempt)) or 0) < call.now then
@@ -55,7 +60,7 @@ function views.result(attempt)
     cancellation_reason = attempt.execution_status == "cancelled" and attempt.cancel.reason or nil,
     content_type = result.content_type, digest = result.digest, size_bytes = result.size_bytes,
     has_artifact = attempt.artifact and true, expired = attempt.retention_status == "expired" or nil,
-    delivered_claim_id = attempt.delivered_claim_id,
+    delivered_claim_id = attempt.delivered_claim_id, committed = attempt.is_sent and attempt.committed or nil,
   }, attempt)
 end
 
@@ -87,7 +92,9 @@ function views.record(attempt, brief)
     view.progress = runs.load(attempt.run_id).progress
   end
   view.waiting_reason, view.waiting_detail = room.shown(waiting_reason(attempt), attempt.waiting_detail)
-  if attempt.owner and attempt.owner.stalled then
+  if attempt.is_queued and view.waiting_reason == "unserved" then
+    view.waiting_detail = ("no live worker has a continuation for the profile '%s'"):format(attempt.profile)
+  elseif attempt.owner and attempt.owner.stalled then
     view.waiting_reason, view.waiting_detail = "object_store", attempt.owner.stalled
   end
   if attempt.delivery_claim then
@@ -107,7 +114,7 @@ function views.assignment(attempt)
     kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
     workspace = attempt.workspace, is_ordered = attempt.is_ordered,
-    inherits = attempt.inherits, origin_id = attempt.origin_id,
+    inherits = attempt.inherits, origin_id = attempt.origin_id, inputs = attempt.message,
     recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,
   }
 end

@@ -84,4 +84,4 @@ async def store(context: Context, new: list[ModelMessage]) -> None:
     entries = [
         TranscriptEntry(text=JSON.encode("a message", one, owner.runtime.settings), system=False) for one in dumped
     ]
-    await unwrap(context).parent.append(owner.identify("append", key="messages"), entries)
+    await unwrap(context).parent.own_transcript.append(entries, key="messages")

@@ -25,6 +25,7 @@ const REASONS = {
   sleep: ["asleep", "It is sleeping, and holds no slot."],
   children: ["on children", "It waits for its children, and holds no slot."],
   question: ["on a question", "It waits for a person's answer, and holds no slot."],
+  turn: ["in line", "Its message waits for the turns ahead of it to end."],
   store_full: ["Redis is full", "It waits for room in Redis to start more work, and holds no slot."],
 };
 
