@@ -1,5 +1,7 @@
 """`purge`, on a store whose workers the test plays."""
 
+import secrets
+
 import pytest
 from pydantic import BaseModel
 from redis import from_url
@@ -40,7 +42,7 @@ async def test_it_needs_exactly_one_way_to_select(engine, depute, arguments):
 
 
 async def test_it_makes_room_in_a_full_redis_and_can_be_repeated(engine, depute):
-    attempts = [await delivered(engine, "x" * 1_000_000) for _ in range(10)]
+    attempts = [await delivered(engine, secrets.token_urlsafe(750_000)) for _ in range(10)]
     other = await delivered(engine, parent=engine.app.session("other"))
     engine.client.config_set("maxmemory", engine.client.info()["used_memory"] - 3_000_000)
     assert not await engine.store.has_room()

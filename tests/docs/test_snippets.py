@@ -37,7 +37,8 @@ def test_every_snippet_is_python_and_imports_only_what_is_exported(page):
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("delivery", "Look into fencing."), ("agents", "['Staging first.']"), ("limits", "")]
+    ("page", "printed"),
+    [("delivery", "Look into fencing."), ("agents", "['Staging first.']"), ("limits", ""), ("conversations", "")],
 )
 async def test_the_examples_of_a_page_run(page, printed, capsys):
     async with following(page) as (names, rest):

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from depute import Conflict, InvalidInput, NotFound, TurnStopped
+from depute import Conflict, InvalidInput, NotFound, Sequence, TurnStopped
 from tests.support.chats import answer, events_until, reply, said, user
 from tests.support.rig import both_styles, ended, failure
 from tests.support.storage import DAY, archived, pass_time, sizes, until_nothing_is_left
@@ -166,7 +166,7 @@ async def test_detached_grandchildren_named_agents_and_runs_are_dropped_too(rig)
         detached = rig.app.attempt(await (await turn.delegate(spawner)).result())
         await turn.delegate(stubborn, agent_id="coder")
         run = await turn.start(flow, key="run")
-        planned = await turn.restore(flow, run, key="restored")
+        planned = await turn.restore(flow, run, checkpoint=Sequence(0), key="restored")
     for mark in ("stubborn", "node", "detached"):
         await rig.until_marked(mark)
 

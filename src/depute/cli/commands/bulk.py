@@ -22,7 +22,6 @@ from depute.cli.options import (
     read_filters,
 )
 from depute.records.errors import Conflict, InvalidInput, NotFound
-from depute.records.names import new_id
 from depute.tasks.core.unwrapping import unwrap
 
 
@@ -46,6 +45,7 @@ async def retry(
 ) -> None:
     """Retry attempts from the step that failed, by their ids or by filters."""
     from depute.cli.selections import Report, Selected, select, select_by_id
+    from depute.records.names import new_id
     from depute.tasks.delivery.retries import RetryRequest
 
     filters = read_filters(session, name, status, meta, error_type, since, until)
