@@ -20,6 +20,7 @@ class ExecutionBindings(Bindings):
         screen: bytes | None = None,
         detection: bytes | None = None,
         identities: Sequence[str] | None = None,
+        text: Mapping[str, Any] | None = None,
     ) -> int: ...
 
     @script

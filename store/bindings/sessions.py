@@ -61,7 +61,14 @@ class SessionBindings(ExecutionBindings):
     ) -> None: ...
 
     @script
-    async def read_events(self, *, session_id: str, process: str, sid: str | None, after: int) -> dict[str, Any]: ...
+    async def read_events(
+        self, *, session_id: str, process: str, sid: str | None, after: int, after_delta: Sequence[int] | None = None
+    ) -> dict[str, Any]: ...
+
+    @script
+    async def read_draft(
+        self, *, session_id: str, turn_id: str | None = None, only_end: bool = False
+    ) -> dict[str, Any]: ...
 
     @script
     async def read_questions(

@@ -1,10 +1,12 @@
 #!lua flags=allow-oom
 -- Stores a batch of what an attempt logs or of what one of its commands does. The first makes the record.
 -- Args: fence, execution_id, kind (with the first), capture, its texts (fragment, screen, detection), and identities:
---   the calls of `log` that the fragment covers. Returns the offset of the output's retained head.
+--   the calls of `log` that the fragment covers. A turn's log adds `text`, a batch of deltas, which needs no record.
+-- Returns the offset of the output's retained head.
 local attempts = require("attempts")
 local call = require("call")
 local captures = require("captures")
+local deltas = require("deltas")
 local executions = require("executions")
 local journal = require("journal")
 local keys = require("keys")
@@ -19,6 +21,7 @@ local function create(attempt, args)
     execution_id = args.execution_id, kind = args.kind, attempt_id = attempt.attempt_id,
     execution_token = args.capture.capture_id, command_generation = attempt.generation,
     log_offset = log and log.texts.output.stop,
+    is_streamed = args.kind == "log" and attempt.kind == "turn" and call.format > 1 or nil,
   })
   attempt.executions, attempt.running = (attempt.executions or 0) + 1, attempt.running or {}
   attempt.running[record.key] = true
@@ -31,6 +34,9 @@ end
 return call.run(function(args)
   local attempt, capture = leases.fence(args.fence), args.capture
   local record = executions.load(attempt.sid .. "/" .. args.execution_id) or args.kind and create(attempt, args)
+  if args.text then
+    deltas.write(attempt, args.text, capture.capture_id)
+  end
   if not record then
     return 0
   end

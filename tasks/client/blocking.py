@@ -339,8 +339,8 @@ class SyncSession(SyncDelegator):
         with self._within(manager) as turn:
             yield SyncTurn(turn)
 
-    def events(self, cursor: str | None = None) -> Generator[Event, None, None]:
-        return self._iterate(self._async.events(cursor))
+    def events(self, cursor: str | None = None, *, text: bool = False) -> Generator[Event, None, None]:
+        return self._iterate(self._async.events(cursor, text=text))
 
     processes = blocking(Session.processes)
     rail = blocking(Session.rail)

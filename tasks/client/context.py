@@ -45,7 +45,7 @@ class ContextParts(NamedTuple):
     def of(cls, resources: Resources, inbox: AttemptInbox | None = None) -> Self:
         owner = resources.owner
         parent = AttemptParent(owner, inbox or AttemptInbox(owner))
-        return cls(owner, Steps(owner, resources.leave_scope), parent, resources)
+        return cls(owner, Steps(owner, resources), parent, resources)
 
 
 class ContextFacts:
@@ -209,7 +209,10 @@ class Context(ContextFacts, Delegator):
         await self._parts.parent.append(owner.identify("append", [entry["text"] for entry in added]), added)
 
     async def log(self, text: str) -> None:
-        """Adds text, as it is, to the attempt's output. A replay repeats only what a step in flight had logged."""
+        """Adds text, as it is, to the attempt's output. A replay repeats only what a step in flight had logged.
+
+        A turn's text also reaches the followers of `events(text=True)`.
+        """
         await self._parts.resources.log.write(text)
 
     async def exec(self, argv: Sequence[Word], **options: Unpack[ExecOptions]) -> Execution:

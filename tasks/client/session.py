@@ -48,9 +48,12 @@ class Session(Delegator):
         check_seconds("timeout", timeout)
         return TurnBlock(ExplicitTurn(self._parent, key, timeout, interrupt))
 
-    def events(self, cursor: str | None = None) -> AsyncGenerator[Event, None]:
-        """Follows what happens, from the oldest event that is kept or after a cursor. It consumes nothing."""
-        return follow_events(self._runtime, self.id, cursor)
+    def events(self, cursor: str | None = None, *, text: bool = False) -> AsyncGenerator[Event, None]:
+        """Follows what happens, from the oldest event that is kept or after a cursor. It consumes nothing.
+
+        `text` adds what its turns log, as `delta` and `reset` events.
+        """
+        return follow_events(self._runtime, self.id, cursor, text)
 
     async def processes(self) -> list[AgentProcess]:
         """A row for each agent, at any depth."""

@@ -6,6 +6,7 @@ from typing import Self
 
 from depute.records.commands import CommandSpec
 from depute.tasks.commands.live import LiveCommand
+from depute.tasks.commands.turn_log import TurnLog
 from depute.tasks.commands.worktrees import Checkout
 from depute.tasks.commands.writers import Log
 from depute.tasks.engine.owner import Owner
@@ -28,8 +29,13 @@ class Resources:
 
     @property
     def log(self) -> Log:
-        self._log = self._log or Log(self.owner)
+        self._log = self._log or (TurnLog if self.owner.is_turn else Log)(self.owner)
         return self._log
+
+    @property
+    def turn_log(self) -> TurnLog | None:
+        """The log, if this is a turn."""
+        return self.log if self.owner.is_turn and isinstance(self.log, TurnLog) else None
 
     def command(self, identity: str, spec: CommandSpec, is_steered: bool) -> LiveCommand:
         """Starts a command. A step that is tried again finds the background command of its last try instead."""
@@ -39,16 +45,28 @@ class Resources:
         return self._commands[identity]
 
     async def __aenter__(self) -> Self:
-        """Gives the attempt its worktree, if it is to have one and has none yet."""
+        """Gives the attempt its worktree, if it is to have one and has none yet, and a turn its earlier text."""
         owner = self.owner
+        if owner.assignment["generation"] > 1 and self.turn_log:
+            await self.turn_log.take_over()
         needs_one = "workspace" in owner.assignment or owner.traits.worktree or owner.traits.isolation == "worktree"
         if needs_one and not self.worktree:
             checkout = Checkout(owner)
             self.worktree, self._checkout = await checkout.enter(), checkout
         return self
 
-    async def __aexit__(self, *exc_info: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
+        if kind is None and isinstance(self._log, TurnLog):
+            self._log.finish()
         await self.close()
+
+    def enter_scope(self, path: str) -> None:
+        if isinstance(self._log, TurnLog):
+            self._log.begin_step(path)
+
+    def pass_step(self, path: str) -> None:
+        if isinstance(self._log, TurnLog):
+            self._log.pass_step(path)
 
     async def leave_scope(self) -> None:
         """Stores what a step or an activation has logged, which a replay will skip, and ends a node's commands."""

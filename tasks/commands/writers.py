@@ -13,7 +13,6 @@ from depute.store.store import present
 from depute.tasks.core.threads import spawn
 from depute.tasks.engine.owner import Owner
 
-_BATCH_SECONDS = 0.02
 # A flood is written no faster than this, since the record would keep only its end in any case.
 _BYTES_A_SECOND = 8 * 2**20
 _MAX_IDENTITIES = 500
@@ -34,6 +33,7 @@ class Writer:
     """The first change after a pause is written at once, and those that follow it closely share a write."""
 
     kind: Literal["command", "log"]
+    batch_seconds = 0.02
 
     def __init__(self, owner: Owner) -> None:
         self.execution_id = new_id("exe")
@@ -42,7 +42,7 @@ class Writer:
         self._unsent, self._skipped = bytearray(), 0
         self._capture: dict[str, Any] = {}
         self._exists = self._is_due = self._is_writing = False
-        self._pause = _BATCH_SECONDS
+        self._pause = self.batch_seconds
         self._lock = asyncio.Lock()
 
     def add(self, data: bytes) -> None:
@@ -83,7 +83,7 @@ class Writer:
         if self._skipped:
             capture |= {"skipped": self._skipped, "runtime_output_truncated": True}
         batch = present(capture=capture, fragment=bytes(self._unsent) if self._unsent or not self._exists else None)
-        self._pause = max(_BATCH_SECONDS, len(self._unsent) / _BYTES_A_SECOND)
+        self._pause = max(self.batch_seconds, len(self._unsent) / _BYTES_A_SECOND)
         self._unsent, self._skipped, self._capture, self._is_due = bytearray(), 0, {}, False
         return batch
 
@@ -108,12 +108,31 @@ class Log(Writer):
         self._identities: list[str] = []
         self._releasing: asyncio.Task[None] | None = None
 
-    async def write(self, text: str) -> None:
+    async def write(self, text: str, *, is_streamed: bool = True) -> None:
         owner = self._owner
         if not isinstance(text, str):
             raise InvalidInput(f"log takes text, not {type(text).__name__}")
         if owner.lease.is_lost:
             await owner.lease.stop("lost")
+        if is_streamed:
+            self._stream(text)
+        if self._is_new(text):
+            self.add(self._redactor.feed(text).encode(errors="replace"))
+        if self._releasing:
+            self._releasing.cancel()
+        self._releasing = spawn(self._release_later()) if self._has_pending else None
+        await self._keep_pace(text)
+
+    def _stream(self, text: str) -> None:
+        """Only a turn's text goes anywhere but to its output."""
+
+    @property
+    def _has_pending(self) -> bool:
+        return self._redactor.has_pending
+
+    def _is_new(self, text: str) -> bool:
+        """Whether the output lacks this text. If so, the next write journals that it has it."""
+        owner = self._owner
         # A step runs again as a whole or not at all, so what it logs needs no journal.
         if not owner.is_in_step and self._journaled < owner.runtime.settings.max_journal_entries:
             stem = f"{owner.scope.path}/#log:{fingerprint(text.encode(errors='replace').decode())}"
@@ -121,13 +140,9 @@ class Log(Writer):
             self._counts[stem] += 1
             self._journaled += 1
             if identity in owner.journal.entries:
-                return await self._keep_pace(text)
+                return False
             self._identities.append(identity)
-        self.add(self._redactor.feed(text).encode(errors="replace"))
-        if self._releasing:
-            self._releasing.cancel()
-        self._releasing = spawn(self._release_later()) if self._redactor.has_pending else None
-        await self._keep_pace(text)
+        return True
 
     async def _keep_pace(self, text: str) -> None:
         """Waits for the store now and then. Where depends on the texts alone, so a replay waits at the same lines."""

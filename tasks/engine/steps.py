@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 from depute.records.errors import UNSTORABLE, StepFailed, is_retried_on, retry_after
 from depute.records.options import StepPolicy, backoff
@@ -20,12 +20,22 @@ from depute.tasks.journal.stamps import Stamp
 ONCE = StepPolicy()
 
 
+class StepHooks(Protocol):
+    def enter_scope(self, path: str) -> None:
+        """Called as each try begins."""
+
+    async def leave_scope(self) -> None:
+        """Awaited inside each try, as it ends."""
+
+    def pass_step(self, path: str) -> None:
+        """Called as a step's caller goes on, whether the step ran or was replayed."""
+
+
 class Steps:
     """Runs one owner's steps and workflow activations."""
 
-    def __init__(self, owner: Owner, before_leaving: Callable[[], Awaitable[None]]) -> None:
-        """`before_leaving` is awaited inside each try, as it ends."""
-        self._owner, self._before_leaving = owner, before_leaving
+    def __init__(self, owner: Owner, hooks: StepHooks) -> None:
+        self._owner, self._hooks = owner, hooks
 
     @cached_property
     def _span(self) -> Callable[[str], AbstractContextManager[Any]]:
@@ -36,6 +46,7 @@ class Steps:
         owner = self._owner
         with owner.enter(call.identity) as call.scope:
             call.scope.earlier = call.earlier
+            self._hooks.enter_scope(call.identity)
             if owner.activity.is_parked:
                 await owner.activity.resume_if_parked()
             try:
@@ -43,7 +54,7 @@ class Steps:
                     return await owner.run_in_order(function, borrow=True)
                 return await self._call_within(timeout, call.scope, function)
             finally:
-                await self._before_leaving()
+                await self._hooks.leave_scope()
 
     async def _call_within(self, timeout: float, scope: Scope, function: Callable[[], Any]) -> Any:
         loop = asyncio.get_running_loop()
@@ -154,7 +165,10 @@ class Steps:
         def body(call: Call[Entry | None]) -> Awaitable[Entry | None]:
             return call.record(partial(work_and_tidy if owner.is_turn else work, call))
 
-        entry = await owner.call(identity, body, is_progress=True, is_transient=is_transient, facts=facts)
+        try:
+            entry = await owner.call(identity, body, is_progress=True, is_transient=is_transient, facts=facts)
+        finally:
+            self._hooks.pass_step(identity)
         if owner.is_turn:
             owner.scope.appends |= owner.staged_under(identity)
         return entry

@@ -13,7 +13,7 @@ from depute.tasks.core.leases import Lease
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.engine.divergence import Divergence
 from depute.tasks.engine.owner import Owner
-from depute.tasks.engine.steps import Steps
+from depute.tasks.engine.steps import StepHooks, Steps
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.scopes import spell
 
@@ -88,8 +88,8 @@ class GuardedOwner(Owner):
 
 
 class GuardedSteps(Steps):
-    def __init__(self, owner: GuardedOwner, before_leaving: Callable[[], Awaitable[None]]) -> None:
-        super().__init__(owner, before_leaving)
+    def __init__(self, owner: GuardedOwner, hooks: StepHooks) -> None:
+        super().__init__(owner, hooks)
         self._watch, self._steps = owner.watch, owner.steps
 
     async def run(self, what: str, identity: str, *args: Any, **options: Any) -> Any:

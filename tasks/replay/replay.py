@@ -147,7 +147,7 @@ class Replay:
         owner, declaration, workspace = self._owner, self._declaration, self._record.workspace
         resources = GuardedResources(owner, Path(workspace.path) if workspace else None)
         inbox = await open_continuation(owner) if isinstance(declaration, ContinuationDeclaration) else None
-        parts = ContextParts.of(resources, inbox)._replace(steps=GuardedSteps(owner, resources.leave_scope))
+        parts = ContextParts.of(resources, inbox)._replace(steps=GuardedSteps(owner, resources))
         if isinstance(declaration, WorkflowDeclaration):
             self._prepare_nodes(declaration)
             runner = NodeRunner(owner, parts.steps, partial(with_context, Context(parts)))

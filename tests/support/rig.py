@@ -75,8 +75,8 @@ class _Awaited:
             raise
         await self._cross(partial(manager.__exit__, None, None, None))
 
-    async def events(self, cursor=None):
-        events = self._wrapper.events(cursor)
+    async def events(self, cursor=None, **options):
+        events = self._wrapper.events(cursor, **options)
         while True:
             yield await self._cross(partial(next, events))
 

@@ -108,6 +108,10 @@ class Settings(BaseSettings):
     """Checkpoints in one page of history."""
     max_events: PositiveInt = 1000
     """Events that a session keeps, at least."""
+    max_deltas: int = Field(10_000, ge=4)
+    """Deltas of streamed text that a session keeps."""
+    max_delta_bytes: PositiveInt = MIB
+    """The streamed text that a session keeps, and that one turn may stream."""
     max_executions: PositiveInt = 4096
     """Execution records of one session."""
     max_output_bytes: PositiveInt = MIB
@@ -124,6 +128,8 @@ class Settings(BaseSettings):
     worktree_wait_seconds: PositiveSeconds = 600
     """How long an attempt waits for a worker that can reach its worktree, before it fails."""
 
+    delta_retention_seconds: Seconds = 3600
+    """How long a turn's streamed text is kept after its last delta."""
     execution_retention_seconds: Seconds = DAY
     """How long an execution record is kept after it has finished."""
     retention_seconds: Seconds = DAY

@@ -104,7 +104,9 @@ def rail_row_of(record: AttemptRecord, now: datetime) -> RailRow:
 class Event(Record):
     """Something that happened in a session. `gap` says that events before the next one are no longer kept."""
 
-    type: Literal["started", "output", "question", "finished", "message", "turn_committed", "rewound", "gap"]
+    type: Literal[
+        "started", "output", "question", "finished", "message", "turn_committed", "rewound", "gap", "delta", "reset"
+    ]
     cursor: str
     """Pass it to `events` to go on after this event."""
     at: datetime
@@ -116,6 +118,8 @@ class Event(Record):
     question_id: str | None = None
     execution_id: str | None = None
     """Whose output has grown. `session.executions.read` has the text."""
+    text: str | None = None
+    """Of a delta: what to add to the turn's text. Of a reset: all of that text which still stands."""
     entries: list[Any] = []
     """What a committed turn appended to the transcript, or the message that has just joined it."""
     position: int | None = None

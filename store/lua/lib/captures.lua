@@ -131,6 +131,7 @@ function captures.apply(record, capture)
   end
   if capture.process_status == "exited" and (not has_exited or capture.exit_code and not record.exit_code) then
     record.exit_code, changed.state = capture.exit_code, true
+    record.is_unannounced = not changed.output and record.is_unannounced or nil -- one event below tells of both
     executions.finish(record, "exited")
   elseif capture.unknown_reason and record.process_status == "running" then
     changed.state = true

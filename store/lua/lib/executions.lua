@@ -67,12 +67,14 @@ function executions.save(record, changed)
 end
 
 -- Tells the session's events of new output. Once a sweep is enough, or output would push every other event out.
+-- A turn's log has deltas for that, so only its beginning and its end are told.
 function executions.announce(record)
-  local due_at = (record.announced_at or 0) + settings.sweep
+  local is_quiet = record.is_streamed and record.announced_at
+  local due_at = is_quiet and math.huge or (record.announced_at or 0) + settings.sweep
   record.is_unannounced = record.process_status == "running" and due_at > call.now or nil
   docs.save(keys.execution .. record.key, record)
   if record.is_unannounced then
-    return timers.set("announce", record.key, due_at)
+    return not is_quiet and timers.set("announce", record.key, due_at)
   end
   timers.clear("announce", record.key)
   record.announced_at = call.now

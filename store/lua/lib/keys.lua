@@ -26,6 +26,9 @@ return {
   keyed = prefix .. "keyed:",             -- <sid> hash: idempotency key -> attempt or planned run
   agents = prefix .. "agents:",           -- <sid> hash: agent id -> its latest attempt
   events = prefix .. "events:",           -- <sid> stream
+  deltas = prefix .. "deltas:",           -- <sid> stream: the text that its turns have streamed
+  stretches = prefix .. "stretches:",     -- <sid> list: where those deltas may be trimmed
+  draft = prefix .. "draft:",             -- <turn> string: its streamed text that still stands, by step
   transcript = prefix .. "transcript:",   -- <sid>[/<agent>] list: the log of its entries, after those in chunks
   system = prefix .. "system:",           -- <sid>[/<agent>] list: the same, of its system entries
   chunks = prefix .. "chunks:",           -- <log> zset: its archived entries, by the offset after each chunk's last

@@ -5,6 +5,7 @@ local call = require("call")
 local captures = require("captures")
 local content = require("content")
 local delivery = require("delivery")
+local deltas = require("deltas")
 local docs = require("docs")
 local endings = require("endings")
 local keys = require("keys")
@@ -35,7 +36,8 @@ local function drop_content(attempt)
   if attempt.has_asked then
     questions.remove_all(id)
   end
-  redis.call("UNLINK", keys.content .. id, keys.journal .. id, keys.messages .. id, keys.steered .. id)
+  redis.call("UNLINK", keys.content .. id, keys.journal .. id, keys.messages .. id, keys.steered .. id,
+    keys.draft .. id)
   objects.drop_all(id)
   archives.drop("journal:" .. id, attempt.journal_context)
   attempt.journal_context = nil
@@ -210,6 +212,7 @@ function retention.purge(sid)
   end
   transcripts.remove(sid)
   redis.call("UNLINK", keys.events .. sid)
+  deltas.remove(sid)
   redis.call("ZREM", keys.retention, sid)
   redis.call("ZREM", keys.suppressed, sid)
   timers.clear("purge", sid)

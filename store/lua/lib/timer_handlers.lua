@@ -4,6 +4,7 @@ local attempts = require("attempts")
 local call = require("call")
 local captures = require("captures")
 local delivery = require("delivery")
+local deltas = require("deltas")
 local endings = require("endings")
 local executions = require("executions")
 local keys = require("keys")
@@ -37,6 +38,7 @@ local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers }
 
 handlers.gate = limiters.wake_workers -- a limiter has opened
 handlers.drop_objects = objects.drop_page
+handlers.deltas = deltas.expire
 handlers.desert = work_dirs.desert
 handlers.drop_cleanups = work_dirs.drop_cleanups
 handlers.execution = captures.expire

@@ -1,25 +1,18 @@
 """One run of an agent inside an attempt or a turn."""
 
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from pydantic_ai import AgentRunResult, RunContext, UsageLimits
+from pydantic_ai import AgentRunResult, UsageLimits
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.exceptions import ModelHTTPError, ModelQuotaExceededError
-from pydantic_ai.messages import (
-    AgentStreamEvent,
-    ModelRequest,
-    PartDeltaEvent,
-    PartStartEvent,
-    TextPart,
-    TextPartDelta,
-    UserContent,
-)
+from pydantic_ai.messages import ModelRequest, UserContent
 
 from depute.integrations.pydantic_ai import transcripts
 from depute.integrations.pydantic_ai.durability import Durability, journaled
+from depute.integrations.pydantic_ai.streaming import log_text
 from depute.integrations.pydantic_ai.supervisor import Supervisor
 from depute.integrations.pydantic_ai.toolset import Tools
 from depute.records.errors import InvalidInput, RetryAfter
@@ -66,7 +59,7 @@ async def run(
         opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None else []
         capabilities: list[AbstractCapability[Any]] = [
             Supervisor(ctx, tools, "" if opening else results),
-            Durability(name="agent", event_stream_handler=partial(_log_text, ctx) if stream else None),
+            Durability(name="agent", event_stream_handler=partial(log_text, ctx) if stream else None),
         ]
         if before or opening:
             # pydantic-ai leaves out the agent's system prompt once there is a history, which may be another agent's.
@@ -101,14 +94,3 @@ def _cooldown(error: BaseException) -> float | None:
         seconds = _DEFAULT_COOLDOWN_SECONDS if error.retry_after is None else error.retry_after
         return None if isinstance(error, ModelQuotaExceededError) else seconds
     return None
-
-
-async def _log_text(context: Context, ctx: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
-    last = ""
-    async for event in events:
-        match event:
-            case PartStartEvent(part=TextPart(content=text)) | PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
-                await context.log(text)
-                last = text or last
-    if last and not last.endswith("\n"):
-        await context.log("\n")

@@ -65,16 +65,19 @@ async def wait(session: InSession, request: Request, body: Wait) -> list[Result]
     return await while_connected(request, session.wait(body.attempt_ids, until=body.until, timeout=body.timeout))
 
 
-async def _events(session: InSession, cursor: ResumeAt) -> AsyncGenerator[Event, None]:
+async def _events(session: InSession, cursor: ResumeAt, text: bool = False) -> AsyncGenerator[Event, None]:
     # A dependency, so that a bad cursor is refused before the stream begins.
-    return session.events(cursor)
+    return session.events(cursor, text=text)
 
 
 @router.get("/events", response_class=EventSourceResponse, dependencies=REACHABLE)
 async def follow_events(
     events: Annotated[AsyncGenerator[Event, None], Depends(_events)],
 ) -> AsyncIterator[ServerSentEvent]:
-    """What happens in the session, as server-sent events named by their type. It consumes nothing."""
+    """What happens in the session, as server-sent events named by their type. It consumes nothing.
+
+    `text` adds what its turns log, as `delta` and `reset` events.
+    """
     async with aclosing(events):
         async for event in events:
             yield ServerSentEvent(data=event, event=event.type, id=event.cursor)
