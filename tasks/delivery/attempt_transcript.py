@@ -59,7 +59,11 @@ class AttemptTranscript:
         else:
             await owner.value(identity, prepare_and_store)
 
-    async def read(self, compacted: bool) -> list[Any]:
+    async def read_for_agent(self) -> list[Any]:
+        """The compacted view, under the identity with which an integration of format 1 read the whole."""
+        return await self.read(True, view=None)
+
+    async def read(self, compacted: bool, view: str | None = "compacted") -> list[Any]:
         staged = self._owner.staged
         if not compacted:
             return await self._read_stored(None) + _entries(staged)
@@ -68,7 +72,7 @@ class AttemptTranscript:
                 stored, count = await self._read_stored("surviving", seen=last["seen"]), last["surviving"]
                 system = stored[:count] + _entries(staged[:at], only_system=True)
                 return [*system, *map(decode_entry, last["summary"]), *stored[count:], *_entries(staged[at:])]
-        return await self._read_stored("compacted", compacted=True) + _entries(staged)
+        return await self._read_stored(view, compacted=True) + _entries(staged)
 
     def lent(self, mode: str) -> dict[str, Any] | None:
         """What a child inherits of all that its parent turn has yet to commit."""

@@ -80,6 +80,6 @@ async def test_the_openai_agent_follows_up(app, gates, monkeypatch):
     names = await execute(blocks("docs/openai-agents.md"), {"app": app})
 
     async with app.local():
-        assert await names["chat"]("s", "Look into fencing.") == "Started."
+        assert (await names["chat"]("s", "Look into fencing."))[-1]["content"][0]["text"] == "Started."
         gates["answered"].set()
         await until_followed_up(app.session("s"))

@@ -1,6 +1,7 @@
 """A LangChain or LangGraph agent as a session's parent."""
 # ruff: noqa: E402 (the check for the library comes before its import)
 
+import json
 import operator
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
@@ -18,10 +19,11 @@ from langchain.agents.middleware import (
     ToolCallRequest,
     hook_config,
 )
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 from langgraph.config import get_config
 from langgraph.types import Command
 
+from depute.integrations.steering import all_steering
 from depute.records.errors import InvalidInput
 from depute.tasks.client.blocking import SyncTurn
 from depute.tasks.client.toolset import Toolset
@@ -38,7 +40,7 @@ ToolOutcome = ToolMessage | Command[Any]
 
 class State(AgentState[Any]):
     depute_delivered: NotRequired[Annotated[list[str], operator.add]]
-    """The attempts whose results are among the messages. Both are written in one update."""
+    """The ids of the results, sent messages and steering that are among the messages. Both are in one update."""
 
 
 def _turn() -> Turn:
@@ -54,8 +56,16 @@ def _block(work: Callable[[Turn], Coroutine[Any, Any, T]]) -> T:
     return block_on(unwrap(turn).parent.loop, work(turn))
 
 
+def _message_of(sent: Any) -> BaseMessage:
+    """JSON that LangChain does not take for a message is shown as it is."""
+    try:
+        return convert_to_messages([sent])[0] if isinstance(sent, str | dict) else HumanMessage(json.dumps(sent))
+    except ValueError:
+        return HumanMessage(json.dumps(sent))
+
+
 class DeputeMiddleware(AgentMiddleware[State, Any]):
-    """Gives the agent Depute's tools, and puts finished results before each model call."""
+    """Gives the agent Depute's tools, and puts what was sent and what has finished before each model call."""
 
     state_schema = State
 
@@ -72,10 +82,14 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
         tools = turn.tools(self._subagents)
         reply = Reply(turn.prompt, attempt_ids=[result.attempt_id for result in turn.results]) or await tools.results()
         news = [one for one in (reply, *await unwrap(tools).taken_before()) if not set(one.attempt_ids) <= set(stored)]
-        if not news:
+        sent = {f"{unwrap(turn).owner.origin_id}/{index}": message for index, message in enumerate(turn.inputs)}
+        said = {one: message for one, message in (sent | await all_steering(turn)).items() if one not in stored}
+        if not news and not said:
             return None
-        ids = [attempt_id for one in news for attempt_id in one.attempt_ids]
-        return {"messages": [HumanMessage(str(one)) for one in news], "depute_delivered": ids}
+        return {
+            "messages": [*(HumanMessage(str(one)) for one in news), *map(_message_of, said.values())],
+            "depute_delivered": [*(attempt_id for one in news for attempt_id in one.attempt_ids), *said],
+        }
 
     async def abefore_model(self, state: State, runtime: Any) -> dict[str, Any] | None:
         return await self._deliver(state, _turn())

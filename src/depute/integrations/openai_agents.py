@@ -1,6 +1,8 @@
 """An agent of the OpenAI Agents SDK as a session's parent."""
 # ruff: noqa: E402 (the check for the library comes before its import)
 
+import inspect
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,9 +10,11 @@ from depute.extras import require
 
 require("openai-agents", "agents")
 
-from agents import Agent, FunctionTool, Runner, RunResult
+from agents import Agent, FunctionTool, RunConfig, Runner, RunResult
+from agents.run import CallModelData, CallModelInputFilter, ModelInputData
 from agents.tool_context import ToolContext
 
+from depute.integrations.steering import all_steering
 from depute.records.errors import InvalidInput
 from depute.tasks.client.delegator import Delegator
 from depute.tasks.client.turn import Turn
@@ -33,6 +37,21 @@ def tools(delegator: Delegator, subagents: Subagents = None, *, retry: bool = Fa
     ]
 
 
+class _Steering:
+    """Puts each steering message into every later model call, where it first came. The store keeps it by itself."""
+
+    def __init__(self, turn: Turn, own_filter: CallModelInputFilter | None) -> None:
+        self._turn, self._own_filter = turn, own_filter
+        self._places: dict[str, int] = {}
+
+    async def __call__(self, call: CallModelData[Any]) -> ModelInputData:
+        items = call.model_data.input
+        for one, text in (await all_steering(self._turn)).items():
+            items.insert(self._places.setdefault(one, len(items)), {"role": "user", "content": text})
+        filtered = self._own_filter(call) if self._own_filter else call.model_data
+        return await filtered if inspect.isawaitable(filtered) else filtered
+
+
 async def run(
     turn: Turn,
     agent: Agent[Any],
@@ -42,19 +61,22 @@ async def run(
     retry: bool = False,
     **options: Any,
 ) -> RunResult:
-    """Runs the agent on the transcript, the turn's results and the prompt. Its new items commit with the turn.
+    """Runs the agent on the transcript, which has any sent message, and on the turn's results and the prompt.
 
-    The options are those of `Runner.run`.
+    Its new items commit with the turn. The options are those of `Runner.run`.
     """
     if not isinstance(turn, Turn):
         raise InvalidInput("run takes a turn: `async with session.turn() as turn`, or an async continuation's")
     taken = await unwrap(turn.tools(subagents)).taken_before()
     news = [{"role": "user", "content": str(text)} for text in (turn.prompt, *taken, prompt) if text]
-    if not news:
+    if not news and not turn.inputs:
         raise InvalidInput("the agent has nothing to answer; pass a prompt")
-    items: list[Any] = [*await turn.transcript(), *news]
+    items: list[Any] = [*await unwrap(turn).parent.own_transcript.read_for_agent(), *news]
     equipped = agent.clone(tools=[*agent.tools, *tools(turn, subagents, retry=retry)])
-    result = await Runner.run(equipped, items, **options)
+    config = options.pop("run_config", None) or RunConfig()
+    config = RunConfig(**config) if isinstance(config, dict) else config
+    steered = replace(config, call_model_input_filter=_Steering(turn, config.call_model_input_filter))
+    result = await Runner.run(equipped, items, run_config=steered, **options)
     added: list[Any] = [*news, *(item.to_input_item() for item in result.new_items)]
     for item in added:  # one append is bounded, and a run that was paid for must not fail for its length
         await turn.append(item)

@@ -69,7 +69,7 @@ def parent(
     usage_limits: UsageLimits | None = None,
     **options: Unpack[ContinuationOptions],
 ) -> "Parent[Out]":
-    """Makes the agent the parent of the profile's sessions: it answers their users, and handles their continuations."""
+    """Makes the agent the parent of the profile's sessions: it answers what they are sent, and their results."""
     runner = _Runner(agent, deps, subagents, retry, stream, request_timeout, usage_limits)
 
     @app.continuation(profile=profile, **options)

@@ -9,9 +9,11 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.exceptions import ModelHTTPError, ModelQuotaExceededError
 from pydantic_ai.messages import ModelRequest, UserContent
+from pydantic_core import to_json
 
 from depute.integrations.pydantic_ai import transcripts
 from depute.integrations.pydantic_ai.durability import Durability, journaled
+from depute.integrations.pydantic_ai.history import History, without
 from depute.integrations.pydantic_ai.streaming import log_text
 from depute.integrations.pydantic_ai.supervisor import Supervisor
 from depute.integrations.pydantic_ai.toolset import Tools
@@ -43,22 +45,29 @@ async def run(
     """Runs the agent with every model request and tool call journaled, and may let it delegate to `subagents`.
 
     With `history` it goes on from the transcript and adds to it: by default everywhere but in a workflow, whose nodes
-    share one. In a turn it is also given the turn's results.
+    share one. In a turn it is also given the turn's results, and answers the message that was sent.
     """
     if not isinstance(ctx, Context):
         raise InvalidInput("run takes the context of an `async def` subagent or node, or a turn")
     check_seconds("request_timeout", request_timeout)
     history = unwrap(ctx).owner.assignment["kind"] != "workflow" if history is None else history
     results = ctx.prompt if isinstance(ctx, Turn) else ""
-    if prompt is None and not results:
+    inputs = ctx.inputs if isinstance(ctx, Turn) else []
+    if prompt is None and inputs and not transcripts.messages(inputs):
+        prompt = "\n".join(to_json(message).decode() for message in inputs)
+    if prompt is None and not (results or inputs):
         raise InvalidInput("the agent has nothing to answer; pass a prompt")
     identity = unwrap(ctx).owner.identify("agent", [agent.name, prompt if isinstance(prompt, str) else None])
     async with journaled(ctx, identity, request_timeout):
-        entries = await ctx.transcript() if history else []
+        entries = await unwrap(ctx).parent.own_transcript.read_for_agent() if history else inputs
         before, tools = transcripts.messages(entries), ctx.tools(subagents, retry=retry)
-        opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None else []
+        opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None and results else []
+        if prompt is None and not opening and not (before and isinstance(before[-1], ModelRequest)):
+            raise InvalidInput("the turn's message has been answered; pass a prompt")
+        supervisor, watched = Supervisor(ctx, tools, "" if opening else results), History([*before, *opening])
         capabilities: list[AbstractCapability[Any]] = [
-            Supervisor(ctx, tools, "" if opening else results),
+            watched,
+            supervisor,
             Durability(name="agent", event_stream_handler=partial(log_text, ctx) if stream else None),
         ]
         if before or opening:
@@ -80,7 +89,9 @@ async def run(
                 raise RetryAfter(seconds) from error
             raise
         if history:
-            await transcripts.store(ctx, [*opening, *result.new_messages()])
+            compacted = watched.compacted(result.all_messages())
+            new = result.new_messages() if compacted is None else watched.own
+            await transcripts.store(ctx, [*opening, *without(new, supervisor.heard)], compacted)
             if isinstance(ctx, Turn):  # they are in the transcript now, where another run of this turn finds them
                 ctx.exclude([one.attempt_id for one in ctx.results])
     return result

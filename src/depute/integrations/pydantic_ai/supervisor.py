@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, AgentNode, NodeResult
-from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.messages import ToolCallPart, UserPromptPart
 from pydantic_ai.models import ModelRequestContext
 
 from depute.integrations.pydantic_ai.budgets import Meter
@@ -28,6 +28,8 @@ class Supervisor(AbstractCapability[Any]):
         self._is_turn, self._traits = unwrap(context).owner.is_turn, unwrap(context).owner.traits
         self._meter = Meter(context)
         self._is_last_call = False
+        self.heard: list[UserPromptPart] = []
+        """What has steered a turn. A sent message joins the transcript as it is read, so it is not stored again."""
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -51,6 +53,7 @@ class Supervisor(AbstractCapability[Any]):
         if Agent.is_end_node(result):
             await self._meter.charge(ctx.usage, ctx.run_step)
             # A turn's children belong to its session, and what they return later starts a continuation.
+            # Steering that comes this late likewise gets a turn of its own.
             if not self._is_turn and not self._is_last_call:
                 await self._deliver(ctx, wait=True)
         return result
@@ -61,8 +64,10 @@ class Supervisor(AbstractCapability[Any]):
             ctx.enqueue(Results.of(results))
             if not self._is_last_call:
                 break
-        for message in [] if self._is_turn else await self._context.messages():
-            ctx.enqueue(Steering.of(message))
+        for message in await self._context.messages():
+            if self._is_turn:
+                self.heard.append(UserPromptPart(message))
+            ctx.enqueue(self.heard[-1] if self._is_turn else Steering.of(message))
 
     async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
         return [] if self._is_last_call else [tool for tool in tool_defs if self._permits(tool.metadata or {})]

@@ -1,5 +1,6 @@
 """Between a transcript's entries and pydantic-ai's messages."""
 
+import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,15 +19,17 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_json
 
-from depute.records.errors import invalid
+from depute.records.errors import InvalidInput, invalid
 from depute.records.prompt import as_data
 from depute.records.values import JSON
 from depute.store.bindings.attempts import TranscriptEntry
 from depute.tasks.client.context import Context
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.delivery.transcripts import transcript_entries
 
 # pydantic-ai frames a part in its tag, which `as_data` guards since it begins with "depute", or else in `<pyai:data>`.
 _OWN_FRAME = re.compile(r"<(?=[\s/]*pyai:)", re.IGNORECASE)
+log = logging.getLogger("depute")
 
 
 @dataclass(kw_only=True)
@@ -77,11 +80,20 @@ def instructions(entries: Iterable[Any]) -> list[str]:
     return [text for entry in entries if (text := _text(entry, "system"))]
 
 
-async def store(context: Context, new: list[ModelMessage]) -> None:
-    """`append` knows a call by its entries, whose timestamps differ in a replay, so this names the call itself."""
-    owner = unwrap(context).owner
-    dumped = ModelMessagesTypeAdapter.dump_python(new, mode="json")
-    entries = [
-        TranscriptEntry(text=JSON.encode("a message", one, owner.runtime.settings), system=False) for one in dumped
-    ]
-    await unwrap(context).parent.own_transcript.append(entries, key="messages")
+async def store(context: Context, new: list[ModelMessage], compacted: list[ModelMessage] | None) -> None:
+    """A call is known by its entries, whose timestamps differ in a replay, so this names the calls itself."""
+    transcript, settings = unwrap(context).parent.own_transcript, unwrap(context).owner.runtime.settings
+    entries = [TranscriptEntry(text=JSON.encode("a message", one, settings), system=False) for one in _dump(new)]
+    await transcript.append(entries, key="messages")
+    if compacted is not None:
+        try:
+            summary = transcript_entries(_dump(compacted), settings)
+        except InvalidInput as error:  # a run that was paid for must not fail for that
+            log.warning("the processed history is not kept: %s", error)
+        else:
+            await transcript.compact(summary, key="messages")
+
+
+def _dump(messages: list[ModelMessage]) -> list[Any]:
+    dumped: list[Any] = ModelMessagesTypeAdapter.dump_python(messages, mode="json")
+    return dumped
