@@ -1,4 +1,4 @@
-"""What a turn costs as its conversation grows: `python -m bench.conversation`. It prints a JSON line for each handler."""
+"""What a turn costs as its conversation grows: `python -m bench.conversation`. It prints a line for each handler."""
 
 import asyncio
 import json
