@@ -29,6 +29,7 @@ local function put_back(session, turn)
   timers.clear("deadline", turn.attempt_id)
   session.turn, turn.deadline, turn.waiting_for, turn.waiting_detail = nil, nil, nil, nil
   if not turn.message then
+    turn.turn_order = nil
     delivery.release_all(turn)
     redis.call("HDEL", keys.content .. turn.attempt_id, "input")
   end
