@@ -46,6 +46,13 @@ async def test_the_examples_of_a_page_run(page, printed, capsys):
     assert printed in capsys.readouterr().out
 
 
+async def test_the_example_of_streaming_shows_its_reply(capsys):
+    async with following("streaming") as (names, rest):
+        await execute(rest, names)
+
+    assert capsys.readouterr().out == "Leases expire.\n"
+
+
 async def test_the_examples_of_values_come_back_whole_or_warn():
     async with following("values") as (names, (whole, changed, union)):
         await execute([whole], names)

@@ -42,6 +42,18 @@ async def test_a_client_leaves_the_mark_at_format_1_and_can_use_the_namespace(en
     assert mark(engine) == 1
 
 
+async def test_a_turn_stores_no_deltas_in_format_1_nor_the_rest_of_its_text_after_that(engine):
+    async with engine.session.turn() as turn:
+        await turn.step("before", turn.log, "before ")
+        await engine.store.sync_settings("worker")
+        await turn.step("after", turn.log, "after")
+
+    assert mark(engine) == 2
+    assert not [
+        key for name in ("deltas", "stretches", "draft", "timers-2") for key in engine.client.keys(f"*:{name}*")
+    ]
+
+
 @pytest.mark.parametrize("role", ["worker", "beat"])
 async def test_a_worker_or_beat_raises_the_mark_once_no_old_one_is_live(engine, role):
     await old_worker(engine, "north")

@@ -135,6 +135,26 @@ async def test_events_resume_on_another_server_after_the_last_event_id(agents, h
     assert (started["event"], finished["event"], finished["data"]["status"]) == ("started", "finished", "failed")
 
 
+async def test_events_have_a_turns_text_if_it_is_asked_for(agents, http):
+    await result(http, await delegate(http, "echo", "a"))
+    async with agents.app.session("t").turn() as turn:
+        await turn.log("Hello")
+
+    async def sent(query):
+        found = []
+        async with (
+            listening(create_app(agents.app)) as client,
+            client.stream("GET", f"/v1/sessions/t/events{query}") as response,
+        ):
+            async for event in events_of(response):
+                if event["event"] == "finished":
+                    return [(one["event"], one["data"]["text"]) for one in found if one["event"] != "output"]
+                found.append(event)
+
+    assert await sent("?text=true") == [("started", None), ("delta", "Hello"), ("turn_committed", None)]
+    assert await sent("") == [("started", None), ("turn_committed", None)]
+
+
 async def test_output_streams_while_the_attempt_runs_and_then_ends(agents, http):
     attempt_id = await delegate(http, "talker")
     url = f"/v1/attempts/{attempt_id}"
@@ -228,6 +248,7 @@ BAD = [
     ("POST", "/v1/sessions/s/runs", b'{"workflow": "essay", "state": {"topik": 1}}', 422, "topik"),
     ("POST", "/v1/definitions/ecko/pause", b"", 404, "did you mean 'echo'"),
     ("GET", "/v1/sessions/s/events?cursor=c1", b"", 422, "cursor is mangled"),
+    ("GET", "/v1/sessions/s/events?text=some", b"", 422, "text"),
     ("GET", "/v1/attempts/att_0/output", b"", 404, "no attempt"),
     ("GET", "/v1/attempts/att_0/result?wait=nan", b"", 422, "wait"),
     ("GET", "/v1/attempts?status=done", b"", 422, "status"),

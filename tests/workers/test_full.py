@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from depute import StoreUnavailable
+from tests.support.following import take, texts
 from tests.support.waiting import PATIENCE, until, until_record
 
 
@@ -119,6 +120,18 @@ async def test_a_turn_opens_only_to_deliver_and_cannot_delegate(fleet, redis):
         with pytest.raises(StoreUnavailable, match="maxmemory"):
             async with other.turn():
                 pass
+
+
+async def test_a_turn_still_logs_and_streams(fleet, redis):
+    app = fleet.load("full").app
+    await fleet.worker()
+
+    async with app.session("s").turn() as turn:
+        fill(redis)
+        await turn.log("Hello")
+
+    assert texts(await take(app.session("s").events(text=True))) == ["Hello"]
+    assert [page.text async for page in app.attempt(turn.attempt_id).output()] == ["Hello"]
 
 
 async def test_an_outside_terminal_may_finish_but_none_may_begin(fleet, redis):

@@ -22,8 +22,10 @@ from pydantic import BaseModel
 
 from depute import AttemptFailed, Depute, Goto, InvalidInput, LimitExceeded, NotFound, ResultExpired, StepFailed, Sum
 from depute.records.settings import DAY, GIB, KIB, MIB, Settings
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.engine import Engine
 from tests.support.fleet import ROOT
+from tests.support.following import shown, take
 from tests.support.waiting import until
 
 IN_FULL = bool(os.environ.get("LIMITS_IN_FULL"))
@@ -470,6 +472,36 @@ async def an_idle_session(lab):
 async def a_finished_execution(lab):
     await lab.session.executions.record("shell", execution_token="t", process_status="exited", exit_code=0)
     await happens_on_time(lab, lambda: raises(NotFound, lab.session.executions.get("shell")), lab.expire)
+
+
+async def streamed(lab, *texts):
+    await lab.store.sync_settings("worker")
+    async with lab.session.turn() as turn:
+        for one in texts:
+            await turn.log(one)
+            await unwrap(turn).resources.log.flush()
+    return await take(lab.session.events(text=True), of=turn.attempt_id)
+
+
+@limit("max_deltas", 10_000)
+async def the_deltas_of_a_session(lab):
+    events = await streamed(lab, *"x" * (lab.n + 100))
+    assert events[0].type == "gap" and len(events) < lab.n and shown(events) == "x" * (lab.n + 100)
+
+
+@limit("max_delta_bytes", MIB)
+async def the_text_of_a_turn(lab):
+    events = await streamed(lab, "x" * lab.n, "y", "z" * 20 * MIB)
+    assert shown(events) == "x" * lab.n and [event.kind for event in events if event.type == "gap"] == ["turn"]
+
+
+@limit("delta_retention_seconds", 3600)
+async def the_deltas_of_a_finished_turn(lab):
+    async def has_gap():
+        return (await anext(lab.session.events(text=True))).type == "gap"
+
+    await streamed(lab, "hello")
+    await happens_on_time(lab, has_gap, lab.expire)
 
 
 async def run_case(name, url):

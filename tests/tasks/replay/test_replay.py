@@ -221,6 +221,7 @@ async def test_a_continuation_gets_its_results_and_its_transcript(app):
 
     @app.continuation()
     async def reply(turn):
+        await turn.log("drafting")
         await turn.step("draft", turn.append, "drafted")
         seen.append((turn.attempt_id, turn.prompt, turn.results[0].output, await turn.transcript()))
 
