@@ -89,7 +89,7 @@ class SessionBindings(ExecutionBindings):
 
     @script
     async def read_draft(
-        self, *, session_id: str, turn_id: str | None = None, only_end: bool = False
+        self, *, session_id: str, turn_id: str | None = None, only_end: bool = False, inherits: bool = False
     ) -> dict[str, Any]: ...
 
     @script

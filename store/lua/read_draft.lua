@@ -1,12 +1,25 @@
 #!lua flags=allow-oom
 -- A turn's draft, and where the session's events and deltas end at that same moment.
--- Args: session_id, turn_id (by default the active turn), only_end.
+-- Args: session_id, turn_id (by default the active turn), only_end; inherits, to give a retry that has no draft yet
+--   that of the turn which it retries.
 -- Returns {sid, events, delta} if the session exists. A turn adds turn_id, is_live, stretch_length and attachment.
 local attempts = require("attempts")
 local call = require("call")
 local deltas = require("deltas")
 local keys = require("keys")
 local sessions = require("sessions")
+
+local MOST_RETRIES = 100
+
+local function draft_of(turn, inherits)
+  for _ = 1, MOST_RETRIES do
+    local draft = redis.call("GET", keys.draft .. turn.attempt_id)
+    turn = inherits and attempts.load(turn.retry_of)
+    if draft or not turn then
+      return draft
+    end
+  end
+end
 
 return call.run(function(args)
   local session = sessions.named(args.session_id)
@@ -21,7 +34,7 @@ return call.run(function(args)
   if turn then
     view.turn_id, view.is_live = turn.attempt_id, not turn.terminal_at
     view.stretch_length = deltas.stretch_length(session, turn.attempt_id)
-    call.attach(view, redis.call("GET", keys.draft .. turn.attempt_id))
+    call.attach(view, draft_of(turn, args.inherits))
   end
   return view
 end)

@@ -47,7 +47,7 @@ class Resources:
     async def __aenter__(self) -> Self:
         """Gives the attempt its worktree, if it is to have one and has none yet, and a turn its earlier text."""
         owner = self.owner
-        if owner.assignment["generation"] > 1 and self.turn_log:
+        if (owner.assignment["generation"] > 1 or "origin_id" in owner.assignment) and self.turn_log:
             await self.turn_log.take_over()
         needs_one = "workspace" in owner.assignment or owner.traits.worktree or owner.traits.isolation == "worktree"
         if needs_one and not self.worktree:

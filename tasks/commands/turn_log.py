@@ -1,6 +1,7 @@
 """What one owner of a turn logs. It goes to the turn's output, and in the same writes to its session's deltas."""
 
 import os
+from functools import partial
 from typing import Any
 
 from depute.records.drafts import Draft, parse_draft
@@ -24,11 +25,10 @@ class TurnLog(Log):
         self._has_output = False
 
     async def take_over(self) -> None:
-        """Withdraws what earlier owners logged in steps that are to run again."""
+        """Goes on from the text of earlier owners, or of the turn that it retries, without the steps that run again."""
         owner = self._owner
-        view = await owner.store.persist(
-            lambda: owner.store.read_draft(session_id=owner.assignment["session_id"], turn_id=owner.attempt_id)
-        )
+        read = partial(owner.store.read_draft, session_id=owner.assignment["session_id"], turn_id=owner.attempt_id)
+        view = await owner.store.persist(partial(read, inherits=True))
         if "attachment" in view:
             self._draft.take_over(parse_draft(view["attachment"]), view.get("stretch_length"))
             self._send_soon()

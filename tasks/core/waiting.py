@@ -1,8 +1,8 @@
-"""The one loop that waits for the store: it listens, reads, and reads again when it is notified."""
+"""Waiting for the store: a waiter listens, reads, and reads again when it is notified."""
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from depute.store.store import Store
@@ -40,3 +40,19 @@ async def wait_until(
             if not heard or time.monotonic() >= read_all_at:
                 heard, read_all_at = set(), time.monotonic() + interval
     return found
+
+
+async def read_on(
+    store: Store, topics: Iterable[str], read: Callable[[], Awaitable[tuple[T, bool]]]
+) -> AsyncGenerator[T, None]:
+    """Yields what `read` returns, for ever. It listens throughout, so each notification costs only one read.
+
+    `read` also says whether it has caught up. Its script must then have asked for this process to be notified.
+    """
+    with store.pubsub.listen(topics) as listener:
+        while True:
+            read_again_at = time.monotonic() + slow_timer(store)
+            value, is_caught_up = await read()
+            yield value
+            if is_caught_up:
+                await listener.next(read_again_at - time.monotonic())

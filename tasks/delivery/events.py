@@ -1,6 +1,7 @@
 """Following a session's events, and among them the text that its turns stream."""
 
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +10,7 @@ from depute.records.drafts import parse_draft
 from depute.records.errors import InvalidInput
 from depute.records.watching import Event
 from depute.tasks.core.runtime import Runtime
-from depute.tasks.core.waiting import wait_until
+from depute.tasks.core.waiting import read_on
 from depute.tasks.delivery.transcripts import log_of, read_entries
 
 Scope = tuple[str, ...]
@@ -88,20 +89,22 @@ async def _follow(runtime: Runtime, session_id: str, place: _Place, text: bool) 
     store, scope = runtime.store, _scope(runtime, session_id)
     read = partial(store.read_events, session_id=session_id, process=store.process_id)
 
-    async def next_page(heard: set[str]) -> dict[str, Any] | None:
+    async def next_page() -> tuple[dict[str, Any], bool]:
         page = await store.persist(
             partial(read, sid=f"s{place.incarnation}", after=place.event, after_delta=place.delta if text else None)
         )
-        return page if page["events"] or page["deltas"] else None
+        return page, page["is_last"]
 
-    while page := await wait_until(store, [f"session:{session_id}", *[f"deltas:{session_id}"] * text], next_page):
-        for event, reached in _in_order(page, place, text):
-            place = reached
-            if "count" in event:
-                span = log_of(page["sid"]), event["first"], event["first"] + event["count"]
-                event["entries"] = await store.persist(partial(read_entries, store, [span]))
-            derived = {"cursor": place.cursor(scope)}
-            yield Event.model_validate({"agent_id": event.get("attempt_id")} | event | derived)
+    topics = [f"session:{session_id}", *[f"deltas:{session_id}"] * text]
+    async with aclosing(read_on(store, topics, next_page)) as pages:
+        async for page in pages:
+            for event, reached in _in_order(page, place, text):
+                place = reached
+                if "count" in event:
+                    span = log_of(page["sid"]), event["first"], event["first"] + event["count"]
+                    event["entries"] = await store.persist(partial(read_entries, store, [span]))
+                derived = {"cursor": place.cursor(scope)}
+                yield Event.model_validate({"agent_id": event.get("attempt_id")} | event | derived)
 
 
 def _in_order(page: dict[str, Any], start: _Place, text: bool) -> Iterator[tuple[dict[str, Any], _Place]]:
@@ -110,6 +113,8 @@ def _in_order(page: dict[str, Any], start: _Place, text: bool) -> Iterator[tuple
         [*page["events"], *page["deltas"]],
         key=lambda one: (one["after"], one["number"]) if "after" in one else (one["number"], 0),
     )
+    if not merged:
+        return
     current = _incarnation(page)
     start = start._replace(incarnation=start.incarnation or current)
     place = start if start.incarnation == current else _Place(current)

@@ -97,6 +97,7 @@ class Draft:
         """Goes on from an earlier owner's draft. With no `stretch_length`, another turn has streamed since."""
         self._shown, self._held, self._is_cut = stored
         self._sent, self._stretch_length = len(self._shown), stretch_length or 0
+        self._owes_gap = self._is_cut and stretch_length is None
         self._paths = {path for piece in (*self._shown, *self._held) for path in _around(piece.path)}
         self._expected = _text_of(piece for piece in self._shown if not piece.path)
         self._withdraw(lambda path: bool(path) and not self._stands(path), must_reset=stretch_length is None)

@@ -26,6 +26,11 @@ local function is_over_limits(totals)
   return totals.number - dropped.number > settings.max_deltas or totals.bytes - dropped.bytes > settings.max_delta_bytes
 end
 
+-- Such a turn keeps its draft for as long as its journal.
+local function may_run_again(turn)
+  return turn and (not turn.terminal_at or attempts.has_journal_to_retry(turn))
+end
+
 local function drop_oldest(session, following)
   local sid, totals = session.sid, session.deltas
   local oldest, ending = cmsgpack.unpack(redis.call("LPOP", keys.stretches .. sid)), following or totals
@@ -36,7 +41,7 @@ local function drop_oldest(session, following)
     redis.call("UNLINK", keys.deltas .. sid)
     totals.turn = nil
   end
-  if not (following and following.turn == oldest.turn or attempts.is_live(oldest.turn)) then
+  if not (following and following.turn == oldest.turn or may_run_again(attempts.load(oldest.turn))) then
     redis.call("UNLINK", keys.draft .. oldest.turn)
   end
   docs.save(keys.session .. sid, session)

@@ -9,7 +9,7 @@ from depute import InvalidInput, NotFound, StepFailed
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.events import end_cursor, text_so_far
 from tests.support.following import shown, take, texts
-from tests.support.rig import UNLOAD, both_styles, questions, until_unloaded
+from tests.support.rig import UNLOAD, both_styles, failure, questions, until_unloaded
 from tests.support.waiting import until
 from tests.tasks.commands.reading import client_of, text_of
 
@@ -37,7 +37,7 @@ async def check_every_resume(session, events):
 
 
 def text_keys(rig):
-    return [key for name in ("deltas", "stretches", "draft") for key in client_of(rig.app).keys(f"*:{name}:*")]
+    return [key for name in ("deltas", "stretches", "draft") for key in client_of(rig.app).keys(f"*}}:{name}:*")]
 
 
 @both_styles
@@ -195,6 +195,50 @@ async def test_an_unload_withdraws_the_text_of_the_step_that_waited_and_no_other
     assert (texts(events, "reset"), shown(events)) == (["failed cancelled "], "failed cancelled asking done")
 
 
+@pytest.mark.parametrize("retention", [0, 3600])
+async def test_the_retry_of_a_sent_turn_begins_with_the_text_of_the_steps_that_it_keeps(rig, retention):
+    @rig.continuation(retries=0)
+    async def chat(turn):
+        async def flaky():
+            await turn.log("new" if rig.marks else "old")
+            assert rig.marks or not rig.mark("failed")
+
+        await turn.step("kept", turn.log, "kept ")
+        await turn.step("flaky", flaky)
+        await rig.gate("seen")
+
+    session = await rig.start(delta_retention_seconds=retention)
+    await failure(turn := await session.send("m"))
+    await until(lambda: retention or not client_of(rig.app).keys("*:stretches:*"))
+
+    retry = await turn.retry()
+
+    events = await take(session.events(text=True), "delta", of=retry.id)
+    assert (texts(events, "reset"), shown(events, retry.id)) == (["kept "], "kept new")
+    rig.open("seen")
+
+
+async def test_a_sent_turn_that_is_displaced_goes_on_from_its_whole_text(rig):
+    @rig.continuation()
+    async def chat(turn):
+        await turn.step("first", turn.log, "first ")
+        rig.mark("between")
+        await rig.gate("rest")
+        await turn.log("second")
+
+    session = await rig.start()
+    sent = await session.send("m")
+    await rig.until_marked("between")
+    async with session.turn(interrupt=True) as turn:
+        await turn.log("other")
+        rig.open("rest")
+
+    events = await take(session.events(text=True), of=sent.id)
+
+    assert (shown(events, sent.id), shown(events, turn.attempt_id)) == ("first second", "other")
+    await check_every_resume(session, events)
+
+
 @pytest.mark.parametrize("limits", [{}, {"max_deltas": 6}, {"max_events": 1}, {"max_deltas": 6, "max_events": 1}])
 async def test_the_first_k_events_and_a_resume_from_there_equal_the_whole_stream(rig, limits):
     echo = rig.echo()
@@ -262,7 +306,7 @@ async def test_a_follower_whose_deltas_were_dropped_gets_a_gap_and_then_the_whol
     late = await take(session.events(early[-1].cursor, text=True))
 
     assert late[0].type == "gap" and shown(early + late) == shown(late) == ">abcdefghij"
-    assert client_of(rig.app).xlen(*client_of(rig.app).keys("*:deltas:s*[0-9]")) <= 4
+    assert client_of(rig.app).xlen(*client_of(rig.app).keys("*}:deltas:*")) <= 4
 
 
 async def test_past_its_bytes_a_session_drops_whole_turns_and_a_turn_stops_streaming(rig):
