@@ -74,6 +74,8 @@ class Assignment(TypedDict):
     """Of a retry: the first attempt in its line."""
     inherits: NotRequired[dict[str, Any]]
     """Of a retry that has yet to take over a journal: the attempt that has it, and the steps to drop from."""
+    iteration: NotRequired[int]
+    """How many times it has continued as new."""
     retries_used: NotRequired[int]
     attachment: NotRequired[str]
     """The input."""
@@ -146,14 +148,22 @@ class AttemptBindings(Bindings):
     ) -> dict[str, Literal["lost", "stop"]]: ...
 
     @script
-    async def park(self, fence: Fence, /, *, reason: str) -> None: ...
+    async def park(self, fence: Fence, /, *, reason: str, detail: str | None = None) -> None: ...
 
     @script
     async def resume(self, fence: Fence, /) -> bool: ...
 
     @script
     async def unload(
-        self, fence: Fence, /, *, reason: str, attempts: Sequence[str], questions: Sequence[str], wake_at: int | None
+        self,
+        fence: Fence,
+        /,
+        *,
+        reason: str,
+        attempts: Sequence[str],
+        questions: Sequence[str],
+        wake_at: int | None,
+        detail: str | None = None,
     ) -> bool: ...
 
     @script
@@ -183,6 +193,27 @@ class AttemptBindings(Bindings):
         reason: str,
         detail: str | None = None,
     ) -> None: ...
+
+    @script
+    async def continue_as_new(self, fence: Fence, /, *, input: str | Bulk, carried: str) -> None: ...
+
+    @script
+    async def signal(
+        self,
+        fence: Fence | None,
+        /,
+        *,
+        value: bytes,
+        key: str,
+        checked: str | None,
+        identity: str | None,
+        target: str | None = None,
+        name: str | None = None,
+        callback: Mapping[str, str] | None = None,
+    ) -> str | dict[str, str]: ...
+
+    @script
+    async def find_callback(self, *, mailbox: str, secret: str) -> None: ...
 
     @script
     async def cool_down(self, fence: Fence, /, *, duration: int) -> None: ...

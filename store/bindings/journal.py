@@ -70,11 +70,25 @@ class JournalBindings(Bindings):
 
     @script
     async def ask(
-        self, fence: Fence, /, *, identity: str, question_id: str, body: str, expires_at: int | None
+        self,
+        fence: Fence,
+        /,
+        *,
+        identity: str,
+        question_id: str,
+        body: str | None,
+        expires_at: int | None,
+        signal: str | None = None,
     ) -> str: ...
 
     @script
-    async def withdraw_question(self, fence: Fence, /, *, identity: str) -> None: ...
+    async def withdraw_question(self, fence: Fence, /, *, identity: str, question_id: str | None = None) -> None: ...
+
+    @script
+    async def make_callback(self, fence: Fence, /, *, identity: str, name: str, secret: str, base: str) -> str: ...
+
+    @script
+    async def read_clock(self, fence: Fence, /, *, identity: str) -> str: ...
 
     @script
     async def await_answer(

@@ -6,7 +6,7 @@ local questions = require("questions")
 
 return call.run(function(args)
   local question = questions.load(args.question_id)
-  if not question then
+  if not question or question.signal then
     call.refuse("NotFound", "there is no question %s any more", args.question_id)
   elseif question.state == "open" and (question.expires_at or math.huge) > call.now then
     question.answer, question.digest, question.answered_by = args.answer, args.digest, args.by

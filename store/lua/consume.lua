@@ -9,13 +9,14 @@ local journal = require("journal")
 local keys = require("keys")
 local leases = require("leases")
 
--- The content must outlast any reader that could replay, or be retried.
+-- The content must outlast any reader that could replay, or be retried. Each is noted with its iteration, if any.
 local function pin(result, reader)
-  local readers = { [reader.attempt_id] = true }
-  for id in pairs(result.readers or {}) do
+  local readers = {}
+  for id, iteration in pairs(result.readers or {}) do
     local earlier = attempts.load(id)
-    readers[id] = earlier and (not earlier.terminal_at or attempts.has_journal_to_retry(earlier)) or nil
+    readers[id] = earlier and (not earlier.terminal_at or attempts.has_journal_to_retry(earlier)) and iteration or nil
   end
+  readers[reader.attempt_id] = reader.iteration or true
   result.readers = readers
   attempts.save(result)
 end
@@ -27,7 +28,7 @@ local function consume(result, reader)
     delivery.deliver(result, reader.attempt_id)
     redis.call("ZREM", keys.unread .. reader.attempt_id, result.attempt_id)
   end
-  if result.parent_run_id ~= reader.attempt_id and not reader.explicit then
+  if (result.parent_run_id ~= reader.attempt_id or reader.iteration) and not reader.explicit then
     pin(result, reader)
   end
   return delivery.consumer(result) == reader.attempt_id

@@ -1,16 +1,16 @@
 #!lua flags=allow-oom
 -- Marks an attempt as waiting and frees its concurrency limits. It keeps its lease.
--- Args: fence, reason.
+-- Args: fence, reason, detail.
 local attempts = require("attempts")
 local call = require("call")
 local leases = require("leases")
-local room = require("room")
+local reasons = require("reasons")
 local statuses = require("statuses")
 
 return call.run(function(args)
   local attempt = leases.fence(args.fence)
   leases.rest(attempt)
-  attempt.waiting_for, attempt.waiting_detail = room.stored(args.reason)
+  attempt.waiting_for, attempt.waiting_detail = reasons.stored(args.reason, args.detail)
   if attempt.execution_status == "running" then
     attempt.execution_status = "waiting"
     statuses.index(attempt)

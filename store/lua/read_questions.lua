@@ -10,7 +10,7 @@ local PAGE = 100
 
 local function visible(id)
   local question = questions.load(id)
-  local session = question and sessions.load(question.sid)
+  local session = question and not question.signal and sessions.load(question.sid)
   return session and not session.deleted and question or nil
 end
 

@@ -6,21 +6,17 @@ local call = require("call")
 local displacing = require("displacing")
 local formats = require("formats")
 local keys = require("keys")
+local recent_keys = require("recent_keys")
 local rewinds = require("rewinds")
 local sessions = require("sessions")
 local turn_starts = require("turn_starts")
 
-local KEYS_KEPT = 1000
-
 local function is_repeat(session, args)
-  for _, line in ipairs(redis.call("LRANGE", keys.rewinds .. session.sid, 0, -1)) do
-    local key, to = line:match("^(%S+) (%d+)$")
-    if key == args.key and tonumber(to) ~= args.to then
-      call.refuse("Conflict", "this key already rewound the session to %s; use a new key", to)
-    elseif key == args.key then
-      return true
-    end
+  local to = recent_keys.find(keys.rewinds .. session.sid, args.key)
+  if to and tonumber(to) ~= args.to then
+    call.refuse("Conflict", "this key already rewound the session to %s; use a new key", to)
   end
+  return to ~= nil
 end
 
 local function refuse(to, nearest)
@@ -45,8 +41,7 @@ local function begin(session, args)
   local active = attempts.load(session.turn)
   local start = find_start(session, active, args.to)
   formats.require_2("rewind a session")
-  redis.call("LPUSH", keys.rewinds .. session.sid, ("%s %d"):format(args.key, args.to))
-  redis.call("LTRIM", keys.rewinds .. session.sid, 0, KEYS_KEPT - 1)
+  recent_keys.add(keys.rewinds .. session.sid, args.key, args.to)
   session.rewinding, start.key = start, args.key
   sessions.save(session)
   if active then

@@ -6,11 +6,12 @@ local call = require("call")
 local journal = require("journal")
 local keys = require("keys")
 local pubsub = require("pubsub")
+local recent_keys = require("recent_keys")
 local settings = require("settings")
 
 local function steer(args)
   local attempt, id = attempts.find(args.attempt_id), args.attempt_id
-  local digest, earlier = redis.sha1hex(args.message), redis.call("HGET", keys.steered .. id, args.key)
+  local digest, earlier = redis.sha1hex(args.message), recent_keys.find(keys.steered .. id, args.key)
   if earlier == digest then
     return
   elseif earlier then

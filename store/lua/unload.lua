@@ -1,12 +1,13 @@
 #!lua flags=allow-oom
 -- Drops a waiting attempt's lease until something that it waits for happens.
--- Args: fence, reason, attempts, questions, wake_at. Returns false if one of them has already happened.
+-- Args: fence, reason, detail, attempts, questions, wake_at. Returns false if one of them has already happened.
 local attempts = require("attempts")
 local call = require("call")
 local keys = require("keys")
 local leases = require("leases")
 local questions = require("questions")
 local ready = require("ready")
+local reasons = require("reasons")
 local recovery = require("recovery")
 local room = require("room")
 
@@ -29,7 +30,7 @@ return call.run(function(args)
     if args.reason == "store_full" then
       redis.call("SADD", keys.sleepers .. room.ID, attempt.attempt_id)
     end
-    attempt.waiting_for, attempt.waiting_detail = room.stored(args.reason)
+    attempt.waiting_for, attempt.waiting_detail = reasons.stored(args.reason, args.detail)
     ready.defer(attempt, attempt.waiting_for, args.wake_at)
   end
   return true

@@ -99,6 +99,10 @@ class Attempt(Generic[Out_co]):
         """Queues a message for its `ctx.messages()`, or a command's input. The same `key` queues it only once."""
         await self._caller.steer(self.id, message, key)
 
+    async def signal(self, name: str, value: object = None, *, key: str | None = None) -> None:
+        """Sends a value for its `ctx.receive(name)`, now or later. The same `key` sends it only once."""
+        await self._caller.signal(self.id, name, value, key)
+
     def output(self, cursor: str | None = None, *, follow: bool = True) -> AsyncGenerator[OutputPage, None]:
         """What it logs and what its commands print, until it ends. Without `follow`, only what there is now."""
         return follow_output(self._caller.runtime, self.id, cursor, follow)

@@ -73,6 +73,7 @@ class SyncAttempt(SyncWrapper, Generic[Out_co]):
     export = blocking(Attempt.export)
     cancel = blocking(Attempt.cancel)
     steer = blocking(Attempt.steer)
+    signal = blocking(Attempt.signal)
 
 
 class SyncWorkflowRun(SyncWrapper, Generic[Out_co]):
@@ -98,6 +99,7 @@ class SyncWorkflowRun(SyncWrapper, Generic[Out_co]):
 
     status = blocking(WorkflowRun.status)
     cancel = blocking(WorkflowRun.cancel)
+    signal = blocking(WorkflowRun.signal)
     checkpoint = blocking(WorkflowRun.checkpoint)
     history = blocking(WorkflowRun.history)
     delete = blocking(WorkflowRun.delete)
@@ -288,6 +290,18 @@ class SyncContext(ContextFacts, SyncDelegator):
     def exec(self, argv: Sequence[Word], **options: Unpack[ExecOptions]) -> SyncExecution:
         return SyncExecution(self._block(self._async.exec(argv, **options)))
 
+    @overload
+    def receive(self, name: str, *, timeout: float | None = None, key: str | None = None) -> JsonValue: ...
+    @overload
+    def receive(self, name: str, type: type[T], *, timeout: float | None = None, key: str | None = None) -> T: ...
+    @overload
+    def receive(self, name: str, type: object, *, timeout: float | None = None, key: str | None = None) -> Any: ...
+    def receive(self, name: str, type: object = JsonValue, **options: Any) -> Any:
+        return self._block(self._async.receive(name, type, **options))
+
+    callback_url = blocking(Context.callback_url)
+    now = blocking(Context.now)
+    continue_as_new = blocking(Context.continue_as_new)
     sleep = blocking(Context.sleep)
     messages = blocking(Context.messages)
     append = blocking(Context.append)

@@ -15,6 +15,7 @@ from depute.tasks.core.telemetry import link
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.retries import inherit
 from depute.tasks.delivery.turns import open_continuation
+from depute.tasks.engine.iterations import iteration
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.runner import Bodies
 from depute.tasks.engine.subagents import ContinuationDeclaration, SubagentDeclaration
@@ -29,7 +30,8 @@ async def call_subagent(context: Context, subagent: SubagentDeclaration) -> Outc
     owner = unwrap(context).owner
     value = subagent.input.decode(f"the input of {subagent.name}", owner.assignment["attachment"])
     args = (value,) if subagent.takes_input else ()
-    output = await owner.run_in_order(with_context(context, subagent.definition.function, *args), see_out=True)
+    async with iteration(owner):
+        output = await owner.run_in_order(with_context(context, subagent.definition.function, *args), see_out=True)
     return _outcome_of(subagent, output, owner.runtime.settings)
 
 

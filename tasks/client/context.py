@@ -1,9 +1,10 @@
 """What a subagent's function is given."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 from pydantic import JsonValue
 
@@ -20,7 +21,7 @@ from depute.tasks.core.declarations import result_codec_of
 from depute.tasks.delivery.attempt_inbox import AttemptInbox
 from depute.tasks.delivery.attempt_parent import AttemptParent
 from depute.tasks.delivery.transcripts import transcript_entries
-from depute.tasks.engine import questions
+from depute.tasks.engine import iterations, questions, signals
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.steps import ONCE, Steps
 from depute.tasks.journal.arguments import digest_of
@@ -196,6 +197,38 @@ class Context(ContextFacts, Delegator):
     ) -> Any:
         """Waits, without a slot, for a person's answer of that type. Raises `TimeoutError` if none comes in time."""
         return await questions.ask(self._owner, text, answer_type, data, timeout, key)
+
+    @overload
+    async def receive(self, name: str, *, timeout: float | None = None, key: str | None = None) -> JsonValue: ...
+    @overload
+    async def receive(self, name: str, type: type[T], *, timeout: float | None = None, key: str | None = None) -> T: ...
+    @overload
+    async def receive(
+        self, name: str, type: object, *, timeout: float | None = None, key: str | None = None
+    ) -> Any: ...
+    async def receive(
+        self, name: str, type: object = JsonValue, *, timeout: float | None = None, key: str | None = None
+    ) -> Any:
+        """Waits, without a slot, for the next signal of that name. Raises `TimeoutError` if none comes in time.
+
+        A signal that came earlier is returned at once. One that does not fit the type raises `InvalidInput`.
+        """
+        return await signals.receive(self._owner, name, type, timeout, key)
+
+    async def callback_url(self, name: str) -> str:
+        """A secret URL under `public_url`. A POST to it is the signal of that name, with its JSON body as the value."""
+        return await signals.callback_url(self._owner, name)
+
+    async def now(self) -> datetime:
+        """The store's time, in UTC. A replay gets the same."""
+        owner = self._owner
+        return datetime.fromtimestamp(
+            await owner.value(owner.identify("now"), Effect(owner.store.read_clock)) / 1000, UTC
+        )
+
+    async def continue_as_new(self, input: object = None) -> NoReturn:
+        """Starts the function again with this input and an empty journal, as the same attempt."""
+        await iterations.continue_as_new(self._owner, input)
 
     async def messages(self) -> list[str]:
         """The steering messages that have come since the last call. It does not wait."""

@@ -44,6 +44,10 @@ class WorkflowRun(Generic[Out_co]):
     async def cancel(self, reason: str | None = None) -> None:
         await self._run.caller.cancel_run(self.id, reason)
 
+    async def signal(self, name: str, value: object = None, *, key: str | None = None) -> None:
+        """Sends a value for a node's `ctx.receive(name)`, now or later. The same `key` sends it only once."""
+        await self._run.caller.signal(self.id, name, value, key)
+
     async def resume(self, *, recover_uncertain: bool = False) -> Attempt[Out_co]:
         """Starts a planned run, or a new occurrence of an unsuccessful one that reuses every successful activation.
 

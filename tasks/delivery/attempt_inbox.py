@@ -11,7 +11,7 @@ from depute.tasks.delivery.inbox import Inbox, Reader, T, Until, Wait, owed_to_s
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Child, Claiming, Read, Value
-from depute.tasks.journal.inheritance import replacement_of
+from depute.tasks.journal.inheritance import CARRIED, replacement_of
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import DEADLINE, Scope
 
@@ -34,7 +34,9 @@ class AttemptInbox(Inbox):
         own = [entry for identity, entry in self._journal.of_kind(Child).items() if scope.has_reached(identity)]
         own.sort(key=lambda entry: entry.place)
         awaited = (replacement_of(entry.child, self._journal.entries) for entry in own if entry.awaited)
-        return [one for one in dict.fromkeys(awaited) if one not in read]
+        carried = self._journal.entries.get(CARRIED) if scope is self.owner.root else None
+        earlier = carried.parsed() if isinstance(carried, Value) else ()
+        return [one for one in dict.fromkeys((*earlier, *awaited)) if one not in read]
 
     async def wait_and_read(
         self,

@@ -46,7 +46,7 @@ class AttemptParent(Parent):
 
     @property
     def key_scope(self) -> str:
-        return "" if self.owner.is_turn else self.owner.origin_id + self.owner.scope.path
+        return "" if self.owner.is_turn else self.owner.key_origin + self.owner.scope.path
 
     async def settings(self) -> Settings:
         """A worker's own, or those that an explicit turn was opened with."""

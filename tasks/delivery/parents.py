@@ -19,6 +19,7 @@ from depute.tasks.core.threads import background_loop
 from depute.tasks.delivery.inbox import Inbox, SessionInbox
 from depute.tasks.delivery.transcripts import read_transcript
 from depute.tasks.engine.requests import Request
+from depute.tasks.engine.signals import Signal
 
 T = TypeVar("T")
 
@@ -73,6 +74,12 @@ class Observer:
         stored_key = new_id("msg") if key is None else runtime.check_id("key", key)
         steer = partial(runtime.store.steer, attempt_id=attempt_id, message=message, key=stored_key)
         await self.act("steer", [attempt_id, message, key], steer)
+
+    async def signal(self, target: str, name: str, value: object, key: str | None) -> None:
+        """`target` is an attempt or a run."""
+        self.runtime.check_id("a signal's name", name)
+        signal = Signal(self.runtime, await self.settings(), value, key)
+        await self.act("signal", [target, name, signal.text, key], partial(signal.send, target=target, name=name))
 
 
 class Parent(Observer, ABC):

@@ -20,7 +20,7 @@ from depute.tasks.journal.scopes import Scope
 _SETTLE_SECONDS = 0.002
 _NEVER = 1e9
 # An attempt that is unloaded is woken by room in Redis only if that is its reason, so it must be the first.
-_TELLING: tuple[WaitingReason, ...] = ("store_full", "question", "children")
+_TELLING: tuple[WaitingReason, ...] = ("store_full", "question", "signal", "children")
 
 
 class Slot(Protocol):
@@ -31,12 +31,13 @@ class Slot(Protocol):
 class Wait:
     """One wait of a function. It counts from the first `block`, so one that is already over costs nothing."""
 
-    __slots__ = ("_activity", "_scope", "_task", "attempts", "deadline", "question", "reason")
+    __slots__ = ("_activity", "_scope", "_task", "attempts", "deadline", "detail", "question", "reason")
 
     def __init__(self, activity: "Activity", scope: Scope, reason: WaitingReason, deadline: float) -> None:
         self._activity, self._scope, self.reason, self.deadline = activity, scope, reason, deadline
         self.attempts: Collection[str] = ()
         self.question: str | None = None
+        self.detail: str | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -95,7 +96,7 @@ class Activity:
         self._review()
         # A branch may delegate while the others keep the attempt parked.
         if self.is_parked and isinstance(what, Wait) and what.reason == "store_full":
-            spawn(self._store_parked(what.reason))
+            spawn(self._store_parked({"reason": what.reason}))
 
     def end(self, what: Wait | Scope, within: Scope) -> None:
         del self.under_way[what]
@@ -180,15 +181,15 @@ class Activity:
             self._slot.vacate()
 
     @staticmethod
-    def _reason(waits: list[Wait]) -> WaitingReason:
+    def _reason(waits: list[Wait]) -> dict[str, Any]:
         """The one that a person could act on comes first."""
-        reasons = {wait.reason for wait in waits}
-        return next((reason for reason in _TELLING if reason in reasons), "sleep")
+        first = next((wait for reason in _TELLING for wait in waits if wait.reason == reason), None)
+        return {"reason": first.reason, "detail": first.detail} if first else {"reason": "sleep"}
 
-    async def _store_parked(self, reason: WaitingReason) -> None:
+    async def _store_parked(self, reason: dict[str, Any]) -> None:
         async with self._lock:
             if self.is_parked:
-                await self._lease.write(self._lease.store.park, reason=reason)
+                await self._lease.write(self._lease.store.park, **reason)
 
     def _unload_later(self) -> None:
         self._timer = self._lease.loop.call_later(self._unload_seconds, lambda: spawn(self.unload()), context=Context())
@@ -211,7 +212,7 @@ class Activity:
                 await orders[0].stamps.write({timer.name: timer.suspended() for timer in page})
             if not is_needed and await lease.write(
                 lease.store.unload,
-                reason=self._reason(waits),
+                **self._reason(waits),
                 attempts=list({attempt_id for wait in waits for attempt_id in wait.attempts}),
                 questions=[wait.question for wait in waits if wait.question],
                 wake_at=lease.store_time(deadline) if deadline < math.inf else None,

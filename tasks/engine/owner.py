@@ -47,6 +47,8 @@ class Owner:
         journal_id = assignment.get("run_id", self.attempt_id)
         self.origin_id = assignment.get("origin_id", journal_id)
         """What stays the same when it runs again: the first attempt of a line of retries, or a workflow's run."""
+        self.key_origin = self.origin_id + (f".{n}" if (n := assignment.get("iteration")) else "")
+        """What its idempotency keys and its children's keys begin with. Each iteration has its own."""
         self.journal = Journal(lease, journal_id)
         self.root = Scope("", runtime.settings.max_journal_entries)
         self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
@@ -54,6 +56,10 @@ class Owner:
         self._is_ordered = assignment.get("is_ordered", False) and is_watchable(lease.loop)
         self.is_loaded = False
         """Whether it has its input, and all that its journal holds."""
+        self.next_input: str | None = None
+        """Of its next iteration, once its function has called `continue_as_new`."""
+        self.takers: dict[asyncio.Task[Any], asyncio.Future[None]] = {}
+        """The tasks that are in a call which gives back what it has taken if it is cancelled, and each call's end."""
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 
@@ -88,7 +94,7 @@ class Owner:
     def scope_origin(self) -> str:
         """What the caller's idempotency key begins with. Steps have new ones once a retry has dropped any."""
         entry = self.journal.entries.get(ORIGIN)
-        return entry.parsed() if self.scope.path and isinstance(entry, Value) else self.origin_id
+        return entry.parsed() if self.scope.path and isinstance(entry, Value) else self.key_origin
 
     @property
     def is_in_step(self) -> bool:
@@ -156,10 +162,17 @@ class Owner:
         is_progress = False if is_progress is None and self.is_in_step else is_progress
         call = Call(self.journal, identity, body, undo, is_progress, is_transient, facts or {})
         if not (order and order.is_open and (name := order.name_for(identity))):
-            return await call.run_unordered()
-        if order.is_sequential:
-            return await call.run_alone(order, name)
-        return await call.run_in(order, name)
+            running = call.run_unordered()
+        else:
+            running = call.run_alone(order, name) if order.is_sequential else call.run_in(order, name)
+        if not (undo and (task := asyncio.current_task())):
+            return await running
+        ended = self.takers[task] = self.lease.loop.create_future()
+        try:
+            return await running
+        finally:
+            self.takers.pop(task, None)
+            ended.set_result(None)
 
     async def value(self, identity: str, work: Work, facts: Stamp | None = None) -> Any:
         """Makes a call that only records or replays one plain value."""

@@ -56,6 +56,8 @@ def _moment(milliseconds: int | None) -> datetime | None:
 def _journal_entry(identity: str, head: str, size_bytes: int, stamp: str) -> JournalEntry:
     facts: Stamp = from_json(stamp)
     text, failed = preview(head, is_whole=len(head.encode()) == size_bytes)
+    if "/#callback_url:" in identity and not failed:  # whoever may only read must not be able to signal
+        text = '"(a secret URL)"'
     return JournalEntry(
         identity=identity,
         path=path_of(identity),

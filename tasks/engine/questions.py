@@ -1,4 +1,4 @@
-"""Asking a person, and answering."""
+"""Asking a person, and answering. A signal is waited for in the same way."""
 
 import math
 import time
@@ -31,7 +31,7 @@ async def ask(owner: Owner, text: str, answer_type: Any, data: object, timeout: 
     async def until_valid(call: Call[Any]) -> Any:
         asking, wording = identity, body
         while True:
-            answer = await _until_answered(owner, asking, wording, timeout)
+            answer = await until_answered(owner, asking, wording, timeout)
             try:
                 return codec.decode("the last answer", answer)
             except InvalidInput as error:  # the answerer has only the schema, which cannot hold every rule of a type
@@ -51,26 +51,31 @@ async def _withdraw(owner: Owner, call: Call[Any]) -> None:
         await call.write(owner.store.withdraw_question, identity=asking)
 
 
-async def _until_answered(owner: Owner, identity: str, body: str, timeout: float | None) -> str:
+async def until_answered(
+    owner: Owner, identity: str, body: str | None, timeout: float | None, signal: str | None = None
+) -> str:
     journal = owner.journal
     while True:
         expires_at = None if timeout is None else owner.lease.store_time(time.monotonic() + timeout)
-        opening = Effect(partial(owner.store.ask, question_id=new_id("ask"), body=body, expires_at=expires_at))
+        opening = Effect(
+            partial(owner.store.ask, question_id=new_id("ask"), body=body, expires_at=expires_at, signal=signal)
+        )
         asked = await journal.value(identity, opening)
         if "answer" in asked:
             return str(asked["answer"])
-        question = await _await_answer(owner, asked["id"], asked.get("expires_at"))
+        question = await _await_answer(owner, asked["id"], asked.get("expires_at"), signal)
         if question["state"] == "answered":
             # A run's journal outlasts the occurrence that asked, and its questions.
             await journal.record(identity, Value.of(asked | {"answer": question["answer"]}), replace=True)
         elif question["state"] == "expired":
-            error = TimeoutError(f"question {asked['id']} got no answer within {timeout} s")
+            missed = f"no signal {signal!r} came" if signal else f"question {asked['id']} got no answer"
+            error = TimeoutError(f"{missed} within {timeout} s")
             await journal.record(identity, Refusal.of(error), replace=True)
         else:  # it was withdrawn with an earlier occurrence of this run, or by another call with its key
             await journal.forget([identity])
 
 
-async def _await_answer(owner: Owner, question_id: str, expires_at: int | None) -> dict[str, str]:
+async def _await_answer(owner: Owner, question_id: str, expires_at: int | None, signal: str | None) -> dict[str, str]:
     store, lease = owner.store, owner.lease
     deadline = math.inf if expires_at is None else lease.monotonic(expires_at)
     read = partial(store.await_answer, question_id=question_id, process=store.process_id)
@@ -81,7 +86,8 @@ async def _await_answer(owner: Owner, question_id: str, expires_at: int | None) 
         wait.block(question=question_id)
         return None
 
-    async with owner.activity.wait(owner.scope, "question", deadline) as wait:
+    async with owner.activity.wait(owner.scope, "signal" if signal else "question", deadline) as wait:
+        wait.detail = signal
         return await wait_until(store, [question_id], closed, deadline) or await lease.write(read, expire=True)
 
 

@@ -8,14 +8,24 @@ from contextlib import suppress
 from typing import Any
 
 from depute.records.attempts import Kind
-from depute.records.errors import Conflict, Fenced, ResultExpired, is_retried_on, retry_after
+from depute.records.errors import (
+    Conflict,
+    ContinuedAsNew,
+    Fenced,
+    LimitExceeded,
+    ResultExpired,
+    is_retried_on,
+    retry_after,
+)
 from depute.records.names import milliseconds
 from depute.records.options import backoff
 from depute.records.outcomes import Outcome, describe, format_traceback
 from depute.store.packer import WORKING_FOR
+from depute.store.packing import bulky
 from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.telemetry import attempt_span
 from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.inheritance import CARRIED
 
 Body = Callable[[Owner, Any], Awaitable[Outcome]]
 """Calls the user's code for an owner and its declaration."""
@@ -69,6 +79,11 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
     with suppress(Fenced, Conflict, asyncio.CancelledError):
         if lease.is_lost:
             return None
+        if isinstance(ending, ContinuedAsNew):
+            try:
+                return await _continue(owner, vacate)
+            except LimitExceeded as error:
+                ending = Outcome.of_error(error)
         if isinstance(ending, BaseException) and _is_retried(owner, declaration, ending):
             return await _retry(owner, ending, vacate)
         owner.activity.abandon(spare=task)
@@ -77,6 +92,13 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
             log.warning("attempt %s of %s failed: %r", owner.attempt_id, declaration.name, outcome.error)
         vacate()
         await owner.commit(outcome)
+
+
+async def _continue(owner: Owner, vacate: Callable[[], None]) -> None:
+    assert owner.next_input is not None
+    owner.activity.abandon(spare=asyncio.current_task())
+    vacate()
+    await owner.lease.write(owner.store.continue_as_new, input=bulky(owner.next_input), carried=CARRIED)
 
 
 def _is_retried(owner: Owner, declaration: Declaration, error: BaseException) -> bool:

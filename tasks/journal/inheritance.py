@@ -21,6 +21,8 @@ RETRY_OF = "/#retry_of"
 and how long its retry waits to start, if it does."""
 REPLACED = "/#replaced="
 """Precedes the id of a child that a finished step has named. The entry has the retry that took its place."""
+CARRIED = "/#carried"
+"""The entry that an iteration begins with, if the one before it has left children unread. It has their ids."""
 CANCEL_WAIT_MS = 2000
 """How long the retry of a child that the code had cancelled waits to start, in case the code cancels it again."""
 _CHARGES, _VIEWS_OF_RUNS = ("#spend", "#milestone"), ("#run:", "#status:")
@@ -97,7 +99,7 @@ class Inheritance:
                 return True
             # A call that never finished, such as a sleep that was cut short, has not finished before the step either.
             paths = takewhile(lambda path: path not in around, paths_around(identity))
-            return not identity.startswith(REPLACED) and not any(path in ends for path in paths)
+            return not identity.startswith((REPLACED, CARRIED)) and not any(path in ends for path in paths)
 
         for identity in [identity for identity in self.entries if is_dropped(identity)]:
             entry = self.entries.pop(identity)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from pydantic_core import to_json
 
-from depute.records.errors import AttemptFailed, DeputeError, InvalidInput, NotFound
+from depute.records.errors import AttemptFailed, ContinuedAsNew, DeputeError, InvalidInput, NotFound
 from depute.records.exports import ExportedAttempt
 from depute.records.outcomes import TEXT, Outcome, describe
 from depute.records.values import ANY
@@ -124,6 +124,8 @@ class Replay:
         )
         if document.origin_id:
             assignment["origin_id"] = document.origin_id
+        if record.iteration:
+            assignment["iteration"] = record.iteration
         if document.inputs:
             assignment["inputs"] = ("", len(document.transcript) - document.inputs, len(document.transcript))
         if document.run:
@@ -138,6 +140,8 @@ class Replay:
                 self.is_skipped = True
                 return self._end(Replayed())
             ending = self._ending_of(await self._call_function())
+        except ContinuedAsNew:
+            ending = Replayed(stopped_at="a call of continue_as_new()")
         except GeneratorExit:
             raise
         except BaseException as error:

@@ -22,6 +22,7 @@ from depute.cli.commands import (
     processes,
     purge,
     serve,
+    signals,
     watching,
     workflows,
 )
@@ -36,6 +37,7 @@ _PANELS: dict[str, list[Callable[..., Any]]] = {
         bulk.retry,
         attempts.steer,
         attempts.answer,
+        signals.signal,
         attempts.wake,
     ],
     "Workflows": [workflows.start, workflows.history, workflows.resume, workflows.restore, workflows.graph],

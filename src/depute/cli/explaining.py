@@ -75,6 +75,8 @@ class Explainer:
             return why_unserved(f"{record.queue}/{record.subagent_name}@{record.version}", self.fleet)
         if record.waiting_reason == "object_store":
             return f"waiting for the object store: {one_line(record.waiting_detail or '', 400)}"
+        if record.waiting_reason == "signal":
+            return f"waiting for the signal {one_line(record.waiting_detail or '', 200)}"
         if record.waiting_reason == "revision":
             return f"waiting for a worker whose revision fits: {one_line(record.waiting_detail or '', 200)}"
         if record.waiting_reason:

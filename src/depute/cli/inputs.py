@@ -42,12 +42,16 @@ def read_text(argument: str, settings: Settings) -> str:
 
 
 def read_value(argument: str, schema: Mapping[str, Any], settings: Settings, what: str = "the input") -> Any:
+    return parse_value(read_text(argument, settings), schema, what)
+
+
+def parse_value(text: str, schema: Mapping[str, Any], what: str) -> Any:
     """JSON if it parses, and otherwise text. Where the schema asks for a string, `123` is text too."""
     from pydantic_core import from_json
 
     from depute.records.schemas import check_schema
 
-    text, types = read_text(argument, settings), _types(schema, schema)
+    types = _types(schema, schema)
     try:
         value = from_json(text.encode(errors="surrogateescape"), allow_inf_nan=False)
     except ValueError as error:

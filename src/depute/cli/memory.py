@@ -26,6 +26,7 @@ _STEMS = {
     "transcripts": "transcript system summary chunks layout starts",
     "checkpoints": "run checkpoints nodes graph",
     "output": "execution output",
+    "signals": "mailbox buffered receivers signalled",
     "events": "events",
     "object index": "objects object-uses unused-objects",
     "indexes": (

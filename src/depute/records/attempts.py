@@ -35,6 +35,7 @@ WaitingReason = Literal[
     "object_store",
     "store_full",
     "turn",
+    "signal",
 ]
 
 
@@ -155,6 +156,8 @@ class AttemptRecord(Record):
     owner_lease: OwnerLease | None = None
     generation: int = 0
     """How many owners it has had."""
+    iteration: int = 0
+    """How many times it has continued as new."""
     retries_used: int = 0
     result_ref: ResultRef | None = None
     fingerprint: str | None = None

@@ -125,6 +125,10 @@ class RetryAfter(Exception):
         self.seconds = min(max(seconds, 0), 1e9)
 
 
+class ContinuedAsNew(BaseException):
+    """Leaves a function that has called `continue_as_new`. Like a cancel, it passes through `except Exception`."""
+
+
 class Fenced(DeputeError):
     """The store refused a write from an owner whose lease is gone. User code sees `CancelledError`."""
 

@@ -18,6 +18,7 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 DAY = 86_400
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://", "sentinel://", "sentinel+tls://", "cluster://", "cluster+tls://")
 _BLOB_URL = re.compile(r"(s3|gs|az)://[\w.-]+(/[^?#]*)?|file:///[^?#]*")
+_PUBLIC_URL = re.compile(r"(?i)https?://[^\s/?#@]+(/[^\s?#]*)?")
 _PREFIX = "DEPUTE_"
 _COMMAND_LINE_VARIABLES = ("APP", "LOG_JSON", "MCP_TOKEN", "READ_TOKEN", "TOKEN")
 # Kubernetes sets these for each service whose name starts with "depute".
@@ -39,6 +40,8 @@ class Settings(BaseSettings):
     """Separates data in one Redis. It is no access control."""
     min_replicas: NonNegativeInt = 0
     """How many replicas must have a change before it is acknowledged or shown."""
+    public_url: str | None = None
+    """Where the world reaches `depute serve`. Callback URLs begin with it."""
 
     blob_url: str | None = None
     """The object store for large values. Without it, everything stays in Redis."""
@@ -76,6 +79,8 @@ class Settings(BaseSettings):
     """An attempt's metadata, as JSON."""
     max_messages: PositiveInt = 32
     """Unread steering messages of one attempt."""
+    max_signals: PositiveInt = 1000
+    """Signals that one attempt has not received yet, and the names that it has callback URLs for."""
     max_queued_messages: PositiveInt = 100
     """Sent messages that wait for a reply in one session."""
     max_message_bytes: PositiveInt = 16 * KIB
@@ -162,6 +167,8 @@ class Settings(BaseSettings):
                 "blob_url must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///FOLDER; "
                 "credentials and options go in the provider's environment variables"
             )
+        if self.public_url and not _PUBLIC_URL.fullmatch(self.public_url):
+            raise ValueError("public_url must be like https://agents.example.com or https://example.com/depute")
         provider = self.credential_provider
         if isinstance(provider, type) or not (isinstance(provider, str | None) or hasattr(provider, "get_credentials")):
             raise ValueError("credential_provider must be an instance of redis.CredentialProvider, or its module:name")

@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypedDict, TypeVar
 
-from depute.records.errors import AttemptFailed, RetryAfter
+from pydantic import JsonValue
+
+from depute.records.errors import AttemptFailed, ContinuedAsNew, RetryAfter
 from depute.records.names import check_seconds
 from depute.records.options import Policy
 from depute.records.outcomes import Outcome, describe
@@ -20,11 +22,13 @@ from depute.tasks.core.declarations import Declaration, result_type_of
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import call
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.delivery.parents import Observer
 from depute.tasks.engine.activity import Activity
 from depute.tasks.engine.divergence import ADVICE, Divergence
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.runner import Body
 from depute.tasks.engine.subagents import Subagent, SubagentDeclaration
+from depute.tasks.journal.entries import Value
 from depute.tasks.journal.scopes import Scope, spell
 
 Out = TypeVar("Out")
@@ -34,6 +38,7 @@ class Stubs(TypedDict, total=False):
     steps: Mapping[str, object]
     children: Mapping[Any, object]
     answers: Mapping[str, object]
+    signals: Mapping[str, object]
 
 
 async def _play(stub: object, *args: object) -> Any:
@@ -64,6 +69,23 @@ class _StubbedContext(Context):
                 raise self._trial.fail(f"the question {text!r} has no timeout, so it cannot time out")
             timeout = 0
         return await super().ask(text, answer_type, timeout=timeout, **options)
+
+    async def receive(self, name: str, type: Any = JsonValue, *, timeout: float | None = None, **options: Any) -> Any:
+        trial, owner = self._trial, self._owner
+        if (stub := trial.stubs["signals"].get(name)) is TimeoutError and trial.uses("signals", name):
+            if timeout is None:
+                raise trial.fail(f"the receive of {name!r} has no timeout, so it cannot time out")
+            timeout = 0
+        elif trial.uses("signals", name):
+
+            async def send() -> Value:
+                await Observer(owner.runtime).signal(owner.attempt_id, name, await _play(stub), None)
+                return Value.of(None)
+
+            await owner.value(owner.identify("stub", name), send)
+        else:
+            raise trial.fail(f"the signal {name!r} never comes; add it to signals=")
+        return await super().receive(name, type, timeout=timeout, **options)
 
     async def _delegate(self, target: Any, inputs: Any, options: Mapping[str, Any], many: bool) -> list[Attempt[Any]]:
         check_seconds("delay", options.get("delay"))
@@ -101,7 +123,9 @@ class _ReplayScope(Scope):
         return [spell(name) for name, count in self._first.items() if self.counts.get(name, 0) < count]
 
 
-def _told(ending: Outcome | Exception) -> str:
+def _told(ending: Outcome | Exception | ContinuedAsNew) -> str:
+    if isinstance(ending, ContinuedAsNew):
+        return f"continued with {ending}"
     if isinstance(ending, Exception):
         return f"raised {describe(ending)}"
     return f"failed with {ending.error}" if ending.error else f"returned {ending.content!r}"
@@ -110,9 +134,10 @@ def _told(ending: Outcome | Exception) -> str:
 class Trial:
     def __init__(self, stubs: Stubs) -> None:
         if unknown := set(stubs) - Stubs.__optional_keys__:
-            raise TypeError(f"run takes steps, children and answers, not {', '.join(sorted(unknown))}")
+            raise TypeError(f"run takes steps, children, answers and signals, not {', '.join(sorted(unknown))}")
         children = {getattr(child, "name", child): stub for child, stub in stubs.get("children", {}).items()}
         self.stubs = {"steps": stubs.get("steps", {}), "children": children, "answers": stubs.get("answers", {})}
+        self.stubs["signals"] = stubs.get("signals", {})
         self._unused = {(kind, name) for kind, named in self.stubs.items() for name in named}
         self._problem: asyncio.Future[AssertionError] = asyncio.get_running_loop().create_future()
         self._errors: dict[str, Exception] = {}
@@ -130,7 +155,10 @@ class Trial:
 
     def runtime_like(self, original: Runtime) -> Runtime:
         """With no continuation, and with the stubbed children that the app does not declare."""
-        runtime = Runtime(original.own_settings, original.connect)
+        settings = original.own_settings
+        if not settings.public_url:
+            settings = settings.model_copy(update={"public_url": "https://depute.invalid"})
+        runtime = Runtime(settings, original.connect)
         runtime.is_strict_about_order = True
 
         @asynccontextmanager
@@ -170,12 +198,14 @@ class Trial:
         stand_in.definition.function = function
         return stand_in
 
-    async def _once(self, resources: Resources, subagent: SubagentDeclaration) -> Outcome | Exception:
+    async def _once(self, resources: Resources, subagent: SubagentDeclaration) -> Outcome | Exception | ContinuedAsNew:
         async with resources:
             try:
                 return await call_subagent(_StubbedContext(resources, self), subagent)
             except RetryAfter:
                 raise
+            except ContinuedAsNew:
+                return ContinuedAsNew(resources.owner.next_input)
             except Exception as error:
                 return error
 
@@ -198,7 +228,7 @@ class Trial:
             raise diverged(f"it never came to {missed[0]}")
         if _told(first) != _told(second):
             raise diverged(f"the first run {_told(first):.200}, and the replay {_told(second):.200}")
-        if isinstance(first, Exception):
+        if isinstance(first, BaseException):
             raise first
         return first
 

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from depute.records.errors import StoreUnavailable
 from depute.records.settings import MIB
 from depute.tasks.core.runtime import Runtime
+from depute.tasks.engine.signals import CALLBACKS
 from depute.web.access import Access
 from depute.web.errors import refuse
 
@@ -28,6 +29,8 @@ _HEADERS = {
 }
 # These hold no data: the dashboard asks for the token itself.
 _PUBLIC = re.compile(r"/|/healthz|/v1/openapi\.json|/static/[\w/-]+\.\w+")
+# Its secret is all that a callback needs, from wherever it comes.
+_CALLBACK = re.compile(f"{CALLBACKS}[^/]+")
 _KEPT_ESCAPED = re.compile("%(2F|25)", re.IGNORECASE)
 
 
@@ -53,7 +56,8 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         scope, received = _without_range(_routable(scope)), 0
-        is_public = _PUBLIC.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        is_public = _PUBLIC.fullmatch(path)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -71,7 +75,8 @@ class Guard:
             return message
 
         try:
-            self._admit(HTTPConnection(scope), bool(is_public))
+            if not _CALLBACK.fullmatch(path):
+                self._admit(HTTPConnection(scope), bool(is_public))
         except HTTPException as error:
             return await refuse(error)(scope, receive, send_with_headers)
         await self._app(scope, receive_bounded, send_with_headers)

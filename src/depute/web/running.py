@@ -1,12 +1,22 @@
 """Runs the ASGI app under uvicorn, for `depute serve`."""
 
 import asyncio
+import logging
+import re
 import socket
 
 import uvicorn
 from starlette.types import ASGIApp
 
 _GRACE_SECONDS = 2
+_SECRET = re.compile(r"[0-9a-f]{48,}")
+
+
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    """That of a callback URL, also where a wrong public_url has put it under another path."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(_SECRET.sub("***", one) if isinstance(one, str) else one for one in record.args)
+    return True
 
 
 class _Server(uvicorn.Server):
@@ -22,6 +32,7 @@ class _Server(uvicorn.Server):
 
 def run(app: ASGIApp, listener: socket.socket) -> None:
     """Serves until a signal, and then gives open requests a short grace. Their clients resume elsewhere."""
+    logging.getLogger("uvicorn.access").addFilter(_hide_secrets)
     config = uvicorn.Config(
         app, log_config=None, timeout_graceful_shutdown=_GRACE_SECONDS + 5, server_header=False, ws="none"
     )

@@ -3,6 +3,7 @@ local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
+local mailboxes = require("mailboxes")
 local objects = require("objects")
 local ready = require("ready")
 local runs = require("runs")
@@ -59,6 +60,7 @@ local function begin_occurrence(args, attempt, session, state)
     objects.hold(args.run_id, state)
   else
     runs.resume(runs.load(args.run_id), attempt)
+    mailboxes.take_over(attempt)
   end
 end
 
@@ -82,6 +84,8 @@ local function link(attempt, old, from_step)
     local steps = { unpack(source.steps or {}) }
     steps[#steps + 1] = from_step
     attempt.inherits, attempt.origin_id = { from = source.from, steps = steps }, old.origin_id or old.attempt_id
+    attempt.iteration = old.iteration
+    mailboxes.take_over(attempt)
   end
 end
 

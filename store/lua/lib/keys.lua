@@ -16,7 +16,7 @@ return {
   artifact = prefix .. "artifact:",       -- <attempt> string: a result past the inline limit
   journal = prefix .. "journal:",         -- <attempt or run> hash: identity -> entry, and @<name> -> stamp
   messages = prefix .. "messages:",       -- <attempt> list: unread steering
-  steered = prefix .. "steered:",         -- <attempt> hash: steering key -> digest of its message
+  steered = prefix .. "steered:",         -- <attempt>[~] hash: steering key -> digest of its message
   unread = prefix .. "unread:",           -- <attempt> zset: children that it has not read
   sleepers = prefix .. "sleepers:",       -- <attempt> set: unloaded attempts that wait for it
   asked = prefix .. "asked:",             -- <attempt> set: its questions
@@ -38,7 +38,7 @@ return {
   starts = prefix .. "starts:",           -- <sid> zset: its transcript as each turn found it, by position
   by_turn = prefix .. "by-turn:",         -- <sid> zset: attempts and planned runs, by the order of the latest turn
                                           --   that started or claimed them
-  rewinds = prefix .. "rewinds:",         -- <sid> list: the key's digest and the position of its latest rewinds
+  rewinds = prefix .. "rewinds:",         -- <sid>[~] hash: digest of a rewind's key -> its position
   open = prefix .. "open:",               -- <sid or attempt> zset: its live attempts or children
   inbox = prefix .. "inbox:",             -- <sid or attempt> zset: results that it has yet to consume
   wakeable = prefix .. "wakeable:",       -- <sid>/<profile> zset: results, by when a continuation may take them
@@ -60,6 +60,10 @@ return {
 
   question = prefix .. "question:",       -- <question> document
   questions = prefix .. "questions:",     -- <sid> or "all", zset: open questions
+  mailbox = prefix .. "mailbox:",         -- <origin> document: how many signals wait, and the callbacks' secrets
+  buffered = prefix .. "buffered:",       -- <origin>/<name> list: signals that nobody has received
+  receivers = prefix .. "receivers:",     -- <origin>/<name> zset: the open questions that wait for that signal
+  signalled = prefix .. "signalled:",     -- <origin>[~] hash: digest of a signal's key -> digest of the signal
 
   execution = prefix .. "execution:",     -- <sid>/<execution> document: the record of a command or a log
   output = prefix .. "output:",           -- <sid>/<execution> hash: blocks of its output, screen and detection

@@ -1,4 +1,5 @@
 -- Questions that attempts have asked. One is open until it is answered, times out or its asker ends.
+-- A `receive` is a question too. It is listed under its `signal`, for a sender to find, and no person sees it.
 local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
@@ -15,9 +16,30 @@ function questions.load(id)
   return docs.load(keys.question .. id)
 end
 
+local function lists_of(question)
+  return question.signal and { keys.receivers .. question.signal }
+    or { keys.questions .. question.sid, keys.questions .. "all" }
+end
+
 local function unlist(question)
-  redis.call("ZREM", keys.questions .. question.sid, question.id)
-  redis.call("ZREM", keys.questions .. "all", question.id)
+  for _, list in ipairs(lists_of(question)) do
+    redis.call("ZREM", list, question.id)
+  end
+end
+
+-- `question` has its id, body, expires_at and signal.
+function questions.open(attempt, question)
+  question.attempt_id, question.sid = attempt.attempt_id, attempt.sid
+  question.session_id, question.state, question.asked_at = attempts.session(attempt).id, "open", call.now
+  docs.save(keys.question .. question.id, question)
+  local sequence = call.sequence()
+  for _, list in ipairs(lists_of(question)) do
+    redis.call("ZADD", list, sequence, question.id)
+  end
+  redis.call("SADD", keys.asked .. attempt.attempt_id, question.id)
+  attempt.has_asked = true
+  attempts.save(attempt)
+  return question
 end
 
 function questions.close(question, state)
@@ -56,6 +78,15 @@ function questions.remove_all(attempt_id)
     timers.set("remove_questions", attempt_id, call.now)
   end
   return #ids
+end
+
+-- For an attempt that goes on, and may ask others at once.
+function questions.set_aside(attempt)
+  local key, aside = keys.asked .. attempt.attempt_id, ("%s/%d"):format(attempt.attempt_id, call.sequence())
+  redis.call("COPY", key, keys.asked .. aside)
+  redis.call("UNLINK", key)
+  attempt.has_asked = nil
+  questions.remove_all(aside)
 end
 
 return questions

@@ -56,7 +56,9 @@ end
 function ready.add(attempt)
   local name, work_dir, route = attempt.subagent_name, work_dirs.of(attempt), attempts.route(attempt)
   local route_queue = route .. (work_dir and "!" .. work_dir or "") .. (attempt.losses and "!" or "")
-  local key, score = session_queue(route_queue, attempt.sid), attempt.sequence - (attempt.priority or 0) * BAND
+  -- Each iteration goes to the back, or a loop would keep younger work waiting for ever.
+  local score = (attempt.iteration_began or attempt.sequence) - (attempt.priority or 0) * BAND
+  local key = session_queue(route_queue, attempt.sid)
   if work_dir then
     local session = attempts.session(attempt)
     session.sites = session.sites or {}

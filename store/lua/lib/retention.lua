@@ -9,9 +9,11 @@ local deltas = require("deltas")
 local docs = require("docs")
 local endings = require("endings")
 local keys = require("keys")
+local mailboxes = require("mailboxes")
 local objects = require("objects")
 local pubsub = require("pubsub")
 local questions = require("questions")
+local recent_keys = require("recent_keys")
 local runs = require("runs")
 local sessions = require("sessions")
 local settings = require("settings")
@@ -36,8 +38,9 @@ local function drop_content(attempt)
   if attempt.has_asked then
     questions.remove_all(id)
   end
-  redis.call("UNLINK", keys.content .. id, keys.journal .. id, keys.messages .. id, keys.steered .. id,
-    keys.draft .. id)
+  redis.call("UNLINK", keys.content .. id, keys.journal .. id, keys.messages .. id, keys.draft .. id)
+  recent_keys.remove(keys.steered .. id)
+  mailboxes.expire(attempt)
   objects.drop_all(id)
   archives.drop("journal:" .. id, attempt.journal_context)
   attempt.journal_context = nil
@@ -65,14 +68,32 @@ local function remove(attempt)
   pubsub.notify(id)
 end
 
+-- Those that have read it, and have not gone on to another iteration since.
+local function readers_of(attempt)
+  local readers = {}
+  for id, iteration in pairs(attempt.readers or {}) do
+    local reader = attempts.load(id)
+    readers[#readers + 1] = reader and (reader.iteration or true) == iteration and reader or nil
+  end
+  return readers
+end
+
+-- Whoever started it, unless that was in an earlier iteration and it is no longer waiting to be read.
+local function parent_of(attempt)
+  local parent = attempts.load(attempt.parent_run_id)
+  local is_past = parent and attempt.sequence < (parent.iteration_began or 0)
+    and not redis.call("ZSCORE", keys.unread .. parent.attempt_id, attempt.attempt_id)
+  return not is_past and parent or nil
+end
+
 -- Whether a turn has claimed it, its ending has yet to reach its children, or a replay or resume could read it.
 local function is_needed(attempt)
   local id = attempt.attempt_id
   if attempt.delivery_status == "claimed" or redis.call("EXISTS", keys.inbox .. id, keys.open .. id) > 0 then
     return true
   end
-  for reader in pairs(attempt.readers or {}) do
-    if attempts.is_live(reader) then
+  for _, reader in ipairs(readers_of(attempt)) do
+    if not reader.terminal_at then
       return true
     end
   end
@@ -81,7 +102,7 @@ local function is_needed(attempt)
   if own and own.outcome ~= "success" then
     return true
   end
-  local parent = attempts.load(attempt.parent_run_id)
+  local parent = parent_of(attempt)
   local run = parent and runs.load(parent.run_id)
   return parent and not parent.terminal_at or run and run.outcome ~= "success"
 end
@@ -96,15 +117,13 @@ end
 
 -- Those whose journals refer to this attempt's content, and are kept for a retry: its parent, its retry, its readers.
 local function keepers_of(attempt)
-  local ids, keepers = { attempt.parent_run_id }, {}
-  ids[#ids + 1] = not attempt.run_id and attempt.retried_by or nil
-  for id in pairs(attempt.readers or {}) do
-    ids[#ids + 1] = id
-  end
-  for _, id in ipairs(ids) do
-    local keeper = attempts.load(id)
+  local candidates, keepers = readers_of(attempt), {}
+  candidates[#candidates + 1] = parent_of(attempt)
+  local retry = not attempt.run_id and attempts.load(attempt.retried_by)
+  candidates[#candidates + 1] = retry and retry.iteration == attempt.iteration and retry or nil
+  for _, keeper in ipairs(candidates) do
     -- A detached child is kept by its parent, and so must not keep that in turn.
-    if keeper and attempts.has_journal_to_retry(keeper) and not descends_from(keeper, attempt) then
+    if attempts.has_journal_to_retry(keeper) and not descends_from(keeper, attempt) then
       keepers[#keepers + 1] = keeper
     end
   end
@@ -211,7 +230,8 @@ function retention.purge(sid)
   end
   transcripts.remove(sid)
   redis.call("UNLINK", keys.events .. sid)
-  redis.call("UNLINK", keys.starts .. sid, keys.by_turn .. sid, keys.rewinds .. sid)
+  redis.call("UNLINK", keys.starts .. sid, keys.by_turn .. sid)
+  recent_keys.remove(keys.rewinds .. sid)
   deltas.remove(sid)
   redis.call("ZREM", keys.retention, sid)
   redis.call("ZREM", keys.suppressed, sid)

@@ -8,7 +8,7 @@ local HOUR, TOTALS_KEPT = 3600000, 7 * 86400000
 local tally = {}
 tally.TICK, tally.HOURS_KEPT = 10000, 6
 
--- `event` is an ending, or why an owner left: lost, handed_over, retry or unloaded.
+-- `event` is an ending, or why an owner left: lost, handed_over, retry, unloaded and so on.
 function tally.count(attempt, event)
   if redis.call("HINCRBY", keys.tally, attempt.subagent_name .. "/" .. event, 1) == 1 then
     redis.call("PEXPIRE", keys.tally, TOTALS_KEPT)

@@ -4,7 +4,7 @@ local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
 local limiters = require("limiters")
-local room = require("room")
+local reasons = require("reasons")
 local runs = require("runs")
 local turns = require("turns")
 
@@ -91,7 +91,7 @@ function views.record(attempt, brief)
   if attempt.run_id and not attempt.terminal_at then
     view.progress = runs.load(attempt.run_id).progress
   end
-  view.waiting_reason, view.waiting_detail = room.shown(waiting_reason(attempt), attempt.waiting_detail)
+  view.waiting_reason, view.waiting_detail = reasons.shown(waiting_reason(attempt), attempt.waiting_detail)
   if attempt.is_queued and view.waiting_reason == "unserved" then
     view.waiting_detail = ("no live worker has a continuation for the profile '%s'"):format(attempt.profile)
   elseif attempt.owner and attempt.owner.stalled then
@@ -115,6 +115,7 @@ function views.assignment(attempt)
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
     workspace = attempt.workspace, is_ordered = attempt.is_ordered,
     inherits = attempt.inherits, origin_id = attempt.origin_id, inputs = attempt.message,
+    iteration = attempt.iteration,
     recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,
   }
 end

@@ -3,13 +3,15 @@ import { h } from "./dom.js";
 import { between, clock, duration } from "./format.js";
 import { tone } from "./parts.js";
 
-const DISOWNING = ["lost", "handed_over", "retry", "unloaded"];
+const DISOWNING = ["lost", "handed_over", "retry", "unloaded", "displaced", "continued"];
 const TOLD = {
   accepted: "Accepted",
   starting: "Claimed",
   running: "Running",
   waiting: "Waiting",
   lost: "Its worker was lost",
+  displaced: "Put back in line by an explicit turn",
+  continued: "Continued as new",
   handed_over: "Handed over by a stopping worker",
   retry: "Raised, to be retried",
   unloaded: "Unloaded while waiting",
