@@ -40,7 +40,8 @@ end
 function objects.drop_all(holder)
   if redis.call("EXISTS", keys.objects .. holder) == 1 then
     local aside = ("dropped:%d"):format(call.sequence())
-    redis.call("RENAME", keys.objects .. holder, keys.objects .. aside)
+    redis.call("COPY", keys.objects .. holder, keys.objects .. aside) -- a user with the documented rights cannot RENAME
+    redis.call("UNLINK", keys.objects .. holder)
     timers.set("drop_objects", aside, call.now)
   end
 end
