@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
+from depute.records.errors import ResultExpired
 from depute.store.bindings.objects import Span
 from depute.store.store import Store, pages
 
@@ -25,8 +26,16 @@ async def log_pages(store: Store, span: Span) -> AsyncIterator[list[dict[str, An
 
 async def read_spans(store: Store, spans: Iterable[Span]) -> list[str]:
     """Fewer, if the transcript is removed meanwhile."""
-    rows = [(row, span) for span in spans async for page in log_pages(store, span) for row in page]
-    texts = await store.packer.unpack_all(row["attachment"] for row, _ in rows)
+    spans, earlier = list(spans), None
+    while True:
+        rows = [(row, span) for span in spans async for page in log_pages(store, span) for row in page]
+        try:
+            texts = await store.packer.unpack_all(row["attachment"] for row, _ in rows)
+            break
+        except ResultExpired:  # while this reader waited, the entries may have been archived and their objects deleted
+            if rows == earlier:
+                raise
+            earlier = rows
     return [
         line
         for (row, (_, start, stop)), text in zip(rows, texts, strict=True)

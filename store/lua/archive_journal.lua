@@ -10,8 +10,9 @@ local keys = require("keys")
 local objects = require("objects")
 
 return call.run(function(args)
-  if archives.admit(args) then
-    local attempt = attempts.load(args.id:match(":(.*)"))
+  local attempt_id = args.id:match(":(.*)")
+  if not (args.is_merged and archives.is_being_copied(attempt_id)) and archives.admit(args) then
+    local attempt = attempts.load(attempt_id)
     if args.is_merged then
       objects.drop_all(args.id)
     end

@@ -2,6 +2,7 @@
 -- Claims a share of what is due to be archived.
 -- Returns {id, claim, span} for each, and an empty table for each that it has passed over. The span of a log is what
 -- is not in chunks. That of a journal or an output is what its attempt appended. An output has its text attached.
+local archives = require("archives")
 local attempts = require("attempts")
 local call = require("call")
 local executions = require("executions")
@@ -27,6 +28,8 @@ end
 local function journal(id, attempt_id)
   if not is_large(id, keys.journal .. attempt_id) then
     return idle.forget(id)
+  elseif archives.is_being_copied(attempt_id) then
+    return idle.postpone(id)
   end
   return { span = attempts.load(attempt_id).appended }
 end
@@ -37,7 +40,7 @@ local function output(id, key)
   if not record or record.texts.output.is_archived then
     return idle.forget(id)
   elseif attempt and not attempt.terminal_at then -- it may yet append the same text
-    return idle.touch(id)
+    return idle.postpone(id)
   end
   local text = record.texts.output
   return call.attach({ span = attempt and attempt.appended }, texts.slice(record, "output", text.start, text.stop))

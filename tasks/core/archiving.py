@@ -81,7 +81,10 @@ async def _archive_log(store: Store, claimed: dict[str, Any], span: Span) -> Non
 
 
 async def _chunks(store: Store, span: Span) -> AsyncIterator[list[str]]:
-    """Runs of entries. A large entry is alone in its run, and a few small ones at the end are left for later."""
+    """Runs of entries. A large entry is alone in its run, and a few small ones at the end are left for later.
+
+    Chunks are never merged, so with an object store those wait until they are enough for an object.
+    """
     texts, size = list[str](), 0
     async for page in log_pages(store, span):
         for text in (row["attachment"] for row in page):
@@ -90,5 +93,5 @@ async def _chunks(store: Store, span: Span) -> AsyncIterator[list[str]]:
                 texts, size = [], 0
             texts.append(text)
             size += size_of(text)
-    if size >= LEAST_BYTES:
+    if size >= (store.packer.threshold if store.settings.blob_url else LEAST_BYTES):
         yield texts

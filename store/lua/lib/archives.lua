@@ -1,5 +1,6 @@
 -- What the archives of journals and of output have in common. One is compressed against its `context`, a span of its
 -- attempt's transcript, so that what both hold is stored once. It then keeps that transcript's logs.
+local attempts = require("attempts")
 local idle = require("idle")
 local logs = require("logs")
 local objects = require("objects")
@@ -9,6 +10,15 @@ local archives = {}
 
 local function lender_of(context)
   return context[1]:match(":(.*)")
+end
+
+-- Whether a retry may have read the journal's references, and has yet to hold them. An archive would let them go.
+function archives.is_being_copied(attempt_id)
+  local attempt = attempts.load(attempt_id)
+  repeat
+    attempt = attempt and attempts.load(attempt.retried_by)
+  until not (attempt and attempt.inherits and attempt.terminal_at)
+  return attempt and attempt.inherits ~= nil
 end
 
 -- Takes it out of the line. Returns whether the caller's archive may be stored, and then borrows its context.

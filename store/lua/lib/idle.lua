@@ -12,6 +12,11 @@ function idle.touch(id)
   end
 end
 
+-- Not by `archive_seconds` alone, which may be 0, and the sweep would then never get past it.
+function idle.postpone(id)
+  redis.call("ZADD", keys.idle, call.now + math.max(settings.archive, settings.lease), id)
+end
+
 function idle.forget(id)
   redis.call("ZREM", keys.idle, id)
 end

@@ -1,5 +1,6 @@
 """Large values, in Redis and in an object store."""
 
+import asyncio
 import os
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from depute import Append, Depute, DeputeError, InvalidInput, ResultExpired, Seq
 from depute.cli.diagnosis import check_objects
 from depute.records.settings import KIB, MIB
 from depute.store.packing import Bulk
+from depute.tasks.core.archiving import archive_idle
 from depute.tasks.core.unwrapping import unwrap
 from depute.testing import replay as replay_document
 from tests.support.buckets import both_stores, noise
@@ -198,6 +200,31 @@ async def test_an_idle_transcript_moves_out_of_redis_and_goes_on_from_there(rig,
     assert bucket.paths()  # for the grace period
     await pass_time(rig.app, 3601)
     await until(lambda: not bucket.paths() and not sizes(rig.app))
+
+
+async def test_a_transcript_that_grows_a_little_at_a_time_leaves_redis_too(rig, bucket):
+    session, said = await rig.start(blob_url=bucket.url), [noise(5 * KIB) for _ in range(12)]
+    for entry in said:
+        async with session.turn() as turn:
+            await turn.append(entry)
+        await archived(rig.app)
+
+    assert sum(size for name, size in sizes(rig.app).items() if "transcript" in name) < 16 * KIB
+    assert await session.transcript() == said
+
+
+async def test_the_archiving_gets_past_the_output_of_a_live_attempt(rig):
+    @rig.subagent()
+    async def runner(ctx) -> None:
+        await ctx.exec(["seq", "20000"])
+        await rig.gate(rig.mark("printed"))
+
+    await (await rig.start(archive_seconds=0)).delegate(runner)
+    await rig.until_marked("printed")
+
+    await asyncio.wait_for(archive_idle(rig.store), PATIENCE)
+
+    assert not await rig.store.sweep_idle()
 
 
 async def test_an_object_stays_for_as_long_as_a_retry_uses_it(rig, bucket):
