@@ -2,20 +2,46 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 from depute.extras import require
-from depute.records.errors import DeputeError, ObjectStoreUnavailable
+from depute.records.errors import DeputeError, NoObjectStore, ObjectStoreUnavailable
 
 _PATIENCE_SECONDS = 10
 _SLOWEST_BYTES_A_SECOND = 2**20
 # With these a "not found" is about the bucket, and says nothing of the object.
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
+_LOGIN, _CODE = re.compile(r"//[^/\s]*@"), re.compile(r"<Code>(\w{1,60})</Code>")
 _started_in: list[int] = []
 """The process whose threads run obstore's requests, once there is one."""
+
+
+def _describe(error: Exception, url: str, seconds: float) -> str:
+    """Of a server's answer it shows only the code, since the rest may quote the request's credentials."""
+    text = _LOGIN.sub("//", str(error))
+    why = text.partition("\n")[0].partition("<")[0][:300].rstrip(": ") or f"no answer within {seconds:.0f} s"
+    if code := _CODE.search(text):
+        why += f": {code[1]}"
+    if url.startswith("file:"):
+        cure = "check that the folder exists, and that this user may write to it"
+    elif "BadScheme" in text:
+        cure = "for a server without TLS, set AWS_ALLOW_HTTP=true or your provider's like"
+    else:
+        cure = "check that it runs, that the bucket exists, and the provider's environment variables"
+    return f"cannot use the object store at {url} ({why}); {cure}"
+
+
+def _delete_drafts(path: Path) -> None:
+    """obstore writes a file under a numbered name first, where a crash leaves it."""
+    with suppress(FileNotFoundError):
+        for number in count(1):
+            path.with_name(f"{path.name}#{number}").unlink()
 
 
 class Bucket:
@@ -38,10 +64,19 @@ class Bucket:
                     raise
                 return None
 
+    async def has(self, name: str) -> bool:
+        async with self._request(0) as client:
+            try:
+                return bool(await client.head_async(self.path(name)))
+            except FileNotFoundError:
+                return False
+
     async def delete(self, name: str) -> None:
         async with self._request(0) as client:
             with suppress(FileNotFoundError):
                 await client.delete_async(self.path(name))
+            if self.url.startswith("file:"):
+                await asyncio.to_thread(_delete_drafts, client.prefix / self.path(name))
 
     def path(self, name: str) -> str:
         """No folder on a disk gets millions of files."""
@@ -54,16 +89,18 @@ class Bucket:
             client = self._open()
             async with asyncio.timeout(seconds):
                 yield client
-        except DeputeError:
+        except NoObjectStore:
             raise
         except Exception as error:
-            why = str(error).partition("\n")[0][:300] or f"no answer within {seconds:.0f} s"
-            raise ObjectStoreUnavailable(f"cannot use the object store at {self.url} ({why})") from None
+            raise ObjectStoreUnavailable(_describe(error, self.url, seconds)) from None
 
     def _open(self) -> Any:
         # A folder is looked for each time, so that a volume which is gone counts as an outage and not as empty.
         if self._client is None or self.url.startswith("file:"):
-            require("blobs", "obstore")
+            try:
+                require("blobs", "obstore")
+            except DeputeError as error:
+                raise NoObjectStore(str(error)) from None
             from obstore.store import from_url
 
             # With any client options, obstore would ignore those in the environment, such as AWS_ALLOW_HTTP.
@@ -71,7 +108,7 @@ class Bucket:
             self._client = from_url(self.url, retry_config=retries)
         _started_in[:] = _started_in or [os.getpid()]
         if _started_in != [os.getpid()]:
-            raise DeputeError(
+            raise NoObjectStore(
                 "this process was forked from one that had used the object store, and obstore would hang in it; "
                 "read and write large values only after the fork"
             )

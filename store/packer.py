@@ -12,7 +12,14 @@ from typing import TypeVar
 
 from zstandard import ZstdError
 
-from depute.records.errors import DeputeError, ObjectStoreUnavailable, ResultExpired, StoreUnavailable, UploadLapsed
+from depute.records.errors import (
+    DeputeError,
+    NoObjectStore,
+    ObjectStoreUnavailable,
+    ResultExpired,
+    StoreUnavailable,
+    UploadLapsed,
+)
 from depute.records.settings import MIB, Settings
 from depute.store import packing
 from depute.store.bindings.binding import Fence
@@ -58,7 +65,7 @@ class Packer:
     @property
     def bucket(self) -> Bucket:
         if self._bucket is None:
-            raise DeputeError(
+            raise NoObjectStore(
                 "this namespace keeps large values in object storage, and this process has no blob_url; "
                 "set DEPUTE_BLOB_URL to what the workers have"
             )
@@ -66,6 +73,9 @@ class Packer:
 
     def goes_to_bucket(self, size: int) -> bool:
         return self.is_allowed and self._bucket is not None and size >= self.threshold
+
+    def is_to_upload(self, value: Bulk) -> bool:
+        return value.packed is None and self.goes_to_bucket(len(value.data))
 
     async def pack(self, values: Iterable[Bulk]) -> None:
         for value in (values := list(dict.fromkeys(values))):
@@ -158,8 +168,8 @@ class Packer:
             while True:
                 try:
                     return await request()
-                except DeputeError as error:
-                    if not fence or type(error) not in (ObjectStoreUnavailable, DeputeError):
+                except (NoObjectStore, ObjectStoreUnavailable) as error:
+                    if not fence:
                         raise
                     self._warn(error)
                     has_waited = True

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import TypeVar
 
-from depute.records.errors import NewerFormat
+from depute.records.errors import NewerFormat, ObjectStoreUnavailable
 
 T = TypeVar("T")
 
@@ -19,13 +19,13 @@ async def retry(
 ) -> T:
     """Repeats the call after those errors, for as long as `goes_on` says so. Then it raises the last of them.
 
-    A newer stored format is never waited out.
+    A newer stored format is never waited out. Nor is the object store, for which only `Packer` waits, and says why.
     """
     failures = count(1)
     while True:
         try:
             return await call()
         except errors as error:
-            if isinstance(error, NewerFormat) or not goes_on(number := next(failures)):
+            if isinstance(error, NewerFormat | ObjectStoreUnavailable) or not goes_on(number := next(failures)):
                 raise
         await asyncio.sleep(_PAUSES[min(number, len(_PAUSES)) - 1])

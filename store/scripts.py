@@ -33,6 +33,11 @@ class Script(NamedTuple):
     sha: str
     source: str
 
+    @property
+    def needs_room(self) -> bool:
+        """Whether a full Redis refuses it."""
+        return self.source.startswith("#!lua\n")
+
 
 @cache
 def read_source(*path: str) -> str:

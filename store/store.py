@@ -172,6 +172,8 @@ class Store(
 
         encoded = encode()
         if unpacked:
+            if script.needs_room and any(self.packer.is_to_upload(value) for value in unpacked):
+                await self.check_room()  # or each refused call would leave an object, and its place in the index
             return await self._call_with_bulk(name, args, unpacked)
         is_light = (
             name in _FREQUENT

@@ -4,19 +4,19 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
 from depute.records.attempts import ExecutionStatus
-from depute.records.errors import Conflict, WritesLost
+from depute.records.errors import Conflict, DeputeError, ObjectStoreUnavailable, WritesLost
 from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
 from depute.records.traits import Traits
 from depute.store.bindings.attempts import Assignment, TranscriptEntry, for_store
-from depute.store.packing import bulky
+from depute.store.packing import Bulk, bulky
 from depute.tasks.core import threads
 from depute.tasks.core.event_loop import WATCHER, is_watchable, restore_watcher
 from depute.tasks.core.leases import Lease
@@ -181,8 +181,13 @@ class Owner:
                 wait.block()
                 await asyncio.sleep(deadline - time.monotonic())
 
-    async def commit(self, outcome: Outcome, patience: float = math.inf) -> ExecutionStatus:
-        """Stores the outcome. It is safe to repeat, even when the lease is gone because it succeeded."""
+    async def commit(
+        self, outcome: Outcome, patience: float = math.inf, before_sending: Callable[[], None] = lambda: None
+    ) -> ExecutionStatus:
+        """Stores the outcome. It is safe to repeat, even when the lease is gone because it succeeded.
+
+        `before_sending` is called once its large values are uploaded, which lasts as long as any outage of their store.
+        """
         settings, header, content = self.runtime.settings, outcome.header(), outcome.content
         artifact = None
         oversize = content is not None and header["size_bytes"] > settings.inline_result_bytes
@@ -190,6 +195,10 @@ class Owner:
             artifact = bulky(content.encode()) if header["size_bytes"] <= settings.max_artifact_bytes else None
             content = clip(content, min(settings.inline_result_bytes, MAX_PROMPT_BYTES))
         staged = [entry for added in self.root.appends.values() for entry in added]
+        entries = for_store(staged) if staged and not outcome.error else None
+        if large := [one for one in (artifact, *(entry["text"] for entry in entries or ())) if isinstance(one, Bulk)]:
+            await self._pack(large, patience)
+        before_sending()
         commit = partial(
             self.store.commit,
             fingerprint=commit_fingerprint(
@@ -201,10 +210,20 @@ class Owner:
             traceback=outcome.traceback,
             oversize=oversize,
             artifact=artifact,
-            entries=for_store(staged) if staged and not outcome.error else None,
+            entries=entries,
         )
         try:
             return await self.store.persist(partial(commit, self.lease.counted_fence), patience)
         except WritesLost as error:
             await self.lease.give_up(error)
+            raise
+
+    async def _pack(self, values: list[Bulk], patience: float) -> None:
+        try:
+            await self.store.persist(partial(self.store.packer.pack, values), patience)
+        except (
+            ObjectStoreUnavailable
+        ) as error:  # only an explicit turn gets that, and the next need not await its lease
+            with suppress(DeputeError):
+                await self.commit(Outcome.of_error(error), patience=0)
             raise

@@ -75,8 +75,7 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
         outcome = ending if isinstance(ending, Outcome) else Outcome.of_error(ending)
         if outcome.error and not lease.is_stopping:
             log.warning("attempt %s of %s failed: %r", owner.attempt_id, declaration.name, outcome.error)
-        vacate()
-        await owner.commit(outcome)
+        await owner.commit(outcome, before_sending=vacate)
 
 
 def _is_retried(owner: Owner, declaration: Declaration, error: BaseException) -> bool:

@@ -95,6 +95,10 @@ class ObjectStoreUnavailable(StoreUnavailable):
     """The object store that `blob_url` names cannot be reached or cannot be used."""
 
 
+class NoObjectStore(DeputeError):
+    """This process has no `blob_url`, or can never use it as it is."""
+
+
 class NewerFormat(StoreUnavailable):
     """A later release has raised the namespace's format. Waiting does not help."""
 

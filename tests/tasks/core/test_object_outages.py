@@ -1,0 +1,169 @@
+"""Work that meets an object store which is away, slow to reach, or misnamed."""
+
+import asyncio
+
+import pytest
+
+from depute import StoreUnavailable
+from depute.records.settings import KIB
+from depute.store.packer import WORKING_FOR
+from depute.store.packing import Bulk
+from tests.support.buckets import noise
+from tests.support.rig import both_styles, failure
+from tests.support.storage import archived, pass_time, sizes, until_nothing_is_left
+from tests.support.waiting import PATIENCE, until, until_record
+from tests.tasks.engine.test_room import set_full
+
+
+async def test_an_attempt_keeps_its_slot_while_its_result_waits_for_the_object_store(rig, bucket):
+    @rig.subagent()
+    async def writer(ctx) -> str:
+        return noise(100 * KIB)
+
+    async def busy_slots():
+        return (await rig.inspector.fleet()).workers[0].busy
+
+    session = await rig.start(blob_url=bucket.url)
+    bucket.stop()
+    attempt = await session.delegate(writer)
+    await until_record(attempt, waiting_reason="object_store")
+
+    await until(busy_slots, "a heartbeat with a busy slot")
+
+    bucket.start()
+    assert len(await attempt.result(PATIENCE)) == 100 * KIB
+
+
+@both_styles
+@pytest.mark.parametrize("call", ["append", "delegate", "transcript"])
+async def test_a_callers_turn_raises_where_an_attempt_waits(rig, bucket, call):
+    text, echo = noise(50 * KIB), rig.echo()
+    arguments = {"append": [text], "delegate": [echo, text], "transcript": []}[call]
+
+    @rig.subagent(inherit="full")
+    async def patient(ctx) -> None:
+        await getattr(ctx, call)(*arguments)
+
+    async def use_a_turn():
+        async with session.turn() as turn:
+            await getattr(turn, call)(*arguments)
+
+    session = await rig.start(blob_url=bucket.url, lease_seconds=600)
+    async with session.turn() as turn:
+        await turn.append(text)
+    bucket.stop()
+
+    with pytest.raises(StoreUnavailable, match="cannot use the object store"):
+        await asyncio.wait_for(use_a_turn(), PATIENCE)
+    attempt = await session.delegate(patient)
+    await until_record(attempt, waiting_reason="object_store")
+
+    bucket.start()
+    await attempt.result(PATIENCE)
+    async with session.turn(timeout=PATIENCE) as turn:
+        assert await turn.transcript() == [text]
+
+
+async def test_a_reader_that_waits_until_its_entries_are_archived_finds_them_there(rig, bucket, monkeypatch):
+    session, said = await rig.start(blob_url=bucket.url), [noise(50 * KIB), noise(50 * KIB)]
+    async with session.turn() as turn:
+        await turn.append(*said)
+    get, first_paths, reader = rig.store.packer.bucket.get, bucket.paths(), object()
+
+    async def get_late(name, size):
+        if WORKING_FOR.get() is reader:
+            await rig.gate(rig.mark("reading"))
+        return await get(name, size)
+
+    async def read():
+        WORKING_FOR.set(reader)
+        return await session.transcript()
+
+    monkeypatch.setattr(rig.store.packer.bucket, "get", get_late)
+    reading = asyncio.create_task(read())
+    await rig.until_marked("reading")
+    await archived(rig.app)
+    await until(lambda: not set(first_paths) & set(bucket.paths()))
+
+    rig.open("reading")
+
+    assert await reading == said
+
+
+async def test_a_retry_that_is_slow_to_copy_its_journal_loses_no_object_to_the_archive(rig, bucket):
+    @rig.subagent()
+    async def child(ctx) -> None:
+        if not (await rig.inspector.record(ctx.attempt_id)).retry_of:
+            raise ValueError("not this time")
+
+    @rig.subagent()
+    async def parent(ctx) -> bool:
+        async def start():
+            return (await ctx.delegate(child)).id
+
+        found = await ctx.step("find", lambda: rig.mark(noise(50 * KIB)))
+        child_id = await ctx.step("start", start)
+        if ctx.attempt_id == first.id:
+            await until_record(rig.app.attempt(child_id), execution_status="failed")
+            raise ValueError("not this time")
+        return found == rig.marks[0]
+
+    session = await rig.start(blob_url=bucket.url, lease_seconds=10**6, unload_seconds=10**6)
+    first = await session.delegate(parent, delay=0.05)
+    await failure(first)
+    await rig.store.pause(name="parent", paused=True)
+    retry = await first.retry()
+    set_full(rig, True)  # so it waits between reading the old journal and writing its own, to retry the child
+    await rig.store.pause(name="parent", paused=False)
+    await until_record(retry, waiting_reason="store_full")
+
+    for seconds in (301, 0, 3601, 0):
+        await pass_time(rig.app, seconds)
+    set_full(rig, False)
+
+    assert await retry.result(PATIENCE) is True
+    assert rig.marks[0] in str((await retry.export())["journal"])
+    await until_nothing_is_left(rig.app, bucket)
+
+
+async def test_a_delegation_that_a_full_redis_refuses_leaves_no_object(rig, bucket):
+    echo = rig.echo()
+    session = await rig.start(blob_url=bucket.url)
+    set_full(rig, True)
+
+    with pytest.raises(StoreUnavailable, match="nothing was written"):
+        await session.delegate(echo, noise(50 * KIB))
+
+    assert (bucket.paths(), sizes(rig.app)) == ([], {})
+
+
+async def test_what_a_crash_left_of_a_file_is_deleted_with_its_object(rig, bucket, tmp_path):
+    await rig.start(blob_url=bucket.url)
+    await rig.store.packer.pack([Bulk(noise(50 * KIB).encode())])
+    (file,) = tmp_path.glob("objects/*/*/*")
+    file.rename(f"{file}#1")  # as obstore names it until it is whole
+
+    await until_nothing_is_left(rig.app, bucket)
+
+    assert list(tmp_path.glob("objects/*/*/*")) == []
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("bucket", ["s3"], indirect=True)
+@pytest.mark.parametrize(
+    ("variable", "value", "hint"),
+    [
+        ("AWS_SECRET_ACCESS_KEY", "hunter2", "SignatureDoesNotMatch"),
+        ("AWS_ALLOW_HTTP", "false", "set AWS_ALLOW_HTTP=true"),
+    ],
+)
+async def test_an_error_names_its_cause_and_no_password(rig, bucket, monkeypatch, variable, value, hint):
+    monkeypatch.setenv(variable, value)
+    monkeypatch.setenv("AWS_ENDPOINT", bucket.environment["AWS_ENDPOINT"].replace("//", "//proxy:hunter2@"))
+    echo = rig.echo()
+    session = await rig.start(blob_url=bucket.url)
+
+    with pytest.raises(StoreUnavailable, match=hint) as caught:
+        await session.delegate(echo, noise(50 * KIB))
+
+    assert "hunter2" not in str(caught.value)
