@@ -178,3 +178,19 @@ async def test_the_page_asks_for_a_token_and_rides_out_an_outage_of_redis(page, 
     await attempt.cancel("after the outage")
     await expect(card(page, "Cancelled")).to_contain_text("after the outage")
     await expect(page.get_by_role("alert")).to_have_count(0)
+
+
+async def test_an_attempts_page_stands_while_the_object_store_is_away(page, fleet, bucket):
+    module = fleet.load("bulky", blob_url=bucket.url)
+    url = (await asyncio.gather(serve(fleet), fleet.worker()))[0]
+    fleet.open_gate("a")
+    attempt = await module.app.session("s").delegate(module.collector, "large " * 10_000)
+    await until(lambda: len(bucket.paths()) == 2, "an input and a step's result")
+    bucket.stop()
+
+    await page.goto(f"{url}#/attempts/{attempt.id}")
+
+    await expect(card(page, "Timeline")).to_contain_text("Generation 1")
+    await expect(card(page, "Input")).to_contain_text("cannot use the object store")
+    bucket.start()
+    await expect(card(page, "Input")).to_contain_text("large large")

@@ -1,13 +1,15 @@
 """What `depute show` tells of one attempt."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 from depute.app import Depute
 from depute.cli.explaining import STATUS_STYLES, Explainer, worker_name
 from depute.cli.listing import question_table
 from depute.cli.runs import read_status, run_view
-from depute.printing import as_text, duration, print_table, print_text, print_view, styled
+from depute.printing import as_text, duration, note, print_table, print_text, print_view, styled
 from depute.records.attempts import AttemptRecord
+from depute.records.errors import NoObjectStore, ObjectStoreUnavailable, ResultExpired
 from depute.records.values import servable
 from depute.records.watching import Question
 from depute.records.workflows import RunStatus
@@ -15,6 +17,15 @@ from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 
 _SHOWN_CHARACTERS = 4000
+
+
+async def _if_readable(what: str, read: Awaitable[Any]) -> Any:
+    """The record is wanted most when the object store is at fault."""
+    try:
+        return await read
+    except (NoObjectStore, ObjectStoreUnavailable, ResultExpired) as error:
+        note(f"depute: the {what} is left out: {error}")
+        return None
 
 
 async def read_details(app: Depute, attempt_id: str) -> dict[str, Any]:
@@ -25,8 +36,8 @@ async def read_details(app: Depute, attempt_id: str) -> dict[str, Any]:
     return {
         "record": record,
         "detail": explainer.explain(record),
-        "input": await inspector.input(attempt_id),
-        "result": servable(await app.attempt(attempt_id).result()) if has_result else None,
+        "input": await _if_readable("input", inspector.input(attempt_id)),
+        "result": servable(await _if_readable("result", app.attempt(attempt_id).result())) if has_result else None,
         "traceback": await inspector.traceback(attempt_id),
         "questions": explainer.questions_of(record),
         "run": await read_status(app, record.child_run_id) if record.kind == "workflow" else None,

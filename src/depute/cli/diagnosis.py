@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from redis import RedisError
@@ -17,6 +18,7 @@ from depute.records.options import DEFAULT_QUEUE
 from depute.records.settings import MIB, Settings, redact
 from depute.store.connections import CONNECT_SECONDS, connect, disconnect, evicts_work, server_info
 from depute.store.failures import MAKE_ROOM, describe
+from depute.store.packer import all_of
 from depute.store.primaries import guides
 from depute.store.store import Store, key_prefix
 from depute.store.urls import Kind, locate
@@ -168,7 +170,7 @@ def check_settings(overrides: list[Override]) -> Iterator[Finding]:
 
 
 async def check_objects(store: Store) -> list[Finding]:
-    """Tries a write, a read and a delete. Says nothing of a namespace that has no object store."""
+    """Tries a write, a read and a delete, and looks for some objects in use. Says nothing if there is no such store."""
     counts, name = await store.count_objects(), os.urandom(12).hex()
     if not (store.settings.blob_url or counts["used"]):
         return []
@@ -179,6 +181,13 @@ async def check_objects(store: Store) -> list[Finding]:
         await bucket.delete(name)
         if read != name.encode():
             return [_finding("objects", "failure", f"{bucket.url} did not give back what was just written to it")]
+        sample = list(counts["sample"])
+        found = await all_of([partial(bucket.has, one) for one in sample])
+        if not all(found):
+            lacks = f"lacks {found.count(False)} of {counted(len(sample), 'object')} in use that doctor looked for"
+            example = f"such as {bucket.path(sample[found.index(False)])}"
+            cure = "check that every process has the same blob_url, and that no rule of the bucket expires objects"
+            return [_finding("objects", "failure", f"{bucket.url} {lacks}, {example}; {cure}")]
     except DeputeError as error:
         return [_finding("objects", "failure", str(error))]
     usage = f"{counted(counts['used'], 'object')} in use, and {counts['unused']:,} to be deleted"

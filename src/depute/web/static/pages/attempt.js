@@ -119,6 +119,9 @@ function delivered(record) {
   });
 }
 
+/** The rest of the page is wanted most when the object store is at fault. */
+const unread = (error) => ({ problem: error.message });
+
 export function attemptPage(id) {
   const url = path`attempts/${id}`;
   let [input, output, whole, journalPages, shown] = [null, null, null, 1, "steps"];
@@ -137,12 +140,12 @@ export function attemptPage(id) {
     const record = await get(url);
     const session_id = record.parent_session_id;
     const [steps, { traceback }, { questions }, family] = await Promise.all([
-      readJournal(),
+      readJournal().catch(unread),
       get(`${url}/traceback`),
       get("questions", { session_id }),
       findAttempts({ session_id, text: id }, CHILDREN, 2),
     ]);
-    input ??= await get(`${url}/input`);
+    if (!input || input.problem) input = await get(`${url}/input`).catch(unread);
     if (!page.isClosed) output ??= followOutput(id);
     page.title = record.subagent_name;
     const children = family.records.filter((one) => one.parent_run_id === id);
@@ -171,12 +174,13 @@ export function attemptPage(id) {
       traceback && hasFailed && card("Traceback", null, block(traceback)),
       printed && card("Output", isLive && h("span.live.good", "live"), printed),
       card("Timeline", took.join(" · "), timeline(record)),
+      steps.problem && card("Steps", null, note(steps.problem)),
       steps.total > 0 && journal(steps, shown, (chosen) => ((shown = chosen), redraw()), moreSteps),
       children.length > 0 && card("Children", sessionLink(record.parent_session_id), tree(children)),
       traceback && !hasFailed && card("Traceback of an earlier try", null, block(traceback)),
     ];
     const side = [
-      input.input !== null && card("Input", null, block(input.input)),
+      input.input !== null && card("Input", null, input.problem ? note(input.problem) : block(input.input)),
       card("Details", null, details(record)),
       card("Usage", "with descendants", usage(record)),
       record.kind !== "turn" && card("Delivery", null, delivered(record)),
