@@ -15,6 +15,7 @@ import obstore.store
 import redis
 
 from bench.lab import Lab
+from bench.profile import logged_batches
 from depute.tasks.core.archiving import archive_idle, delete_unused_objects
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
@@ -122,8 +123,32 @@ async def small_jobs(lab: Lab) -> dict[str, Any]:
     return {"median_ratio": round(statistics.median(ratios), 3), "objects": benches[1].sizes()[1]}
 
 
+async def purge(lab: Lab) -> dict[str, Any]:
+    """Milliseconds of the longest scripts, while `depute purge --all` runs and the sweeps delete the objects."""
+    bench = await Bench(lab, has_s3=True).start()
+    for definition, inputs in ((bench.module.echo, range(10_000)), (bench.module.reader, [False] * ATTEMPTS)):
+        await bench.session.wait(await bench.session.delegate_many(definition, inputs))
+    await (await bench.session.delegate(bench.module.hoarder)).result()
+    bench.worker.terminate()
+    bench.worker.wait()
+    bench.redis.config_set("slowlog-log-slower-than", 30, "slowlog-max-len", 10**6)
+    bench.redis.slowlog_reset()
+    began = time.perf_counter()
+    done = subprocess.run([sys.executable, "-m", "depute", "purge", "--all", "--json"], capture_output=True, check=True)
+    seconds = time.perf_counter() - began
+    await bench.pass_time(0, 3601)
+    batches = logged_batches(bench.redis)
+    return {
+        "purged": len(json.loads(done.stdout)["purged"]),
+        "seconds": round(seconds, 1),
+        "object_bytes_left": bench.sizes()[1],
+        "p50_ms": round(statistics.median(batches["purge_attempt"]) / 1000, 2),
+        "slowest_ms": {name: round(max(times) / 1000, 1) for name, times in batches.items()},
+    }
+
+
 FIGURES: dict[str, Callable[[Lab], Awaitable[dict[str, Any]]]] = {
-    figure.__name__: figure for figure in (attempt, heirs, replay, small_jobs, agent)
+    figure.__name__: figure for figure in (attempt, heirs, replay, small_jobs, agent, purge)
 }
 
 if __name__ == "__main__":

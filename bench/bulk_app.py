@@ -37,6 +37,15 @@ async def reader(ctx: Context, pauses: bool) -> float:
     return caught_up_at
 
 
+@app.subagent()
+async def hoarder(ctx: Context) -> None:
+    """Leaves much for one purge to drop: 2,000 objects, and 30 commands that each print 0.5 MB."""
+    for number in range(2000):
+        await ctx.step(f"page {number}", noise)
+    for _ in range(30):
+        await ctx.exec(["seq", "90000"])
+
+
 @app.subagent(inherit="full")
 async def heir(ctx: Context) -> int:
     return len(await ctx.transcript())
