@@ -15,7 +15,7 @@ from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
 from depute.records.traits import Traits
-from depute.store.bindings.attempts import Assignment, TranscriptEntry, for_store
+from depute.store.bindings.attempts import Addition, Assignment, for_store
 from depute.store.packing import Bulk, bulky
 from depute.tasks.core import threads
 from depute.tasks.core.event_loop import WATCHER, is_watchable, restore_watcher
@@ -57,13 +57,13 @@ class Owner:
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 
-    def staged_under(self, path: str) -> dict[str, list[TranscriptEntry]]:
+    def staged_under(self, path: str) -> dict[str, list[Addition]]:
         """What the journal says that a turn appended inside that step."""
         in_order = sorted(self.journal.of_kind(Staged).items(), key=lambda pair: pair[1].place)
         return {identity: entry.staged for identity, entry in in_order if identity.startswith(f"{path}/")}
 
     @property
-    def staged(self) -> list[TranscriptEntry]:
+    def staged(self) -> list[Addition]:
         """What a turn has appended, as far as the caller can have seen it."""
         return [*self.scope.earlier, *(entry for added in self.scope.appends.values() for entry in added)]
 
@@ -196,7 +196,8 @@ class Owner:
             content = clip(content, min(settings.inline_result_bytes, MAX_PROMPT_BYTES))
         staged = [entry for added in self.root.appends.values() for entry in added]
         entries = for_store(staged) if staged and not outcome.error else None
-        if large := [one for one in (artifact, *(entry["text"] for entry in entries or ())) if isinstance(one, Bulk)]:
+        texts = (text for entry in entries or () for text in ([entry["text"]] if "text" in entry else entry["summary"]))
+        if large := [one for one in (artifact, *texts) if isinstance(one, Bulk)]:
             await self._pack(large, patience)
         before_sending()
         commit = partial(
@@ -221,9 +222,8 @@ class Owner:
     async def _pack(self, values: list[Bulk], patience: float) -> None:
         try:
             await self.store.persist(partial(self.store.packer.pack, values), patience)
-        except (
-            ObjectStoreUnavailable
-        ) as error:  # only an explicit turn gets that, and the next need not await its lease
+        except ObjectStoreUnavailable as error:
+            # Only an explicit turn gets that. Ending it spares the next turn a wait for its lease to lapse.
             with suppress(DeputeError):
                 await self.commit(Outcome.of_error(error), patience=0)
             raise

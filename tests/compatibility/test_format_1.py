@@ -21,8 +21,15 @@ IDS, CURSORS = HEADER["ids"], HEADER["cursors"]
 NOTE = {"text": 'naïve "🙂"', "weights": [0.1, 1e300]}
 PLAN = [{"role": "system", "content": "Plan."}, "Hello."]
 FORMAT_2_KEYS = {
+    "deltas",
+    "stretches",
+    "draft",
     "chunks",
     "layout",
+    "summary",
+    "starts",
+    "by_turn",
+    "rewinds",
     "objects",
     "object_uses",
     "unused_objects",

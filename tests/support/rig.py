@@ -75,8 +75,8 @@ class _Awaited:
             raise
         await self._cross(partial(manager.__exit__, None, None, None))
 
-    async def events(self, cursor=None):
-        events = self._wrapper.events(cursor)
+    async def events(self, cursor=None, **options):
+        events = self._wrapper.events(cursor, **options)
         while True:
             yield await self._cross(partial(next, events))
 
@@ -150,6 +150,9 @@ class Rig:
 
     def open(self, name):
         self._gates.setdefault(name, threading.Event()).set()
+
+    def is_open(self, name):
+        return name in self._gates and self._gates[name].is_set()
 
     async def gate(self, name):
         """Returns once the test has opened it. To the engine this is work, and no wait."""

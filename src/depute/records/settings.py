@@ -76,6 +76,8 @@ class Settings(BaseSettings):
     """An attempt's metadata, as JSON."""
     max_messages: PositiveInt = 32
     """Unread steering messages of one attempt."""
+    max_queued_messages: PositiveInt = 100
+    """Sent messages that wait for a reply in one session."""
     max_message_bytes: PositiveInt = 16 * KIB
     """A steering message, or a question's text."""
     max_value_bytes: PositiveInt = 8 * MIB
@@ -95,7 +97,7 @@ class Settings(BaseSettings):
     max_descendants: PositiveInt = 5000
     """Descendants of one subagent."""
     max_continuations: PositiveInt = 100
-    """Continuations in a row with no explicit turn."""
+    """Continuations in a row with no message and no explicit turn."""
     max_journal_entries: PositiveInt = 50_000
     """Steps and other context calls in one scope."""
     max_nodes: PositiveInt = 1024
@@ -108,6 +110,10 @@ class Settings(BaseSettings):
     """Checkpoints in one page of history."""
     max_events: PositiveInt = 1000
     """Events that a session keeps, at least."""
+    max_deltas: int = Field(10_000, ge=4)
+    """Deltas of streamed text that a session keeps."""
+    max_delta_bytes: PositiveInt = MIB
+    """The streamed text that a session keeps, and that one turn may stream."""
     max_executions: PositiveInt = 4096
     """Execution records of one session."""
     max_output_bytes: PositiveInt = MIB
@@ -124,6 +130,8 @@ class Settings(BaseSettings):
     worktree_wait_seconds: PositiveSeconds = 600
     """How long an attempt waits for a worker that can reach its worktree, before it fails."""
 
+    delta_retention_seconds: Seconds = 3600
+    """How long a turn's streamed text is kept after its last delta."""
     execution_retention_seconds: Seconds = DAY
     """How long an execution record is kept after it has finished."""
     retention_seconds: Seconds = DAY

@@ -4,6 +4,7 @@ local attempts = require("attempts")
 local call = require("call")
 local captures = require("captures")
 local delivery = require("delivery")
+local deltas = require("deltas")
 local endings = require("endings")
 local executions = require("executions")
 local keys = require("keys")
@@ -12,6 +13,7 @@ local objects = require("objects")
 local questions = require("questions")
 local ready = require("ready")
 local retention = require("retention")
+local rewinds = require("rewinds")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
@@ -37,10 +39,12 @@ local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers }
 
 handlers.gate = limiters.wake_workers -- a limiter has opened
 handlers.drop_objects = objects.drop_page
+handlers.deltas = deltas.expire
 handlers.desert = work_dirs.desert
 handlers.drop_cleanups = work_dirs.drop_cleanups
 handlers.execution = captures.expire
 handlers.remove_questions = questions.remove_all
+handlers.rewind = rewinds.go_on
 
 function handlers.withdraw_questions(id)
   local attempt = attempts.load(id)
