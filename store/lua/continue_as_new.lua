@@ -14,6 +14,7 @@ local ready = require("ready")
 local recent_keys = require("recent_keys")
 local recovery = require("recovery")
 local settings = require("settings")
+local suspects = require("suspects")
 
 local function forget_iteration(attempt)
   local id = attempt.attempt_id
@@ -36,7 +37,9 @@ return call.run(function(args)
   if redis.call("ZCARD", keys.unread .. id) > settings.max_descendants then
     call.refuse("LimitExceeded", "an attempt may carry %d unread children into its next iteration (max_descendants); "
       .. "wait for them, or delegate with notify='none'", settings.max_descendants)
-  elseif not recovery.disown(attempt, "continued") then
+  end
+  suspects.clear(attempt)
+  if not recovery.disown(attempt, "continued") then
     return
   end
   forget_iteration(attempt)

@@ -65,9 +65,8 @@ end
 return call.run(function(args)
   local sender = args.fence and leases.fence(args.fence)
   local unchecked = not (sender and journal.get(sender, args.identity)) and send(args)
-  if unchecked then
-    call.on_success = nil -- the call has not finished, so it has no stamp yet
-    return unchecked
+  if unchecked and sender then -- the call has not finished, so it has no stamp yet
+    args.fence.stamps, args.fence.progress = nil, nil
   end
-  return journal.once(args, function() end)
+  return unchecked or journal.once(args, function() end)
 end)

@@ -123,7 +123,7 @@ class Delegator:
         runtime = self._parent.runtime
 
         async def read(ended: list[StoredResult]) -> list[Result]:
-            return [await result_of(runtime, stored) for stored in ended]
+            return [await result_of(runtime, stored, may_be_replay=self._parent.may_be_replay) for stored in ended]
 
         if attempts is None:
             return await self._parent.inbox.wait_and_read(None, until, timeout, read)

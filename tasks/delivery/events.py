@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.drafts import parse_draft
-from depute.records.errors import InvalidInput
+from depute.records.errors import InvalidInput, ResultExpired
 from depute.records.watching import Event
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.waiting import read_on
@@ -102,7 +102,10 @@ async def _follow(runtime: Runtime, session_id: str, place: _Place, text: bool) 
                 place = reached
                 if "count" in event:
                     span = log_of(page["sid"]), event["first"], event["first"] + event["count"]
-                    event["entries"] = await store.persist(partial(read_entries, store, [span]))
+                    try:
+                        event["entries"] = await store.persist(partial(read_entries, store, [span]))
+                    except ResultExpired:  # or no follower could ever get past this event
+                        event = {"type": "gap", "at": event["at"]}
                 derived = {"cursor": place.cursor(scope)}
                 yield Event.model_validate({"agent_id": event.get("attempt_id")} | event | derived)
 

@@ -49,8 +49,11 @@ async def output_of(runtime: Runtime, stored: StoredResult, codec: Codec[Any] | 
     return _decode(codec, stored, await text_of(runtime.store, stored))
 
 
-async def result_of(runtime: Runtime, stored: StoredResult) -> Result:
-    """One result that cannot be read as its type must not keep a parent from the others."""
+async def result_of(runtime: Runtime, stored: StoredResult, *, may_be_replay: bool = False) -> Result:
+    """One result that cannot be read must not keep a parent from the others.
+
+    A replay has to see what the first run saw, so there a result whose object is lost raises.
+    """
     if stored.status != "completed" or stored.expired:
         return Result(**vars(stored))
     try:
@@ -58,4 +61,6 @@ async def result_of(runtime: Runtime, stored: StoredResult) -> Result:
     except InvalidInput:
         return Result(**vars(stored), output=await output_of(runtime, stored, ANY))
     except ResultExpired:
+        if may_be_replay:
+            raise
         return Result.model_validate(vars(stored) | {"expired": True})

@@ -24,7 +24,8 @@ from depute.tasks.engine.owner import Owner
 
 
 async def _inbox_of(owner: Owner, stored: list[StoredResult], causes: list[ContinuationCause]) -> TurnInbox:
-    return TurnInbox(owner, stored, [await result_of(owner.runtime, one) for one in stored], causes)
+    results = [await result_of(owner.runtime, one, may_be_replay=owner.may_be_replay) for one in stored]
+    return TurnInbox(owner, stored, results, causes)
 
 
 async def open_continuation(owner: Owner) -> TurnInbox:

@@ -78,6 +78,11 @@ class Owner:
         return self.assignment["kind"] == "turn"
 
     @property
+    def may_be_replay(self) -> bool:
+        """Whether its function has had an earlier owner, in this attempt or in one that this retries or resumes."""
+        return self.assignment["generation"] > 1 or self.origin_id != self.attempt_id
+
+    @property
     def is_explicit_turn(self) -> bool:
         """Whether it is a caller's block, which never runs again. Only such an assignment lists pending results."""
         return "pending" in self.assignment

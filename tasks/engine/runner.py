@@ -5,6 +5,7 @@ import logging
 import random
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from depute.records.attempts import Kind
@@ -21,7 +22,7 @@ from depute.records.names import milliseconds
 from depute.records.options import backoff
 from depute.records.outcomes import Outcome, describe, format_traceback
 from depute.store.packer import WORKING_FOR
-from depute.store.packing import bulky
+from depute.store.packing import Bulk, bulky
 from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.telemetry import attempt_span
 from depute.tasks.engine.owner import Owner
@@ -96,8 +97,10 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
 async def _continue(owner: Owner, vacate: Callable[[], None]) -> None:
     assert owner.next_input is not None
     owner.activity.abandon(spare=asyncio.current_task())
+    if isinstance(value := bulky(owner.next_input), Bulk):  # it keeps its slot while it waits for the object store
+        await owner.store.persist(partial(owner.store.packer.pack, [value]))
     vacate()
-    await owner.lease.write(owner.store.continue_as_new, input=bulky(owner.next_input), carried=CARRIED)
+    await owner.lease.write(owner.store.continue_as_new, input=value, carried=CARRIED)
 
 
 def _is_retried(owner: Owner, declaration: Declaration, error: BaseException) -> bool:

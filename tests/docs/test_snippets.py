@@ -38,13 +38,29 @@ def test_every_snippet_is_python_and_imports_only_what_is_exported(page):
 
 @pytest.mark.parametrize(
     ("page", "printed"),
-    [("delivery", "Look into fencing."), ("agents", "['Staging first.']"), ("limits", ""), ("conversations", "")],
+    [
+        ("delivery", "Look into fencing."),
+        ("agents", "['Staging first.']"),
+        ("limits", ""),
+        ("conversations", ""),
+        ("long-running", "7 by "),
+    ],
 )
 async def test_the_examples_of_a_page_run(page, printed, capsys):
     async with following(page) as (names, rest):
         await execute(rest, names)
 
     assert printed in capsys.readouterr().out
+
+
+async def test_the_examples_of_signals_ship_and_build(capsys):
+    paying, building = blocks("docs/signals.md")[1:]
+    names = await execute([blocks("docs/signals.md")[0], building], {})
+    async with names["app"].local():
+        await execute([paying], names)
+
+    assert await run(names["build"], "main", signals={"built": {"passed": True}}) is True
+    assert "Shipping a lamp, for 4200 cents.\nBuilding main" in capsys.readouterr().out
 
 
 async def test_the_example_of_streaming_shows_its_reply(capsys):

@@ -9,7 +9,7 @@ from depute.records.settings import KIB
 from depute.store.packer import WORKING_FOR
 from depute.store.packing import Bulk
 from tests.support.buckets import noise
-from tests.support.rig import both_styles, failure
+from tests.support.rig import UNLOAD, both_styles, failure, questions, replay
 from tests.support.storage import archived, pass_time, sizes, until_nothing_is_left
 from tests.support.waiting import PATIENCE, until, until_record
 from tests.tasks.engine.test_room import set_full
@@ -167,3 +167,40 @@ async def test_an_error_names_its_cause_and_no_password(rig, bucket, monkeypatch
         await session.delegate(echo, noise(50 * KIB))
 
     assert "hunter2" not in str(caught.value)
+
+
+async def test_a_replay_of_a_wait_fails_where_the_first_run_saw_an_object_that_is_now_lost(rig, bucket):
+    @rig.subagent()
+    async def writer(ctx) -> str:
+        return noise(100 * KIB)
+
+    @rig.subagent()
+    async def reader(ctx) -> None:
+        await ctx.delegate(writer)
+        rig.mark((await ctx.wait())[0].output is not None)
+        await ctx.ask("Again?")
+
+    session = await rig.start(blob_url=bucket.url, unload_seconds=UNLOAD)
+    attempt = await session.delegate(reader)
+    await questions(session)
+    bucket.client().delete(bucket.paths())
+    await replay(session, attempt)
+
+    assert "is missing" in (await failure(attempt)).result_ref.error
+    assert rig.marks == [True]
+
+
+async def test_a_follower_gets_past_a_turn_whose_object_is_lost(rig, bucket):
+    session = await rig.start(blob_url=bucket.url)
+    for entry in (noise(100 * KIB), "small"):
+        async with session.turn() as turn:
+            await turn.append(entry)
+    bucket.client().delete(bucket.paths())
+
+    seen = []
+    async for event in session.events():
+        seen += [event.type] if event.type in ("gap", "turn_committed") else []
+        if event.entries:
+            break
+
+    assert (seen, event.entries) == (["gap", "turn_committed"], ["small"])

@@ -8,7 +8,7 @@ from depute.cli.inputs import FORMS, parse_value, read_text
 from depute.cli.loading import get_app
 from depute.cli.options import Key
 from depute.printing import print_text
-from depute.records.errors import InvalidInput
+from depute.records.errors import Conflict, InvalidInput
 from depute.tasks.core.unwrapping import unwrap
 
 
@@ -26,11 +26,11 @@ async def signal(
     given = parse_value(text, {}, "the signal")
     try:
         await handle.signal(name, given, key=key)
-    except InvalidInput as error:
+    except (InvalidInput, Conflict) as error:
         if not isinstance(given, int | float):
             raise
-        try:  # an attempt that waits for text gets 123456 as text
+        try:  # an attempt that waits for text gets 123456 as text, and so did an earlier use of this key
             await handle.signal(name, text, key=key)
-        except InvalidInput:
+        except (InvalidInput, Conflict):
             raise error from None
     print_text(f"{target} has the signal.")
