@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
 from pydantic_core import from_json
 
 from depute.records.errors import InvalidInput, invalid
@@ -13,12 +13,22 @@ from depute.records.fleet import CatalogueEntry
 from depute.records.names import clip
 
 Id = Annotated[str, Field(min_length=1, max_length=512)]
+# Providers refuse an argument with no type, and only text can hold any input. JSON that is not in text is taken too.
+AnyJson = Annotated[Any, WithJsonSchema({"type": "string"})]
 
 
 class Spec(NamedTuple):
     name: str
     description: str
     parameters: dict[str, Any]
+
+    def strict(self) -> "Spec":
+        """For OpenAI's strict mode, where every argument is required, and null stands for one that is left out."""
+        properties = {
+            name: field if name in self.parameters["required"] else _nullable(field)
+            for name, field in self.parameters["properties"].items()
+        }
+        return self._replace(parameters=self.parameters | {"properties": properties, "required": list(properties)})
 
 
 class Arguments(BaseModel):
@@ -60,6 +70,11 @@ def _plain(field: dict[str, Any]) -> dict[str, Any]:
     return {**field.get("anyOf", [{}])[0], **own}
 
 
+def _nullable(field: dict[str, Any]) -> dict[str, Any]:
+    kind = {key: value for key, value in field.items() if key not in ("description", "default")}
+    return {"anyOf": [kind, {"type": "null"}]} | {key: field[key] for key in field.keys() & {"description"}}
+
+
 def menu(entries: Sequence[CatalogueEntry], room: int = 8 * 1024) -> str:
     """A line for each definition, while there is room."""
     lines: list[str] = []
@@ -81,8 +96,8 @@ class Delegate(Arguments):
     tool = "delegate"
     subagent: Id
     """The subagent's name."""
-    input: Any = None
-    """The task, as JSON that fits the subagent's input. Include all that it needs to know."""
+    input: AnyJson = None
+    """The task, with all that the subagent needs to know: plain text if its input is a string, and else JSON."""
     continues: Id | None = None
     """The id of a finished attempt, to give this task to the same agent, which remembers its earlier work."""
 
@@ -150,8 +165,8 @@ class WorkflowAction(Action):
     action: Literal["start", "status", "cancel", "resume"]
     name: Id | None = None
     """For start: the workflow's name."""
-    state: Any = None
-    """For start: an object that fits the workflow's input."""
+    state: AnyJson = None
+    """For start: a JSON object that fits the workflow's input."""
     run_id: Id | None = None
     """For the other actions."""
     reason: str | None = None

@@ -60,7 +60,12 @@ class Offer:
         raise NotFound(f"there is no {kinds[0]} {name!r:.80}; {suggest(name, known)}")
 
     def input_for(self, declaration: Declaration, value: object) -> object:
-        """Models often send an object as a string of JSON, and `{}` for nothing."""
+        """Models send an object as a string of JSON, and often `{}` for nothing."""
+        is_structured = isinstance(value, str) and value.lstrip().startswith(("{", "["))
+        if is_structured and declaration.entry().input_schema.get("type") != "string":
+            with suppress(ValueError, InvalidInput):  # an input that takes anything would take the string as it is
+                declaration.encode(parsed := from_json(str(value)), self._runtime.settings)
+                return parsed
         try:
             declaration.encode(value, self._runtime.settings)
         except InvalidInput as error:

@@ -2,6 +2,7 @@ import asyncio
 import json
 import re
 import sys
+from typing import Any
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -40,6 +41,32 @@ def test_both_formats_describe_the_same_tools_and_what_they_offer(app):
         tools.schemas("other")
     with pytest.raises(InvalidInput, match="a list"):
         app.session("s").tools("echo")
+
+
+def test_every_argument_has_a_type(app):
+    for tool in app.session("s").tools(retry=True).schemas("anthropic"):
+        assert [name for name, field in tool["input_schema"]["properties"].items() if "type" not in field] == []
+
+
+@pytest.mark.parametrize(
+    ("takes", "sent", "received"),
+    [
+        (str, '{"a": 1}', '{"a": 1}'),
+        (Any, '{"a": 1}', {"a": 1}),
+        (Any, "[sic] text", "[sic] text"),
+        (list[int], "[1, 2]", [1, 2]),
+        (list[int], [1, 2], [1, 2]),
+        (int, "7", 7),
+    ],
+)
+async def test_an_input_is_text_that_holds_json_unless_the_subagent_takes_a_string(app, takes, sent, received):
+    @app.subagent()
+    async def keep(ctx, given: takes) -> Any:
+        return given
+
+    async with app.local():
+        attempt_id = await start(app.session("s").tools(), "keep", sent)
+        assert await app.attempt(attempt_id).result(30) == received
 
 
 async def test_a_repeated_call_starts_one_attempt_whose_result_comes_once(app):
