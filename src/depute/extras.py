@@ -11,6 +11,8 @@ _PACKAGES = {
     "blobs": "obstore",
     "langchain": "langchain",
     "openai-agents": "openai-agents",
+    "langgraph": "langgraph",
+    "claude-agent-sdk": "claude-agent-sdk mcp",
 }
 
 

@@ -6,8 +6,8 @@ import shutil
 import signal
 import subprocess
 import termios
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,11 @@ _WATCHER = """exec 3<&0
 """
 _ON_PIPES = _WATCHER + 'exec "$@" <&2 2>&1 3<&-'
 _ON_TERMINAL = _WATCHER + 'exec "$@" <>"$0" 3<&-'
+_STOPPER = """read -r _ && exit
+kill -s TERM "$0"
+for _ in 1 2 3 4 5; do sleep 1; kill -s 0 "$0" || exit; done
+kill -s KILL "$0"
+"""
 # How long output may stay open once the group is dead. Only a process that left the group can hold it.
 _DRAIN_SECONDS = 1
 
@@ -39,6 +44,26 @@ def _drop_tethers() -> None:
 
 
 os.register_at_fork(after_in_child=_drop_tethers)
+
+
+@contextmanager
+def tethered(pid: int, its_input: int) -> Iterator[None]:
+    """Stops a process that a library has started if the block raises, or if this process dies in it.
+
+    Its input is held open until it has ended, so that it cannot take the end of that for leave to go on alone.
+    """
+    watched, tether = os.pipe()
+    with open(watched, "rb") as pipe:
+        streams: dict[str, Any] = {"stdin": pipe, "stdout": its_input, "stderr": subprocess.DEVNULL}
+        watcher = subprocess.Popen(["/bin/sh", "-c", _STOPPER, str(pid)], start_new_session=True, **streams)
+    _tethers.add(tether)
+    try:
+        yield
+        os.write(tether, b"\n")
+    finally:
+        _tethers.discard(tether)
+        os.close(tether)
+        spawn(call(watcher.wait))
 
 
 def _heed_interrupts() -> None:

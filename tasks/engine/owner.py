@@ -124,6 +124,20 @@ class Owner:
             self.activity.close_step(scope, parent)
             _current.reset(token)
 
+    @contextmanager
+    def enter_unordered(self, path: str) -> Iterator[Scope]:
+        """Opens a group whose calls keep no order, for a library that goes on from a checkpoint of its own.
+
+        Its calls must therefore be told apart by their keys or their paths, and not by what came before them.
+        """
+        with self.enter(path, is_group=True) as scope:
+            scope.order, scope.is_resumable = None, True
+            token = WATCHER.set(None)
+            try:
+                yield scope
+            finally:
+                restore_watcher(token)
+
     async def run_in_order(self, function: Callable[[], Any], **how: bool) -> Any:
         """Calls the user's function for the current scope, as `threads.call` does, and keeps the order of its calls."""
         scope, lease = self.scope, self.lease

@@ -48,6 +48,7 @@ class Scope:
         "counts",
         "earlier",
         "is_open",
+        "is_resumable",
         "limit",
         "order",
         "path",
@@ -68,6 +69,8 @@ class Scope:
         self.blocked = 0
         """How many of its own waits and steps are under way."""
         self.is_open = True
+        self.is_resumable = False
+        """Whether its code goes on from a checkpoint, and so has passed calls that it does not make again."""
 
     def _count(self, name: str, repeats: bool) -> int:
         before = self.counts.get(name, 0)
@@ -109,4 +112,4 @@ class Scope:
             return False
         own = f"{self.path}/{identity[len(self.path) + 1 :].partition('/')[0]}"
         stem, _, count = own.rpartition(":")
-        return own in self.counts or (count.isdecimal() and int(count) < self.counts.get(stem, 0))
+        return self.is_resumable or own in self.counts or (count.isdecimal() and int(count) < self.counts.get(stem, 0))

@@ -29,3 +29,9 @@ def model(name):
 
 def attempt_in(text):
     return re.search(r"att_[0-9a-f]+", text)[0]
+
+
+def chat_openai(name, **options):
+    from langchain_openai import ChatOpenAI
+
+    return ChatOpenAI(model=name, base_url=os.environ["OPENAI_BASE_URL"], api_key="unused", max_retries=0, **options)

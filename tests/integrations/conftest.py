@@ -1,4 +1,5 @@
 import asyncio
+import os
 from collections import defaultdict
 
 import pytest
@@ -18,9 +19,16 @@ def no_outside_services(monkeypatch):
 
 
 @pytest.fixture
-def models(monkeypatch):
-    """Every OpenAI client of the test and of its processes talks to this server."""
+def models(monkeypatch, tmp_path):
+    """Every OpenAI client and every Claude Code, of the test and of its processes, talks to this server."""
     server = ModelServer()
+    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "CLAUDE"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url.removesuffix("/v1"))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))
+    monkeypatch.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+    monkeypatch.setenv("MARKS", str(tmp_path / "marks"))
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     yield server
@@ -51,5 +59,16 @@ def app(gates):
     @app.subagent()
     async def broken(ctx) -> None:
         raise RuntimeError("it broke")
+
+    return app
+
+
+@pytest.fixture
+def unloading_app():
+    app = Depute(unload_seconds=0.05)
+
+    @app.subagent()
+    async def echo(ctx, text: str) -> str:
+        return f"echo:{text}"
 
     return app

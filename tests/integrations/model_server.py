@@ -1,4 +1,7 @@
-"""A scripted OpenAI-compatible server on loopback, as strict about the order of messages as OpenAI's own."""
+"""A scripted model server on loopback, as strict about the order of messages as OpenAI's own.
+
+It speaks Chat Completions, Responses and Anthropic's Messages. A script sees every request as one of the first.
+"""
 
 import json
 import threading
@@ -6,12 +9,16 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
+from tests.integrations.model_formats import FORMATS
+
 
 @dataclass
 class Say:
     text: str = ""
     calls: list = field(default_factory=list)
     tokens: int = 10
+    then: object = None
+    """Called when a stream has sent its text, and before it ends."""
 
 
 @dataclass
@@ -19,6 +26,7 @@ class Refuse:
     status: int
     headers: dict = field(default_factory=dict)
     code: str = "rate_limit_exceeded"
+    """With the status 200, the error is an event of the stream."""
 
 
 def call(tool, **arguments):
@@ -53,7 +61,22 @@ class Request:
         assert len(set(self.tools)) == len(self.tools), "tool names must be unique"
         assert self.body.get("tools") != [], "tools must not be empty"
         for tool in self.body.get("tools", []):
-            assert tool["function"]["parameters"]["type"] == "object"
+            schema = tool["function"]["parameters"]
+            assert schema["type"] == "object"
+            if tool["function"].get("strict"):
+                check_strict(schema)
+
+
+def check_strict(schema):
+    """The rules of OpenAI's strict mode."""
+    assert {"type", "anyOf", "$ref"} & set(schema), f"a strict schema needs a type: {schema}"
+    if schema.get("type") == "object":
+        assert schema.get("additionalProperties") is False, f"a strict object must be closed: {schema}"
+        assert set(schema.get("required", [])) == set(schema["properties"]), f"all must be required: {schema}"
+    assert schema.get("type") != "array" or "items" in schema
+    inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", [])]
+    for one in [*inner, schema["items"]] if "items" in schema else inner:
+        check_strict(one)
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -110,32 +133,26 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body.encode())
 
     def do_POST(self):
-        if self.path != "/v1/chat/completions":
+        if not (api := FORMATS.get(self.path.partition("?")[0])):
             self.server.violations.append(f"a request for {self.path}")
             return self.send(404, "application/json", "{}")
-        request = Request(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        answer = self.server.answer(request)
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        answer = self.server.answer(Request(api.as_chat(body)))
         if isinstance(answer, Refuse):
-            error = {"error": {"message": answer.code, "type": answer.code, "code": answer.code}}
+            error = {"type": "error", "error": {"message": answer.code, "type": answer.code, "code": answer.code}}
+            if answer.status == 200:
+                return self.send(200, "text/event-stream", api.frame(error))
             return self.send(answer.status, "application/json", json.dumps(error), answer.headers)
-        calls = [
-            {"id": f"call_{next(self.server.ids)}", "type": "function", "function": {"name": name, "arguments": text}}
-            for name, text in answer.calls
-        ]
-        head = {"id": f"chatcmpl-{next(self.server.ids)}", "created": 1, "model": request.model}
-        usage = {"prompt_tokens": answer.tokens - 1, "completion_tokens": 1, "total_tokens": answer.tokens}
-        reason = "tool_calls" if calls else "stop"
-        if not request.body.get("stream"):
-            message = {"role": "assistant", "content": answer.text or None} | ({"tool_calls": calls} if calls else {})
-            choice = {"index": 0, "message": message, "finish_reason": reason}
-            body = head | {"object": "chat.completion", "choices": [choice], "usage": usage}
-            return self.send(200, "application/json", json.dumps(body))
-        deltas = [
-            {"role": "assistant"},
-            *({"content": answer.text[at : at + 4]} for at in range(0, len(answer.text), 4)),
-        ]
-        deltas += [{"tool_calls": [{"index": index, **one}]} for index, one in enumerate(calls)]
-        chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-        chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}, {"choices": [], "usage": usage}]
-        events = [json.dumps(head | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
-        self.send(200, "text/event-stream", "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]))
+        calls = [(f"call_{next(self.server.ids)}", name, text) for name, text in answer.calls]
+        reply = api(body, f"reply_{next(self.server.ids)}", answer.text, calls, answer.tokens)
+        if not body.get("stream"):
+            return self.send(200, "application/json", json.dumps(reply.whole()))
+        text, rest = ("".join(map(api.frame, events)).encode() for events in reply.events())
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Length", str(len(text) + len(rest)))
+        self.end_headers()
+        self.wfile.write(text)
+        if answer.then:
+            answer.then()
+        self.wfile.write(rest)

@@ -3,9 +3,11 @@ import os
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from pydantic import BaseModel
 
 from depute import InvalidInput
 from depute.integrations.langchain import DeputeMiddleware
@@ -53,6 +55,26 @@ async def test_an_agent_delegates_and_a_continuation_brings_the_result(app, mode
     started, refused, time = models.requests[1].replies
     assert started.startswith("Started held") and "did you mean 'echo'" in refused and time == "noon"
     assert models.requests[2].text.count("passed:g") == 1
+
+
+async def test_beside_a_response_format_the_tools_are_strict_and_null_leaves_an_argument_out(app, models):
+    class Receipt(BaseModel):
+        text: str
+
+    agent = make_agent(response_format=ProviderStrategy(Receipt))
+    models.scripts["chat"] = [
+        [call("delegate", subagent="echo", input="a", continues=None)],
+        [call("wait_subagent", attempt_ids=None, until=None, timeout=None)],
+        '{"text": "It is in."}',
+    ]
+
+    async with app.local(), app.session("s").turn() as turn:
+        state = await agent.ainvoke(said("go"), config(turn))
+
+    last = models.requests[-1]
+    assert state["structured_response"] == Receipt(text="It is in.") and "echo:a" in last.text
+    assert {tool["function"]["strict"] for tool in last.body["tools"]} == {True}
+    assert {"type": "null"} in last.body["tools"][0]["function"]["parameters"]["properties"]["continues"]["anyOf"]
 
 
 @pytest.mark.parametrize("how", ["pending", "waited for"])

@@ -23,6 +23,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langgraph.config import get_config
 from langgraph.types import Command
 
+from depute.integrations.runs.schemas import tool_schemas
 from depute.integrations.steering import all_steering
 from depute.records.errors import InvalidInput
 from depute.tasks.client.blocking import SyncTurn
@@ -111,7 +112,8 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
         return {"messages": replies, "jump_to": None if message.tool_calls else "model"} if replies else None
 
     def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        return request.override(tools=[*request.tools, *self._toolset().schemas("openai")])
+        schemas = tool_schemas(unwrap(self._toolset()).specs(), request.model, request.response_format is not None)
+        return request.override(tools=[*request.tools, *schemas])
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]

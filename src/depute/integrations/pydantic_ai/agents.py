@@ -5,17 +5,23 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack, get_origin
 
 from pydantic_ai import AgentRunResult, NativeOutput, PromptedOutput, ToolOutput, UsageLimits
 from pydantic_ai.agent import AbstractAgent
-from pydantic_core import to_json
 
 from depute.app import Depute
 from depute.integrations.pydantic_ai.running import Prompt, run
+from depute.integrations.runs.options import (
+    OVERLOAD_RETRIES,
+    Limits,
+    RunOptions,
+    check_function,
+    declare,
+    prompt_of,
+)
 from depute.records.errors import InvalidInput
-from depute.records.names import check_seconds
-from depute.records.options import SubagentOptions
+from depute.records.options import Budget, SubagentOptions
 from depute.tasks.client.context import Context
 from depute.tasks.client.turn import Turn
 from depute.tasks.engine.subagents import Subagent
-from depute.tasks.tools.offer import Subagents, check_subagents
+from depute.tasks.tools.offer import Subagents
 
 Out = TypeVar("Out")
 Deps = Callable[[Context], Any] | None
@@ -40,20 +46,21 @@ def subagent(
     retry: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
+    overload_retries: int = OVERLOAD_RETRIES,
+    limits: Limits = (),
+    reserve: Budget | None = None,
     usage_limits: UsageLimits | None = None,
     **options: Unpack[SubagentOptions],
 ) -> Subagent[Any, Out]:
     """Declares the agent as a subagent. Its input is its prompt, as JSON if it is not text."""
-    runner = _Runner(agent, deps, subagents, retry, stream, request_timeout, usage_limits)
-    if not (name := name or agent.name):
-        raise InvalidInput("the agent has no name; pass name= here or to Agent()")
+    run_options = RunOptions(subagents, retry, stream, request_timeout, overload_retries, limits, reserve)
+    runner = _Runner(agent, deps, usage_limits, run_options)
 
-    async def function(ctx: Context, task: Any) -> Out:
-        return (await runner.run(ctx, task if isinstance(task, str) else to_json(task).decode())).output
+    async def answer(ctx: Context, task: Any, _: RunOptions) -> Out:
+        return (await runner.run(ctx, prompt_of(task))).output
 
-    function.__doc__ = description or agent.description
-    function.__annotations__ = {"task": input_type, "return": _output_type(agent)}
-    return app.subagent(name=name, **options)(function)
+    own: Any = {"name": name, "description": description, "input_type": input_type, **options}
+    return declare(app, answer, own, name=agent.name, description=agent.description, output_type=_output_type(agent))
 
 
 def parent(
@@ -66,11 +73,15 @@ def parent(
     retry: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
+    overload_retries: int = OVERLOAD_RETRIES,
+    limits: Limits = (),
+    reserve: Budget | None = None,
     usage_limits: UsageLimits | None = None,
     **options: Unpack[ContinuationOptions],
 ) -> "Parent[Out]":
     """Makes the agent the parent of the profile's sessions: it answers what they are sent, and their results."""
-    runner = _Runner(agent, deps, subagents, retry, stream, request_timeout, usage_limits)
+    run_options = RunOptions(subagents, retry, stream, request_timeout, overload_retries, limits, reserve)
+    runner = _Runner(agent, deps, usage_limits, run_options)
 
     @app.continuation(profile=profile, **options)
     async def wake(turn: Turn) -> None:
@@ -102,28 +113,13 @@ class Parent(Generic[Out]):
 
 class _Runner(Generic[Out]):
     def __init__(
-        self,
-        agent: AbstractAgent[Any, Out],
-        deps: Deps,
-        subagents: Subagents,
-        retry: bool,
-        stream: bool,
-        request_timeout: float | None,
-        usage_limits: UsageLimits | None,
+        self, agent: AbstractAgent[Any, Out], deps: Deps, usage_limits: UsageLimits | None, options: RunOptions
     ) -> None:
         if not isinstance(agent, AbstractAgent):
             raise InvalidInput(f"this takes the app and a pydantic-ai Agent, not {type(agent).__name__}")
-        if deps is not None and not callable(deps):
-            raise InvalidInput("deps is a function that is given Depute's context, such as lambda ctx: Deps(...)")
-        check_seconds("request_timeout", request_timeout)
+        check_function("deps", deps)
         self._agent, self._deps = agent, deps
-        self._options: dict[str, Any] = {
-            "subagents": check_subagents(subagents),
-            "retry": retry,
-            "stream": stream,
-            "request_timeout": request_timeout,
-            "usage_limits": usage_limits,
-        }
+        self._options: dict[str, Any] = vars(options) | {"usage_limits": usage_limits}
 
     async def run(self, ctx: Context, prompt: Prompt | None) -> AgentRunResult[Out]:
         return await run(ctx, self._agent, prompt, deps=self._deps(ctx) if self._deps else None, **self._options)

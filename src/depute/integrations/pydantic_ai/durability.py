@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from pydantic_ai import RunContext
@@ -20,49 +21,63 @@ from pydantic_ai.durable_exec import (
     record_durable_unit,
     replay_scope,
 )
-from pydantic_ai.exceptions import ModelTimeoutError
-from pydantic_ai.models import Model
+from pydantic_ai.exceptions import ModelAPIError, ModelQuotaExceededError, ModelTimeoutError
+from pydantic_ai.models import Model, ModelRequestParameters
 
+from depute.integrations.runs.model_calls import ModelCalls, estimate
+from depute.integrations.runs.options import RunOptions
+from depute.integrations.runs.overload import overload_of
+from depute.records.errors import leaves
 from depute.records.options import StepPolicy
-from depute.records.values import ANY, JSON
+from depute.records.values import ANY
 from depute.tasks.client.context import Context
 from depute.tasks.core.unwrapping import unwrap
-from depute.tasks.journal.calls import Call
-from depute.tasks.journal.entries import Value
 
 Body = Callable[[], Awaitable[object]]
+_DEFAULT_COOLDOWN_SECONDS = 5
+
+
+def _estimate(parts: tuple[object, ...]) -> int:
+    """From what pydantic-ai knows a request by: its messages, its settings and its tools."""
+    settings = next((part for part in parts if isinstance(part, dict)), {})
+    request = [part for part in parts if isinstance(part, list | ModelRequestParameters)]
+    return estimate(request, settings.get("max_tokens"))
 
 
 class Journaled:
     """One run of an agent, in a scope of its own."""
 
-    def __init__(self, context: Context, request_timeout: float | None) -> None:
-        self.context, self._owner, self._request_timeout = context, unwrap(context).owner, request_timeout
-        self._steps = unwrap(context).steps
-        self.run_id = context.idempotency_key
+    def __init__(self, context: Context, options: RunOptions) -> None:
+        self.context, self._owner, self._steps = context, unwrap(context).owner, unwrap(context).steps
+        self.run_id, self._calls = context.idempotency_key, ModelCalls(context, options)
         self._answers: Counter[int] = Counter()
+        self._latest: str | None = None
+        """The identity of the request that was made last."""
 
-    async def request(self, model_name: str, run_step: int, body: Body) -> object:
+    async def request(self, model_name: str, ctx: RunContext[Any], body: Body, parts: tuple[object, ...]) -> object:
         """Only answers are journaled, whichever model gave them.
 
         So an error keeps its type for a fallback to judge, and a replay goes straight to the answer that was used.
         """
-        owner = self._owner
-        identity = owner.identify("model", key=f"{run_step}.{self._answers[run_step]}")
-        is_new = identity not in owner.journal.entries
-
-        async def ask(call: Call[Any]) -> Value:
-            try:
-                answer = await self._steps.try_once(call, body, self._request_timeout)
-            except TimeoutError as error:
-                raise ModelTimeoutError(model_name, f"{model_name} gave {error} (request_timeout)") from None
-            return Value(JSON.encode("a model's answer", answer, owner.runtime.settings))
-
-        entry = await self._steps.record(identity, ask, is_transient=True)
-        assert isinstance(entry, Value)
-        self._answers[run_step] += 1
+        identity = self._latest = self._owner.identify("model", key=f"{ctx.run_step}.{self._answers[ctx.run_step]}")
+        is_new = identity not in self._owner.journal.entries
+        try:
+            answer = await self._calls.answer(identity, body, partial(_estimate, parts))
+        except TimeoutError as error:
+            raise ModelTimeoutError(model_name, f"{model_name} gave {error} (request_timeout)") from None
+        self._answers[ctx.run_step] += 1
         record_durable_unit(executed=is_new)
-        return entry.parsed()
+        return answer
+
+    async def cooldown(self, error: BaseException) -> float | None:
+        """How long to wait, if the model, or one of a fallback's models, was only busy."""
+        errors = [one for one in leaves(error) if isinstance(one, ModelAPIError)]
+        errors = [one for one in errors if not isinstance(one, ModelQuotaExceededError)]
+        if not (errors and self._latest and (overload := overload_of(ExceptionGroup("", errors)))):
+            return None
+        if overload.is_rate_limit and overload.retry_after is None:
+            overload = overload._replace(retry_after=_DEFAULT_COOLDOWN_SECONDS)
+        return await self._calls.count_wait(self._latest, overload)
 
     async def step(self, name: str, call_id: str | None, body: Body) -> object:
         """Parallel calls of one tool share a name and start in any order, so the call's id tells them apart."""
@@ -77,13 +92,13 @@ _current: ContextVar[Journaled] = ContextVar("depute_agent_run")
 
 
 @asynccontextmanager
-async def journaled(context: Context, identity: str, request_timeout: float | None) -> AsyncIterator[None]:
+async def journaled(context: Context, identity: str, options: RunOptions) -> AsyncIterator[Journaled]:
     """An agent with `Durability` that runs inside this is journaled."""
     with unwrap(context).owner.enter(identity, is_group=True):
-        token = _current.set(Journaled(context, request_timeout))
+        token = _current.set(Journaled(context, options))
         try:
             with replay_scope():
-                yield
+                yield _current.get()
         finally:
             _current.reset(token)
 
@@ -96,7 +111,7 @@ class _Backend(JournalCallableOperationBackend[dict[str, Any]]):
             return await body()  # the handler only passes on a model's text, which comes inside the request
         ctx = next((part for part in cache_key if isinstance(part, RunContext)), None)
         if isinstance(operation_id, ModelRequestId) and ctx:
-            return await _current.get().request(operation_id.model_name, ctx.run_step, body)
+            return await _current.get().request(operation_id.model_name, ctx, body, cache_key)
         return await _current.get().step(name, ctx.tool_call_id if ctx else None, body)
 
     def execution_attempt(self) -> int:

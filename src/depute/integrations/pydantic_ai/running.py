@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from pydantic_ai import AgentRunResult, UsageLimits
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
-from pydantic_ai.exceptions import ModelHTTPError, ModelQuotaExceededError
 from pydantic_ai.messages import ModelRequest, UserContent
 from pydantic_core import to_json
 
@@ -17,8 +16,9 @@ from depute.integrations.pydantic_ai.history import History, without
 from depute.integrations.pydantic_ai.streaming import log_text
 from depute.integrations.pydantic_ai.supervisor import Supervisor
 from depute.integrations.pydantic_ai.toolset import Tools
+from depute.integrations.runs.options import OVERLOAD_RETRIES, Limits, RunOptions
 from depute.records.errors import InvalidInput, RetryAfter
-from depute.records.names import check_seconds
+from depute.records.options import Budget
 from depute.tasks.client.context import Context
 from depute.tasks.client.turn import Turn
 from depute.tasks.core.unwrapping import unwrap
@@ -26,7 +26,6 @@ from depute.tasks.tools.offer import Subagents
 
 Out = TypeVar("Out")
 Prompt = str | Sequence[UserContent]
-_DEFAULT_COOLDOWN_SECONDS = 5
 
 
 async def run(
@@ -39,6 +38,9 @@ async def run(
     retry: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
+    overload_retries: int = OVERLOAD_RETRIES,
+    limits: Limits = (),
+    reserve: Budget | None = None,
     usage_limits: UsageLimits | None = None,
     history: bool | None = None,
 ) -> AgentRunResult[Out]:
@@ -49,7 +51,7 @@ async def run(
     """
     if not isinstance(ctx, Context):
         raise InvalidInput("run takes the context of an `async def` subagent or node, or a turn")
-    check_seconds("request_timeout", request_timeout)
+    options = RunOptions(subagents, retry, stream, request_timeout, overload_retries, limits, reserve)
     history = unwrap(ctx).owner.assignment["kind"] != "workflow" if history is None else history
     results = ctx.prompt if isinstance(ctx, Turn) else ""
     inputs = ctx.inputs if isinstance(ctx, Turn) else []
@@ -58,9 +60,9 @@ async def run(
     if prompt is None and not (results or inputs):
         raise InvalidInput("the agent has nothing to answer; pass a prompt")
     identity = unwrap(ctx).owner.identify("agent", [agent.name, prompt if isinstance(prompt, str) else None])
-    async with journaled(ctx, identity, request_timeout):
+    async with journaled(ctx, identity, options) as journal:
         entries = await unwrap(ctx).parent.own_transcript.read_for_agent() if history else inputs
-        before, tools = transcripts.messages(entries), ctx.tools(subagents, retry=retry)
+        before, tools = transcripts.messages(entries), ctx.tools(options.subagents, retry=retry)
         opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None and results else []
         if prompt is None and not opening and not (before and isinstance(before[-1], ModelRequest)):
             raise InvalidInput("the turn's message has been answered; pass a prompt")
@@ -85,7 +87,7 @@ async def run(
                 capabilities=capabilities,
             )
         except Exception as error:
-            if (seconds := _cooldown(error)) is not None and not unwrap(ctx).owner.is_explicit_turn:
+            if not unwrap(ctx).owner.is_explicit_turn and (seconds := await journal.cooldown(error)) is not None:
                 raise RetryAfter(seconds) from error
             raise
         if history:
@@ -95,13 +97,3 @@ async def run(
             if isinstance(ctx, Turn):  # they are in the transcript now, where another run of this turn finds them
                 ctx.exclude([one.attempt_id for one in ctx.results])
     return result
-
-
-def _cooldown(error: BaseException) -> float | None:
-    """How long to wait, if the model, or one of a fallback's models, was only rate limited."""
-    if isinstance(error, ExceptionGroup):
-        return min((seconds for one in error.exceptions if (seconds := _cooldown(one)) is not None), default=None)
-    if isinstance(error, ModelHTTPError) and error.status_code == 429:
-        seconds = _DEFAULT_COOLDOWN_SECONDS if error.retry_after is None else error.retry_after
-        return None if isinstance(error, ModelQuotaExceededError) else seconds
-    return None

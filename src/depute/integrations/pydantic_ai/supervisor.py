@@ -13,6 +13,7 @@ from pydantic_ai.models import ModelRequestContext
 
 from depute.integrations.pydantic_ai.budgets import Meter
 from depute.integrations.pydantic_ai.transcripts import Results, Steering
+from depute.integrations.runs.approvals import approve
 from depute.records.names import clip
 from depute.tasks.client.context import Context
 from depute.tasks.client.toolset import Toolset
@@ -89,11 +90,8 @@ class Supervisor(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
         async def ask(call: ToolCallPart) -> tuple[str, bool]:
-            text = f"Allow {call.tool_name} with {call.args_as_json_str()}?"
-            short = clip(text, min(1000, unwrap(self._context).owner.runtime.settings.max_message_bytes - 3))
-            data = {"tool": call.tool_name, "arguments": call.args_as_dict()}
             key = f"{ctx.run_step}/{clip(call.tool_call_id, 256)}"
-            return call.tool_call_id, await self._context.ask(short + "…" * (short != text), data=data, key=key)
+            return call.tool_call_id, await approve(self._context, call.tool_name, call.args_as_dict(), key)
 
         if not requests.approvals:
             return None

@@ -19,6 +19,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_json
 
+from depute.integrations.runs.run import plain_text
 from depute.records.errors import InvalidInput, invalid
 from depute.records.prompt import as_data
 from depute.records.values import JSON
@@ -55,11 +56,6 @@ class Steering(
         return cls(content=_OWN_FRAME.sub("&lt;", as_data(text)), source=ModelSource("parent"))
 
 
-def _text(entry: Any, role: str) -> str | None:
-    content = entry.get("content") if isinstance(entry, dict) and entry.get("role") == role else None
-    return content if isinstance(content, str) else None
-
-
 def messages(entries: Iterable[Any]) -> list[ModelMessage]:
     """The conversation in a transcript: an agent's own messages, and plain user and assistant entries."""
     found: list[ModelMessage] = []
@@ -69,15 +65,15 @@ def messages(entries: Iterable[Any]) -> list[ModelMessage]:
                 found += ModelMessagesTypeAdapter.validate_json(to_json([entry]))
             except ValidationError as error:
                 raise invalid("a transcript entry is no message of pydantic-ai's", error) from None
-        elif text := _text(entry, "user"):
+        elif text := plain_text(entry, "user"):
             found.append(ModelRequest(parts=[UserPromptPart(text)]))
-        elif text := _text(entry, "assistant"):
+        elif text := plain_text(entry, "assistant"):
             found.append(ModelResponse(parts=[TextPart(text)]))
     return found
 
 
 def instructions(entries: Iterable[Any]) -> list[str]:
-    return [text for entry in entries if (text := _text(entry, "system"))]
+    return [text for entry in entries if (text := plain_text(entry, "system"))]
 
 
 async def store(context: Context, new: list[ModelMessage], compacted: list[ModelMessage] | None) -> None:

@@ -1,14 +1,9 @@
 """An agent of the OpenAI Agents SDK as a session's parent."""
-# ruff: noqa: E402 (the check for the library comes before its import)
 
 import inspect
 from dataclasses import replace
 from functools import partial
 from typing import Any
-
-from depute.extras import require
-
-require("openai-agents", "agents")
 
 from agents import Agent, FunctionTool, RunConfig, Runner, RunResult
 from agents.run import CallModelData, CallModelInputFilter, ModelInputData
@@ -17,17 +12,18 @@ from agents.tool_context import ToolContext
 from depute.integrations.steering import all_steering
 from depute.records.errors import InvalidInput
 from depute.tasks.client.delegator import Delegator
+from depute.tasks.client.toolset import Toolset
 from depute.tasks.client.turn import Turn
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.tools.offer import Subagents
 
-__all__ = ["run", "tools"]
-
 
 def tools(delegator: Delegator, subagents: Subagents = None, *, retry: bool = False) -> list[FunctionTool]:
     """Depute's tools for a session, a turn or a context."""
-    toolset = delegator.tools(subagents, retry=retry)
+    return function_tools(delegator.tools(subagents, retry=retry))
 
+
+def function_tools(toolset: Toolset) -> list[FunctionTool]:
     async def invoke(name: str, context: ToolContext[Any], arguments: str) -> str:
         return str(await toolset.call(name, arguments, context.tool_call_id))
 

@@ -1,0 +1,98 @@
+"""Claude Code makes its model calls itself. Each gets a step, from the hook before it to the end of its answer."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from claude_agent_sdk import AssistantMessage, Message, ResultMessage, StreamEvent
+
+from depute.integrations.runs.model_calls import AnswerText, Usage, estimate
+from depute.integrations.runs.run import Run
+from depute.records.names import new_id
+
+_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
+_TOTALS = ("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens")
+
+
+def _sum(usage: Mapping[str, Any], names: tuple[str, ...]) -> int:
+    return sum(usage.get(name) or 0 for name in names)
+
+
+def context_size(entries: list[dict[str, Any]]) -> int:
+    """The tokens of the session's last request and answer, which the next request repeats."""
+    sizes = (
+        _sum(one["message"].get("usage") or {}, _COUNTS) for one in reversed(entries) if one["type"] == "assistant"
+    )
+    return next(filter(None, sizes), 0)
+
+
+class Requests:
+    """Those of one process."""
+
+    def __init__(self, run: Run, start: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]], size: int) -> None:
+        self._run, self._start, self._size = run, start, size
+        self._text, self._charged = AnswerText(run.context), 0
+        self._step: asyncio.Task[Any] | None = None
+        self._ending: asyncio.Future[Usage] | None = None
+        self._answer_id: str | None = None
+        self._usage: dict[str, Any] = {}
+
+    async def begin(self, added: object) -> None:
+        """Returns once the limits allow the call. `added` is what its request has that the last did not."""
+        await self.settled()
+        loop = asyncio.get_running_loop()
+        allowed, ending = loop.create_future(), loop.create_future()
+
+        async def ask() -> tuple[None, Usage]:
+            self._ending = ending
+            allowed.set_result(None)
+            return None, await ending
+
+        identity = self._run.owner.identify("model", key=new_id("call"))
+        self._step = self._start(self._run.calls.charged(identity, ask, lambda: self._size + estimate(added, None)))
+        await allowed
+
+    async def settled(self) -> None:
+        """Returns once the last call has ended and is charged."""
+        if self._step:
+            await asyncio.shield(self._step)
+
+    async def hear(self, message: Message) -> None:
+        match message:
+            case StreamEvent(parent_tool_use_id=None, event=event):
+                await self._hear_event(event)
+            case AssistantMessage(parent_tool_use_id=None, error=None) if message.message_id != self._answer_id:
+                # After a stream has failed, Claude Code asks for the answer in one piece.
+                self._answer_id, self._usage = message.message_id, message.usage or {}
+                await self._end_answer()
+            case ResultMessage():
+                await self._end({})
+                # Only the total has the cost, and the calls of its own subagents and summaries.
+                tokens = sum(_sum(one, _TOTALS) for one in (message.model_usage or {}).values()) - self._charged
+                await self._run.context.spend(
+                    tokens=max(tokens, 0), cost=message.total_cost_usd or 0, key=new_id("rest")
+                )
+
+    async def _hear_event(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"type": "message_start", "message": message}:
+                self._answer_id, self._usage = message["id"], message.get("usage") or {}
+            case {"type": "content_block_delta", "delta": {"text": str(text)}} if self._run.options.stream:
+                await self._text.add(text)
+            case {"type": "message_delta", "usage": dict(usage)}:
+                self._usage = self._usage | {name: count for name, count in usage.items() if count}
+                await self._end_answer()
+
+    async def _end_answer(self) -> None:
+        await self._text.end()
+        if not self._ending:  # Claude Code has gone on by itself, as after an answer that was cut short
+            await self.begin("")
+        self._size = _sum(self._usage, _COUNTS)
+        self._charged += self._size
+        await self._end({"turns": 1, "tokens": self._size})
+
+    async def _end(self, usage: Usage) -> None:
+        ending, step, self._ending = self._ending, self._step, None
+        if ending and step and not ending.done():
+            ending.set_result(usage)
+            await asyncio.shield(step)

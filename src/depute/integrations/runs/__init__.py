@@ -1,0 +1,1 @@
+"""What an agent's run needs, whichever library it was written with."""

@@ -1,0 +1,122 @@
+"""A model call as a step: its answer, its usage, its text, and the waits for a provider that is busy."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypedDict, TypeVar
+
+from pydantic_core import to_json
+
+from depute.integrations.runs.options import RunOptions
+from depute.integrations.runs.overload import Overload, causes, overload_of
+from depute.records.options import backoff
+from depute.records.values import JSON
+from depute.tasks.client.context import Context
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.journal.calls import Call
+from depute.tasks.journal.entries import Value
+
+T = TypeVar("T")
+DEFAULT_OUTPUT_TOKENS = 4096
+_BYTES_A_TOKEN = 3
+
+
+class Usage(TypedDict, total=False):
+    turns: int
+    tokens: int
+    cost: float
+
+
+def estimate(request: object, max_output: int | None) -> int:
+    """The tokens that a call may use. Text takes about four bytes a token, so this errs on the high side."""
+    size = len(to_json(request, fallback=str, bytes_mode="base64"))
+    return size // _BYTES_A_TOKEN + (max_output or DEFAULT_OUTPUT_TOKENS)
+
+
+class ModelCalls:
+    def __init__(self, context: Context, options: RunOptions) -> None:
+        self._context, self._options = context, options
+        self._owner, self._steps = unwrap(context).owner, unwrap(context).steps
+        self._failures: list[BaseException] = []
+        """What models have raised, as against tools, whose errors may look the same."""
+
+    async def answer(self, identity: str, ask: Callable[[], Awaitable[Any]], tokens: Callable[[], int]) -> Any:
+        """Returns the JSON that `ask` did. Only an answer is journaled, so an error keeps its type for a fallback."""
+
+        async def work(call: Call[Any]) -> Value:
+            try:
+                answer = await self._steps.try_once(call, ask, self._options.request_timeout)
+            except Exception as error:
+                self._failures = [*self._failures[-99:], error]
+                raise
+            return Value(JSON.encode("a model's answer", answer, self._owner.runtime.settings))
+
+        entry = await self._steps.record(identity, work, is_transient=True)
+        assert isinstance(entry, Value)
+        return entry.parsed()
+
+    async def charged(
+        self, identity: str, ask: Callable[[], Awaitable[tuple[Any, Usage]]], tokens: Callable[[], int]
+    ) -> Any:
+        """Like `answer`, and then charges the usage. An answer that spends a budget is kept for a retry."""
+
+        async def ask_for_list() -> list[Any]:
+            return list(await ask())
+
+        answer, usage = await self.answer(identity, ask_for_list, tokens)
+        await self._context.spend(**usage, key=identity.rpartition("/")[2])
+        return answer
+
+    async def patiently(self, identity: str, work: Callable[[], Awaitable[T]]) -> T:
+        """Does the work again, after a wait without a slot, for as long as a model in it is busy."""
+        owner = self._owner
+        while True:
+            if isinstance(entry := owner.journal.entries.get(_waits(identity)), Value):
+                await owner.sleep_until(owner.lease.monotonic(entry.parsed()["until"]))
+            try:
+                return await work()
+            except Exception as error:
+                failures = [one for one in causes(error) if one in self._failures]
+                self._failures = [one for one in self._failures if one not in failures]
+                overload = next(filter(None, map(overload_of, failures)), None)
+                if not overload or await self.count_wait(identity, overload) is None:
+                    raise
+
+    async def count_wait(self, identity: str, overload: Overload) -> float | None:
+        """Returns how long to wait, or None once the retries are used up. Another worker goes on with the count."""
+        owner, journal = self._owner, self._owner.journal
+        entry = journal.entries.get(_waits(identity))
+        waits = entry.parsed()["waits"] if isinstance(entry, Value) else 0
+        if waits >= self._options.overload_retries:
+            await journal.forget([_waits(identity)])  # a retry of the attempt begins the count again
+            return None
+        seconds = max(backoff(waits), overload.retry_after or 0)
+        until = owner.lease.store_time(time.monotonic() + seconds)
+        await journal.record(_waits(identity), Value.of({"waits": waits + 1, "until": until}), replace=True)
+        return seconds
+
+
+def _waits(identity: str) -> str:
+    return f"{identity}/#overloaded"
+
+
+class AnswerText:
+    """Passes one answer's text on as it comes: to the attempt's output, and in a turn to its session's deltas.
+
+    In the output each answer ends its line. In the deltas a line break only parts two answers, so that the deltas of a
+    single one add up to exactly its text.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._resources, self._last = context, unwrap(context).resources, ""
+
+    async def add(self, text: str) -> None:
+        if text and not self._last and self._resources.turn_log:
+            self._resources.turn_log.start_line()
+        if text:
+            await self._context.log(text)
+            self._last = text
+
+    async def end(self) -> None:
+        if self._last and not self._last.endswith("\n"):
+            await self._resources.log.write("\n", is_streamed=False)
+        self._last = ""
