@@ -1,6 +1,7 @@
 """The process's one subscription, over which scripts wake whoever waits."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
@@ -36,7 +37,9 @@ class Listener:
     """Collects notifications for some topics. Enter it before reading the store, so that none falls in between."""
 
     def __init__(self, pubsub: "PubSub", topics: Iterable[str]) -> None:
-        self._pubsub, self._topics = pubsub, set(topics)
+        self._pubsub, self._topics, self.loop = pubsub, set(topics), asyncio.get_running_loop()
+        self.deadline = math.inf
+        """When its waiter gives up, on the monotonic clock. It is kept here so that a test's clock can move it."""
         self._heard: set[str] = set()
         self._missed = False
         self._future: asyncio.Future[None] | None = None
@@ -56,9 +59,13 @@ class Listener:
                 if not listeners:
                     del self._pubsub.listeners[topic]
 
+    @property
+    def is_asleep(self) -> bool:
+        return (future := self._future) is not None and not future.done()
+
     async def next(self, seconds: float) -> set[str]:
         """The topics notified since the last call. None of them means that the store must be read again."""
-        loop = asyncio.get_running_loop()
+        loop = self.loop
         with self._pubsub.lock:
             self._future = future = None if self._heard or self._missed else loop.create_future()
         if future:
@@ -107,6 +114,16 @@ class PubSub:
                 self.is_started = True
                 threading.Thread(target=self._serve, name="depute-pubsub", daemon=True).start()
 
+    def everyone(self) -> set[Listener]:
+        with self.lock:
+            return {listener for listeners in self.listeners.values() for listener in listeners}
+
+    def wake(self, listeners: Iterable[Listener]) -> None:
+        """Has them read the store again."""
+        with self.lock:
+            futures = [listener.hear(None) for listener in listeners]
+        _wake(futures)
+
     def close(self) -> None:
         self._closed.set()
         if self._connection is not None:
@@ -139,10 +156,7 @@ class PubSub:
         return connection
 
     def _wake_everyone(self) -> None:
-        with self.lock:
-            everyone = {listener for listeners in self.listeners.values() for listener in listeners}
-            futures = [listener.hear(None) for listener in everyone]
-        _wake(futures)
+        self.wake(self.everyone())
 
     def _follow(self, connection: Any, witness: Any) -> None:
         connection.send_command("SUBSCRIBE", self.channel)

@@ -7,7 +7,7 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pydantic_core import from_json, to_json
 
@@ -51,6 +51,10 @@ _REFUSALS = REFUSALS | {
     error.__name__: error
     for error in (Interrupted, NewerFormat, OutputArchived, ResultExpired, UpgradePending, UploadLapsed, WritesLost)
 }
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
 
 
 def key_prefix(namespace: str) -> str:
@@ -115,6 +119,14 @@ class Store(
     def close(self) -> None:
         self.pipeline.close()
         self.pubsub.close()
+
+    def call_later(self, loop: asyncio.AbstractEventLoop, seconds: float, callback: Callable[[], object]) -> Timer:
+        """Sets a timer that follows the store's clock, should a test move that. Its callback has an empty context."""
+        return loop.call_later(seconds, callback, context=contextvars.Context())
+
+    def sleep(self, seconds: float) -> Awaitable[None]:
+        """Sleeps on the store's clock, likewise."""
+        return asyncio.sleep(seconds)
 
     def become_worker(self) -> None:
         """From now on it follows no published setting, and publishes its own when it checks in."""

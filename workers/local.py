@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context, copy_context
+from typing import cast
 
+from depute.store.local import LocalStore
 from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.runtime import Link, Runtime
 from depute.tasks.core.threads import background_loop, spawn
@@ -14,10 +16,13 @@ from depute.tasks.engine.registration import Registration
 from depute.tasks.engine.runner import Bodies
 from depute.tasks.engine.worker import Worker
 from depute.workers.embedded import embedded_redis
+from depute.workers.local_clock import LocalClock
 
 
 @asynccontextmanager
-async def local_stack(runtime: Runtime, bodies: Bodies = BODIES, shares_context: bool = False) -> AsyncIterator[None]:
+async def local_stack(
+    runtime: Runtime, bodies: Bodies = BODIES, shares_context: bool = False
+) -> AsyncIterator[LocalClock]:
     """Attempts run on the caller's event loop. The worker serves every queue, remote ones too.
 
     As on a real worker they see none of the caller's context variables, unless it `shares_context`.
@@ -48,11 +53,11 @@ async def local_stack(runtime: Runtime, bodies: Bodies = BODIES, shares_context:
         redis = embedded_redis()
         url = await asyncio.to_thread(redis.__enter__)
         stack.push_async_callback(asyncio.to_thread, redis.__exit__, None, None, None)
-        stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit)))
-        store, worker = runtime.store, Worker(runtime, runtime.settings.slots, loop, bodies)
+        stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit, LocalStore)))
+        store, worker = cast(LocalStore, runtime.store), Worker(runtime, runtime.settings.slots, loop, bodies)
         await worker.start()
         stack.push_async_callback(worker.stop, 0)
         heartbeat = Heartbeat(runtime, registration, "local", "local", load, serve)
         await heartbeat.beat()
         stack.callback(asyncio.run_coroutine_threadsafe(heartbeat.run(), background_loop("maintenance")).cancel)
-        yield
+        yield LocalClock(runtime.link, store, worker, heartbeat)

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypeVar, Unpack, overload
 
+from depute.local import Local, SyncLocal, open_local
 from depute.records.attempts import AttemptRecord, ExecutionStatus
 from depute.records.commands import CommandSpec, Detect, Word
 from depute.records.errors import InvalidInput
@@ -39,7 +40,6 @@ from depute.workers.brokers import with_store_login
 from depute.workers.celery.dotted import support_dotted_target
 from depute.workers.celery.publisher import KombuPublisher
 from depute.workers.embedded import store_url
-from depute.workers.local import local_stack
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -231,9 +231,9 @@ class Depute:
         """The open questions of every session, oldest first."""
         return await Inspector(self._runtime).questions()
 
-    def local(self) -> AbstractAsyncContextManager[None]:
-        """Points the app at a throwaway Redis, with a worker and the sweeps in this process."""
-        return local_stack(self._runtime)
+    def local(self) -> AbstractAsyncContextManager[Local]:
+        """Points the app at a throwaway Redis, with a worker and the sweeps in this process, and a clock to advance."""
+        return open_local(self._runtime, lambda local: local)
 
     def __unwrap__(self) -> Runtime:
         return self._runtime
@@ -292,5 +292,5 @@ class SyncDepute(SyncWrapper):
     def questions(self) -> list[Question]:
         return self._block(self._async.questions())
 
-    def local(self) -> AbstractContextManager[None]:
-        return self._within(self._async.local())
+    def local(self) -> AbstractContextManager[SyncLocal]:
+        return self._within(open_local(unwrap(self._async), SyncLocal))

@@ -1,6 +1,7 @@
 """The names that `depute` exports. Whatever is added here stays for good."""
 
 from depute.app import Depute, SyncDepute
+from depute.local import Local, SyncLocal
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import (
     AttemptCancelled,
@@ -73,6 +74,7 @@ __all__ = [
     "HistoryPage",
     "InvalidInput",
     "LimitExceeded",
+    "Local",
     "Merge",
     "NotFound",
     "OutputPage",
@@ -93,6 +95,7 @@ __all__ = [
     "SyncContext",
     "SyncDepute",
     "SyncExecution",
+    "SyncLocal",
     "SyncSession",
     "SyncToolset",
     "SyncTurn",

@@ -42,16 +42,16 @@ class Lease:
 
     def bind(self, assignment: Assignment) -> None:
         self.fence = Fence(attempt_id=assignment["attempt_id"], generation=assignment["generation"], token=self.token)
-        self._clock_offset = assignment["now"] / 1000 - time.monotonic()
+        self._clock_offset = (assignment["now"] - self.store.clock_shift) / 1000 - time.monotonic()
         if "pending" not in assignment:  # an explicit turn cannot be replayed
             # From the clock, so that the numbers are past those of every earlier owner.
             self._writes = Writes(sent=assignment["now"] * 1000, acknowledged=0)
 
     def store_time(self, monotonic: float) -> int:
-        return math.ceil((monotonic + self._clock_offset) * 1000)
+        return math.ceil((monotonic + self._clock_offset) * 1000) + self.store.clock_shift
 
     def monotonic(self, store_time: int) -> float:
-        return store_time / 1000 - self._clock_offset
+        return (store_time - self.store.clock_shift) / 1000 - self._clock_offset
 
     @contextmanager
     def watching(self, on_news: Callable[[], None]) -> Iterator[None]:

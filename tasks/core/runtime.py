@@ -33,10 +33,12 @@ Admit = Callable[[Store, Catalogue, str, str], Awaitable[None]]
 class Link:
     """One process's connections and background duties."""
 
-    def __init__(self, settings: Settings, url: str, publisher: Publisher, admit: Admit) -> None:
+    def __init__(
+        self, settings: Settings, url: str, publisher: Publisher, admit: Admit, kind: type[Store] = Store
+    ) -> None:
         """`admit` starts a session's continuation, when a sweep finds that one is due."""
         self.pid = os.getpid()
-        self.store: Store = Store(
+        self.store: Store = kind(
             settings,
             url,
             on_wakeups=publisher,

@@ -27,6 +27,8 @@ class Sweeper:
         self._alarms: set[int] = set()
         self._running: set[str] = set()
         self._next_sweep_at = self._bulk_at = 0.0
+        self.under_way = 0
+        """How many sweeps and alarms are running in the background."""
 
     def sweep_soon(self, *, by_beat: bool = False, with_bulk: bool = False) -> None:
         """From any thread. A sweep that is still running from last time is left to it.
@@ -80,6 +82,7 @@ class Sweeper:
             spawn(self._guard(name, sweep()))
 
     async def _guard(self, name: str, sweep: Awaitable[None]) -> None:
+        self.under_way += 1
         try:
             await sweep
         except StoreUnavailable as error:
@@ -92,6 +95,7 @@ class Sweeper:
         except Exception:
             log.exception("the sweep of %s failed", name)
         finally:
+            self.under_way -= 1
             self._running.discard(name)
 
     def set_alarm(self, seconds: float) -> None:

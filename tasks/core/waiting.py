@@ -31,12 +31,15 @@ async def wait_until(
 
     `read` is called at once, at each notification, and at least every `interval` seconds. It is given the topics that
     were notified, or none if anything may have changed. Its script must ask for this process to be notified.
+
+    If a test moves the store's clock meanwhile, the deadline comes that much sooner. Do not use it for a second wait.
     """
     interval, heard = min(interval, slow_timer(store)), set[str]()
     read_all_at = time.monotonic() + interval
     with store.pubsub.listen(topics) as listener:
-        while (found := await read(heard)) is None and time.monotonic() < deadline:
-            heard = await listener.next(min(read_all_at, deadline) - time.monotonic())
+        listener.deadline = deadline
+        while (found := await read(heard)) is None and time.monotonic() < listener.deadline:
+            heard = await listener.next(min(read_all_at, listener.deadline) - time.monotonic())
             if not heard or time.monotonic() >= read_all_at:
                 heard, read_all_at = set(), time.monotonic() + interval
     return found

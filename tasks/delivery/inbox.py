@@ -150,7 +150,9 @@ class Inbox:
                 on_block(pending if wait.until == "any" else [next(reversed(pending))])
             return None
 
+        shift = store.clock_shift
         await wait_until(store, ids, is_over, wait.deadline, hold / 3 if consumer else math.inf)
+        wait.deadline -= (store.clock_shift - shift) / 1000
         return [attempt_id for attempt_id in ids if attempt_id not in pending]
 
     async def _take(self, wait: Wait, ended: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import Any, Protocol, Self
 
 from depute.records.attempts import WaitingReason
-from depute.store.store import pages
+from depute.store.store import Timer, pages
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.threads import spawn
 from depute.tasks.core.waiting import wait_until
@@ -63,7 +63,8 @@ class Activity:
         self.is_parked = False
         self.under_way: dict[Wait | Scope, asyncio.Task[Any] | None] = {}
         self._working = {root}
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Timer | None = None
+        self._backing_off: tuple[Scope, ...] = ()
         # Keeps park, unload and resume in order, even when a write has to be repeated.
         self._lock = asyncio.Lock()
 
@@ -78,6 +79,34 @@ class Activity:
             yield
         finally:
             self.pins -= when
+
+    async def back_off(self, scope: Scope, seconds: float) -> None:
+        """Sleeps between the tries of one of the scope's steps. That is no wait, so the attempt keeps its slot."""
+        self._backing_off += (scope,)
+        try:
+            await self._lease.store.sleep(seconds)
+        finally:
+            at = self._backing_off.index(scope)
+            self._backing_off = self._backing_off[:at] + self._backing_off[at + 1 :]
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether the function does nothing until time has passed, or the store has news for it."""
+        if self._lease.is_stopping or self._lease.is_lost or any(order.is_busy for order in self._orders()):
+            return False
+        return self.is_parked or (bool(self._backing_off) and self._working.issubset(self._backing_off))
+
+    @property
+    def working_steps(self) -> list[str]:
+        return sorted(scope.path for scope in self._working if scope.path)
+
+    def bring_forward(self, seconds: float) -> None:
+        """Keeps the deadlines that an unload would store right, when a test has moved the store's clock."""
+        for wait in self._waits():
+            wait.deadline -= seconds
+        for order in self._orders():
+            for timer in order.timers:
+                timer.due_at -= seconds
 
     def open_step(self, scope: Scope, parent: Scope) -> None:
         self._working.add(scope)
@@ -176,7 +205,7 @@ class Activity:
         if self._slot and not self._working and (waits := self._waits()):
             self.is_parked = True
             spawn(self._store_parked(self._reason(waits)))
-            self._unload_later()
+            self._timer = self._lease.store.call_later(self._lease.loop, self._unload_seconds, self._unload_now)
             self._slot.vacate()
 
     @staticmethod
@@ -191,7 +220,11 @@ class Activity:
                 await self._lease.write(self._lease.store.park, reason=reason)
 
     def _unload_later(self) -> None:
-        self._timer = self._lease.loop.call_later(self._unload_seconds, lambda: spawn(self.unload()), context=Context())
+        """Not on the store's clock, which would then have to stop every few minutes for a function that is pinned."""
+        self._timer = self._lease.loop.call_later(self._unload_seconds, self._unload_now, context=Context())
+
+    def _unload_now(self) -> None:
+        spawn(self.unload())
 
     async def unload(self) -> None:
         """Drops a function that only waits, unless it is pinned or its wait is over."""

@@ -179,7 +179,7 @@ class Owner:
         async with self.activity.wait(self.scope, "sleep", deadline) as wait:
             if deadline > time.monotonic():
                 wait.block()
-                await asyncio.sleep(deadline - time.monotonic())
+                await self.store.sleep(deadline - time.monotonic())
 
     async def commit(self, outcome: Outcome, patience: float = math.inf) -> ExecutionStatus:
         """Stores the outcome. It is safe to repeat, even when the lease is gone because it succeeded."""

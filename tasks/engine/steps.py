@@ -58,12 +58,16 @@ class Steps:
 
     async def _call_within(self, timeout: float, scope: Scope, function: Callable[[], Any]) -> Any:
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + timeout
-        # The cancel that comes then is not the function's own, and a replay of it would have none.
-        closing = loop.call_at(deadline, lambda: scope.order.close() if scope.order else None)
+
+        def run_out() -> None:
+            # The cancel that comes right after this is not the function's own, and a replay of it would have none.
+            loop.call_soon(lambda: scope.order.close() if scope.order else None)
+            limit.reschedule(0)
+
+        closing = self._owner.store.call_later(loop, timeout, run_out)
         try:
             with self._owner.activity.pinned():
-                async with asyncio.timeout_at(deadline) as limit:
+                async with asyncio.timeout(None) as limit:
                     # A thread that may have to be left behind cannot be the caller's own.
                     return await self._owner.run_in_order(function)
         except TimeoutError:
@@ -102,7 +106,7 @@ class Steps:
                     return Failure.of(error), error
             with owner.activity.pinned():
                 await owner.journal.restart(call.identity, retries_used + 1)
-                await asyncio.sleep(backoff(retries_used))
+                await owner.activity.back_off(owner.scope, backoff(retries_used))
             retries_used += 1
         try:
             return entry_of(value), None

@@ -70,7 +70,7 @@ class Worker:
         self._grace: asyncio.Timeout | None = None
         self._grace_is_over = False
         self._link = runtime.link
-        self._owners: set[Owner] = set()
+        self.owners: set[Owner] = set()
         self._earned: dict[str, int] = {}
         """By queue, how many the next dequeue may take. Only short attempts raise it, so long ones are not hoarded."""
         self._announcement: asyncio.Handle | None = None
@@ -133,7 +133,7 @@ class Worker:
                 async with asyncio.timeout(grace) as self._grace:
                     await self._let_finish()
         self._grace, self._grace_is_over = None, True
-        await self._hand_over(list(self._owners))
+        await self._hand_over(list(self.owners))
         self._stopped.set()
         await asyncio.wait([self._life])
         if self._started.is_set() and not self._life.cancelled() and (error := self._life.exception()) is not None:
@@ -149,10 +149,10 @@ class Worker:
         """Attempts that only wait are unloaded. Handed over, each would be replayed just to wait again."""
         while True:
             self.changed.clear()
-            waiting = {owner for owner in self._owners if owner.activity.is_parked and not owner.activity.pins}
+            waiting = {owner for owner in self.owners if owner.activity.is_parked and not owner.activity.pins}
             if waiting:
                 await asyncio.wait([spawn(owner.activity.unload()) for owner in waiting])
-            if not self.busy and all(owner in waiting and owner.activity.is_parked for owner in self._owners):
+            if not self.busy and all(owner in waiting and owner.activity.is_parked for owner in self.owners):
                 return
             await self.changed.wait()
 
@@ -178,7 +178,7 @@ class Worker:
             else:
                 spawn(self._execute(owner, slot))
             owners.append(owner)
-        self._owners.update(owners)
+        self.owners.update(owners)
         if owners and self._grace_is_over:  # the dequeue was on its way during the hand-over
             await self._hand_over(owners)
         return len(owners)
@@ -203,7 +203,7 @@ class Worker:
         def vacate() -> None:
             slot.vacate()
             if owner.lease.is_lost:  # code that ignores its cancel must not hold up a drain
-                self._owners.discard(owner)
+                self.owners.discard(owner)
 
         try:
             await execute(owner, declaration, self._bodies[declaration.kind], vacate)
@@ -218,7 +218,7 @@ class Worker:
     async def _hand_over(self, owners: list[Owner]) -> None:
         for owner in owners:
             owner.lease.hear("lost")
-            self._owners.discard(owner)
+            self.owners.discard(owner)
         try:
             for page in pages(owners):
                 await self._link.store.hand_over(fences=[owner.lease.fence for owner in page])

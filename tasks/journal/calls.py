@@ -42,7 +42,8 @@ class Call(Generic[T]):
     _place: Stamp | None = None
     _task: asyncio.Task[None] | None = None
     _is_alone = _is_stamped = _has_begun = _is_in_body = _is_handed_over = _is_undone = False
-    _started = 0.0
+    _started = 0
+    """On the store's clock."""
     _cancel_args: tuple[Any, ...] = ()
     _value: Any = None
     _error: BaseException | None = None
@@ -87,8 +88,8 @@ class Call(Generic[T]):
             is_repeat, stamp = True, self.facts | earlier
             stamp.pop("position", None), stamp.pop("scope", None), stamp.pop("raised", None)
         else:
-            now, stamp = time.monotonic(), self.facts.copy()
-            stamp["started"], stamp["ended"] = self._lease.store_time(self._started or now), self._lease.store_time(now)
+            now, stamp = self._lease.store_time(time.monotonic()), self.facts.copy()
+            stamp["started"], stamp["ended"] = self._started or now, now
             if self.scope and (usage := self._stamps.usage_under(self.identity)):
                 stamp["usage"] = usage
         if self._place:
@@ -113,7 +114,7 @@ class Call(Generic[T]):
             raise asyncio.CancelledError(*self._cancel_args)
 
     async def run_unordered(self) -> T:
-        self._started = time.monotonic()
+        self._started = self._lease.store_time(time.monotonic())
         try:
             return await self._body(self)
         except asyncio.CancelledError:
@@ -125,7 +126,7 @@ class Call(Generic[T]):
     async def run_alone(self, order: Order, name: str) -> T:
         """Runs in the caller's task, which saves a third of a short step's time. Nothing of its scope is beside it."""
         self._order, self.name, self._is_alone, token = order, name, True, WATCHER.set(None)
-        self._started = time.monotonic()
+        self._started = self._lease.store_time(time.monotonic())
         try:
             value = await self._body(self)
         except GeneratorExit:
@@ -242,7 +243,7 @@ class Call(Generic[T]):
         order, self._has_begun = self._order, True
         assert order is not None
         if not self.is_cancelled:
-            self._started, self._is_in_body = time.monotonic(), True
+            self._started, self._is_in_body = self._lease.store_time(time.monotonic()), True
             try:
                 self._value = await self._body(self)
             except GeneratorExit:

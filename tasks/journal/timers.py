@@ -20,8 +20,6 @@ class TimerOrder(Protocol):
     timers: dict["Timer", None]
     is_open: bool
 
-    @property
-    def own_context(self) -> Context: ...
     def recorded(self, name: str) -> Stamp | None: ...
     def add(self, outcome: "Timer") -> None: ...
     def remove(self, outcome: "Timer") -> None: ...
@@ -45,7 +43,7 @@ class Timer:
         if (unloaded := self._if_alike(order.stamps.get(name))) and "due" in unloaded and order.stamps.is_current(name):
             delay = order.stamps.lease.monotonic(unloaded["due"]) - time.monotonic()
         self.due_at, self._when = time.monotonic() + delay, order.loop.time() + delay
-        self._handle: asyncio.Handle = order.loop.call_later(delay, self._fall_due, context=order.own_context)
+        self._handle = order.stamps.lease.store.call_later(order.loop, delay, self._fall_due)
         order.timers[self] = None
         if self.recorded:
             order.add(self)

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
 from typing import Any, NoReturn, TypeVar, cast
 
 from depute.records.errors import ResultExpired
@@ -24,8 +25,8 @@ _BOOKKEEPING = frozenset({"stamp", "advance", "write_output", "forget", "release
 
 
 class _Silence:
-    def listen(self, topics: Iterable[str]) -> AbstractContextManager[None]:
-        return nullcontext()
+    def listen(self, topics: Iterable[str]) -> AbstractContextManager[SimpleNamespace]:
+        return nullcontext(SimpleNamespace())
 
 
 class OfflineStore(Store):
@@ -38,7 +39,7 @@ class OfflineStore(Store):
         self.settings = own.model_copy(update=followed)
         self.process_id, self.pubsub = "replay", cast(PubSub, _Silence())
         self.packer = Packer(self, own.model_copy(update={"blob_url": None}))
-        self._document, self._otherwise = document, otherwise
+        self._document, self._otherwise, self.clock_shift = document, otherwise, 0
 
     async def persist(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         return await call()

@@ -1,12 +1,13 @@
 """For tests of an app: the fixture `depute_local`, `run` for one subagent alone, and `replay` for a real journal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar, Unpack, overload
 
 from depute.app import Depute
+from depute.local import Ignored, SyncLocal
 from depute.records.errors import InvalidInput
 from depute.records.names import check_seconds
 from depute.tasks.client.bodies import BODIES
@@ -82,17 +83,30 @@ def replay_sync(app: Depute, exported: Source, *, timeout: float | None = 30) ->
     return block_on(background_loop("calls"), replay(app, exported, timeout=timeout))
 
 
-def depute_local() -> Iterator[Callable[[Depute], Depute]]:
+class _Fixture:
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._locals: dict[Depute, SyncLocal] = {}
+
+    def __call__(self, app: Depute) -> Depute:
+        self._stack.callback(setattr, unwrap(app), "is_strict_about_order", False)
+        unwrap(app).is_strict_about_order = True
+        self._locals[app] = self._stack.enter_context(app.sync.local())
+        return app
+
+    def advance(self, seconds: float, *, timeout: float | None = 30, ignore: Ignored = ()) -> None:
+        """`Local.advance`, blocking. It moves the clock of each app that the fixture was given, one after another."""
+        if not self._locals:
+            raise InvalidInput("there is no clock to advance yet; call depute_local(app) first")
+        ignore = list(ignore) if isinstance(ignore, Iterator) else ignore
+        for local in self._locals.values():
+            local.advance(seconds, timeout=timeout, ignore=ignore)
+
+
+def depute_local() -> Iterator[_Fixture]:
     """Call it with an app, which then has a private Redis and an in-process worker until the test ends."""
     with ExitStack() as stack:
-
-        def start(app: Depute) -> Depute:
-            stack.callback(setattr, unwrap(app), "is_strict_about_order", False)
-            unwrap(app).is_strict_about_order = True
-            stack.enter_context(app.sync.local())
-            return app
-
-        yield start
+        yield _Fixture(stack)
 
 
 if find_spec("pytest"):

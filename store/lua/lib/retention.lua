@@ -156,6 +156,15 @@ local function expire_session(session)
   end
 end
 
+-- Whether live work keeps it from expiring, however much time passes.
+function retention.is_in_use(id)
+  local attempt = attempts.load(id)
+  if attempt then
+    return is_needed(attempt)
+  end
+  return not runs.load(id) and sessions.load(id).open > 0
+end
+
 function retention.expire(id)
   local attempt = attempts.load(id)
   if attempt then

@@ -1,0 +1,49 @@
+#!lua flags=allow-oom
+-- For a test's clock, which is about to jump: extends what the process would have renewed meanwhile.
+-- Its heartbeat follows the jump, and renews the rest. A repeat extends nothing further.
+-- Args: by (ms), process, tokens (its live leases, as a set), topics (what it waits for), work_dir.
+local attempts = require("attempts")
+local call = require("call")
+local delivery = require("delivery")
+local keys = require("keys")
+local sessions = require("sessions")
+local settings = require("settings")
+local timers = require("timers")
+local turns = require("turns")
+
+local function extend_line(session, lapses_at)
+  if session and session.line then
+    session.line = turns.line(session)
+    for _, waiter in ipairs(session.line) do
+      waiter.expires_at = lapses_at
+    end
+    sessions.save(session)
+  end
+end
+
+local function extend_holds(result, lapses_at)
+  for claim_id, held_until in pairs(result and result.holds or {}) do
+    if held_until > call.now then
+      delivery.hold(result, claim_id, math.max(held_until, lapses_at))
+    end
+  end
+end
+
+return call.run(function(args)
+  local later = call.now + args.by
+  for token in pairs(args.tokens) do
+    redis.call("ZADD", keys.leases, "XX", later + settings.lease, token)
+  end
+  for _, topic in ipairs(args.topics) do
+    local session_id = topic:match("^session:(.*)")
+    if session_id then
+      extend_line(sessions.named(session_id), later + settings.lease)
+    else
+      extend_holds(attempts.load(topic), later + math.max(settings.lease, #args.topics))
+    end
+  end
+  if args.work_dir and redis.call("ZADD", keys.work_dir .. args.work_dir, "XX", "CH", later, args.process) == 1 then
+    timers.set("desert", args.work_dir, later + settings.worktree_wait)
+  end
+  redis.call("HSET", keys.meta, "swept_at", later) -- or the jump would be taken for an outage
+end)
