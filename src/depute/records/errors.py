@@ -103,6 +103,10 @@ class ObjectStoreUnavailable(StoreUnavailable):
     """The object store that `blob_url` names cannot be reached or cannot be used."""
 
 
+class NoObjectStore(DeputeError):
+    """This process has no `blob_url`, or can never use it as it is."""
+
+
 class NewerFormat(StoreUnavailable):
     """A later release has raised the namespace's format. Waiting does not help."""
 
@@ -123,6 +127,10 @@ class RetryAfter(Exception):
             raise InvalidInput(f"RetryAfter takes a finite number of seconds, not {seconds!r:.80}")
         super().__init__(seconds)
         self.seconds = min(max(seconds, 0), 1e9)
+
+
+class ContinuedAsNew(BaseException):
+    """Leaves a function that has called `continue_as_new`. Like a cancel, it passes through `except Exception`."""
 
 
 class Fenced(DeputeError):
