@@ -101,6 +101,26 @@ async def test_the_time_outs_of_questions_waits_and_asyncio_run_out(settings, op
         assert await attempt.result() == ["ask", "wait", "asyncio"]
 
 
+@however_kept
+async def test_a_receive_runs_out_and_now_shows_the_moved_clock(settings, options):
+    app = new_app(**settings)
+
+    @app.subagent(**options)
+    async def patient(ctx, hours: list[float]) -> list[float]:
+        began = await ctx.now()
+        try:
+            await ctx.receive("paid", int, timeout=DAY)
+        except TimeoutError:
+            await ctx.continue_as_new([*hours, (await ctx.now() - began) / timedelta(hours=1)])
+        return [*hours, (await ctx.now() - began) / timedelta(hours=1)]
+
+    async with app.local() as local:
+        attempt = await app.session("s").delegate(patient, [])
+        await local.advance(2 * DAY + HOUR)
+        await attempt.signal("paid", 1)
+        assert await attempt.result() == pytest.approx([24, 24, 1], abs=0.05)
+
+
 async def test_an_unload_stores_what_is_left_of_a_wait_after_earlier_jumps():
     app = new_app()
 
@@ -380,6 +400,7 @@ async def test_a_step_that_never_ends_is_named_and_can_be_ignored():
             await attempt.result()
 
 
+@pytest.mark.heavy
 async def test_400_days_of_a_daily_job_each_wake_the_session():
     app, woken = new_app(max_continuations=1000), []
 
