@@ -12,15 +12,13 @@ local retention = require("retention")
 local runs = require("runs")
 
 local PAGE = 10
-local MADE_ID = "^%l%l%l_" .. ("%x"):rep(20) .. "$"
 
 local function holds_key(attempt)
   return attempt.key and redis.call("HGET", keys.keyed .. attempt.sid, attempt.key) == attempt.attempt_id
 end
 
 local function holds_named_agent(attempt)
-  local is_named = attempt.agent_id and not attempt.agent_id:find(MADE_ID)
-  return is_named and attempts.of_agent(attempts.session(attempt), attempt.agent_id) == attempt
+  return attempts.is_named(attempt) and attempts.of_agent(attempts.session(attempt), attempt.agent_id) == attempt
 end
 
 -- The latest occurrence of a run whose resume would read this attempt: an earlier occurrence, or the child of one.

@@ -26,6 +26,7 @@ FORMAT_2_KEYS = {
     "draft",
     "chunks",
     "layout",
+    "idle_agents",
     "summary",
     "starts",
     "by_turn",

@@ -84,7 +84,7 @@ async def test_a_result_that_a_live_parent_or_reader_may_replay_does_not_expire(
         assert await retention_after(engine, attempt, 2 * DAY) == "expired"
 
 
-async def test_an_agents_transcript_lasts_as_long_as_its_latest_record(engine):
+async def test_an_agents_transcript_outlasts_its_earlier_records(engine):
     first, owner = await engine.start(agent_id="ada")
     await owner.ctx.append("earlier")
     await owner.succeed()
@@ -94,6 +94,72 @@ async def test_an_agents_transcript_lasts_as_long_as_its_latest_record(engine):
     with pytest.raises(NotFound):
         await first.record()
     assert await second.ctx.transcript() == ["earlier"]
+
+
+async def remember(engine, agent_id, *entries, **options):
+    """Returns the attempt, and the transcript that it found."""
+    attempt, owner = await engine.start(agent_id=agent_id, **options)
+    found = await owner.ctx.transcript()
+    for entry in entries:
+        await owner.ctx.append(entry)
+    await owner.succeed()
+    return attempt, found
+
+
+async def outlast_records(engine):
+    for _ in range(3):
+        await engine.expire(after=8 * DAY)
+
+
+async def test_a_named_agent_remembers_for_as_long_as_its_session_lives(engine):
+    days = []
+    for day in range(5):
+        attempt, found = await remember(engine, "ada", day, key="the same")
+        assert found == days
+        days.append(day)
+        await outlast_records(engine)
+        with pytest.raises(NotFound):
+            await attempt.record()
+    for _ in range(2):
+        await engine.expire(after=90 * DAY)
+    assert engine.lasting_keys() == set()
+    assert (await remember(engine, "ada"))[1] == []
+
+
+async def test_an_idle_agent_keeps_what_it_inherited_and_inherits_no_more(engine):
+    heir, seen = engine.declare("heir", inherit="full"), []
+    for entry in ("before", "after"):
+        async with engine.session.turn() as turn:
+            await turn.append(entry)
+        seen.append((await remember(engine, "ada", definition=heir))[1])
+        await outlast_records(engine)
+    assert seen == [["before"], ["before"]]
+
+
+async def test_nothing_is_kept_of_an_agent_with_no_name_or_no_transcript(engine):
+    first, _ = await remember(engine, None, "one")
+    await remember(engine, first.id, "two")
+    await remember(engine, "silent")
+    await outlast_records(engine)
+    assert not [key for key in engine.lasting_keys() if key.startswith(("transcript:", "idle-agents:"))]
+
+
+async def test_past_the_limit_the_longest_idle_agent_forgets(make_engine):
+    engine = await make_engine(max_idle_agents=2)
+    for name in ("ada", "zed", "ada", "bob"):
+        await remember(engine, name, name)
+        await outlast_records(engine)
+    found = [(await remember(engine, name))[1] for name in ("ada", "zed", "bob")]
+    assert found == [["ada", "ada"], [], ["bob"]]
+
+
+async def test_deleting_a_session_removes_more_than_a_page_of_idle_agents(engine):
+    for number in range(60):
+        await remember(engine, f"agent {number}", number)
+    await outlast_records(engine)
+    assert sum(key.startswith("transcript:") for key in engine.lasting_keys()) == 60
+    await engine.session.delete()
+    assert engine.lasting_keys() == set()
 
 
 async def test_a_session_lasts_ninety_days_from_its_last_use(engine):

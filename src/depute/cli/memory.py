@@ -23,7 +23,7 @@ _STEMS = {
     "records": "attempt question session",
     "inputs and results": "content artifact",
     "journals": "journal",
-    "transcripts": "transcript system summary chunks layout starts",
+    "transcripts": "transcript system summary chunks layout starts idle-agents",
     "checkpoints": "run checkpoints nodes graph",
     "output": "execution output",
     "signals": "mailbox buffered receivers signalled",

@@ -101,6 +101,8 @@ class Settings(BaseSettings):
     """Levels of agents under a session."""
     max_descendants: PositiveInt = 5000
     """Descendants of one subagent."""
+    max_idle_agents: PositiveInt = 10_000
+    """Named agents of one session whose transcripts are kept after their records have expired."""
     max_continuations: PositiveInt = 100
     """Continuations in a row with no message and no explicit turn."""
     max_journal_entries: PositiveInt = 50_000

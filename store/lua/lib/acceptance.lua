@@ -2,6 +2,7 @@
 local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
+local idle_agents = require("idle_agents")
 local keys = require("keys")
 local mailboxes = require("mailboxes")
 local objects = require("objects")
@@ -107,7 +108,8 @@ function acceptance.create(args, item, session, parent, agent, retried)
   if attempt.agent_id then
     redis.call("HSET", keys.agents .. session.sid, attempt.agent_id, item.id)
   end
-  if args.inherit and not agent then
+  local was_idle = idle_agents.resume(attempt)
+  if args.inherit and not (agent or was_idle) then
     transcripts.inherit(transcripts.of(attempt), parent and transcripts.of(parent) or session.sid, args.inherit,
       args.staged)
   end

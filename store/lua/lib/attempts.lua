@@ -46,6 +46,11 @@ function attempts.agent(attempt)
   return attempt.agent_id or attempt.attempt_id
 end
 
+-- Whether its agent has a name that the application chose, and not an id that Depute made.
+function attempts.is_named(attempt)
+  return attempt.agent_id and not attempt.agent_id:find("^%l%l%l_" .. ("%x"):rep(20) .. "$")
+end
+
 -- The latest attempt of an agent. An agent that was given no id goes by its first attempt's.
 function attempts.of_agent(session, agent_id)
   local attempt = attempts.load(redis.call("HGET", keys.agents .. session.sid, agent_id) or agent_id)

@@ -26,6 +26,7 @@ return {
   members = prefix .. "members:",         -- <sid> zset: all its attempts, by sequence
   keyed = prefix .. "keyed:",             -- <sid> hash: idempotency key -> attempt or planned run
   agents = prefix .. "agents:",           -- <sid> hash: agent id -> its latest attempt
+  idle_agents = prefix .. "idle-agents:", -- <sid> zset: named agents with a transcript and no record, by their last end
   events = prefix .. "events:",           -- <sid> stream
   deltas = prefix .. "deltas:",           -- <sid> stream: the text that its turns have streamed
   stretches = prefix .. "stretches:",     -- <sid> list: where those deltas may be trimmed

@@ -8,6 +8,7 @@ local delivery = require("delivery")
 local deltas = require("deltas")
 local docs = require("docs")
 local endings = require("endings")
+local idle_agents = require("idle_agents")
 local keys = require("keys")
 local mailboxes = require("mailboxes")
 local objects = require("objects")
@@ -46,7 +47,7 @@ local function drop_content(attempt)
   attempt.journal_context = nil
 end
 
-local function remove(attempt)
+local function remove(attempt, keeps_transcript)
   local id, sid = attempt.attempt_id, attempt.sid
   drop_content(attempt)
   delivery.withdraw(attempt)
@@ -54,7 +55,9 @@ local function remove(attempt)
   redis.call("ZREM", keys.by_turn .. sid, id)
   if attempt.kind ~= "turn" and attempts.of_agent(attempts.session(attempt), attempts.agent(attempt)) == attempt then
     redis.call("HDEL", keys.agents .. sid, attempts.agent(attempt))
-    transcripts.remove(transcripts.of(attempt))
+    if not (keeps_transcript and idle_agents.keep(attempt)) then
+      transcripts.remove(transcripts.of(attempt))
+    end
   end
   redis.call("UNLINK", keys.unread .. id)
   redis.call("ZREM", keys.members .. sid, id)
@@ -154,7 +157,7 @@ local function expire_attempt(attempt)
   if again_at then
     redis.call("ZADD", keys.retention, again_at, attempt.attempt_id)
   elseif attempt.retention_status == "expired" then
-    remove(attempt)
+    remove(attempt, true)
   else
     drop_content(attempt)
     attempt.retention_status = "expired"
@@ -230,6 +233,7 @@ function retention.purge(sid)
     runs.remove(runs.load(id))
   end
   local count = #live + #ended + #planned + (#live == 0 and captures.purge(sid, PAGE) or 0)
+  count = count > 0 and count or idle_agents.forget(sessions.load(sid), PAGE)
   if count > 0 then
     timers.set("purge", sid, call.now)
     return count
