@@ -11,9 +11,11 @@ local ready = require("ready")
 local room = require("room")
 local settings = require("settings")
 
+-- A time in the future is from before the clock was set back.
 local function sweep_is_overdue()
   local last = redis.call("HMGET", keys.meta, "beat_at", "swept_at")
-  return call.now - (last[1] or 0) > 2 * settings.sweep and call.now - (last[2] or 0) > settings.sweep / 2
+  return math.abs(call.now - (last[1] or 0)) > 2 * settings.sweep
+    and math.abs(call.now - (last[2] or 0)) > settings.sweep / 2
 end
 
 return call.run(function(args)

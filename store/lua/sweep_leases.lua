@@ -11,10 +11,11 @@ local PAGE = 50
 
 -- A gap between sweeps may mean that the store was down, and then no owner could renew.
 -- They get a lease length to do so, whose end is stored as `amnesty`.
+-- A clock that was set back hides any gap, and would prolong an earlier grace period, so it begins a new one.
 local function is_in_grace_period()
   local meta = redis.call("HMGET", keys.meta, "swept_at", "amnesty")
   redis.call("HSET", keys.meta, "swept_at", call.now)
-  if meta[1] and call.now - meta[1] > math.max(settings.lease / 2, 4 * settings.sweep) then
+  if meta[1] and math.abs(call.now - meta[1]) > math.max(settings.lease / 2, 4 * settings.sweep) then
     redis.call("HSET", keys.meta, "amnesty", call.now + settings.lease)
     return true
   end

@@ -154,7 +154,7 @@ class Inspector:
         )
 
     def is_recent(self, sweep: datetime | None, now: datetime) -> bool:
-        return sweep is not None and now - sweep < timedelta(seconds=self._runtime.settings.lease_seconds)
+        return sweep is not None and abs(now - sweep) < timedelta(seconds=self._runtime.settings.lease_seconds)
 
     async def throughput(self, step_seconds: int, points: int) -> list[Period]:
         """The latest periods, oldest first. A step is a multiple of ten seconds, and six hours are kept."""

@@ -16,6 +16,7 @@ from depute.records.options import DEFAULT_QUEUE
 from depute.tasks.core.runtime import Runtime
 from depute.workers.amqp import amqp_settings
 from depute.workers.brokers import broker_url_for, transport_options_for
+from depute.workers.celery.beat import tick_in
 from depute.workers.celery.bootstep import DeputeStep
 from depute.workers.celery.dotted import celery_target
 from depute.workers.celery.intake import IntakeStep
@@ -99,7 +100,7 @@ def read_queue(connection: Any, queue: str) -> None:
 
 
 def install(celery: Any, runtime: Runtime) -> None:
-    """Adds the tasks, the worker step and the beat entry. It changes no setting."""
+    """Adds the tasks, the worker step and beat's ticks. It changes no setting."""
     if DeputeStep in celery.steps["worker"]:
         raise InvalidInput("this Celery app already has a Depute app; give each its own")
     node = Node(runtime)
@@ -140,8 +141,6 @@ def install(celery: Any, runtime: Runtime) -> None:
 
     def schedule(sender: Any, **_: Any) -> None:
         if sender.app is celery:
-            entry = {"task": SWEEP_TASK, "schedule": runtime.settings.sweep_seconds}
-            sender.scheduler.update_from_dict({SWEEP_TASK: entry})
+            tick_in(sender, celery.tasks[SWEEP_TASK], runtime.settings.sweep_seconds)
 
-    # At beat's start, since the app may assign its `beat_schedule` anew after this call.
     signals.beat_init.connect(schedule, weak=False)

@@ -138,7 +138,7 @@ def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Setting
     for old in (worker for worker in workers if worker.format < newest):
         yield _finding("workers", "failure", f"{worker_name(old.host_instance_id)} runs an older release; stop it")
 
-    silence = (fleet.now - fleet.beat_at).total_seconds() if fleet.beat_at else None
+    silence = abs(fleet.now - fleet.beat_at).total_seconds() if fleet.beat_at else None
     if silence is not None and silence < _SILENT_SWEEPS * max(settings.sweep_seconds, 1):
         yield _finding("beat", "ok", f"it swept {duration(silence)} ago")
     else:
