@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from depute.app import Depute
 
 
+class BrokenApp(InvalidInput):
+    """The module of `-A` exists, and raised an error when it was imported."""
+
+
 def get_app(context: typer.Context) -> Depute:
     """The app of `-A`. Without one, a bare app that knows the definitions which workers have published."""
     from depute.app import Depute
@@ -65,4 +69,4 @@ def _import(name: str) -> ModuleType:
             ) from None
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-        raise InvalidInput(f"-A: importing {name} raised {type(error).__name__}: {error}{place}") from None
+        raise BrokenApp(f"-A: importing {name} raised {type(error).__name__}: {error}{place}") from None

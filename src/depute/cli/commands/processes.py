@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from depute.cli.loading import get_app, require_app
+from depute.cli.loading import BrokenApp, get_app, require_app
 from depute.cli.options import (
     Level,
     LogJson,
@@ -79,17 +79,33 @@ def beat(context: typer.Context, level: LogLevel = Level.warning, log_json: LogJ
     run_beat(app.celery, loglevel=level.upper())
 
 
-def dev(context: typer.Context, slots: Slots = None, level: LogLevel = Level.warning) -> None:
+def dev(
+    context: typer.Context,
+    slots: Slots = None,
+    level: LogLevel = Level.warning,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart the worker when a Python file in this folder changes.")
+    ] = False,
+) -> None:
     """Run an embedded Redis, a worker and beat, with the data in .depute/."""
+    from depute.cli.reloading import start_over, watching
     from depute.cli.supervising import supervise
     from depute.workers.embedded import FOLDER, embedded_redis
 
-    app = get_app(context)
+    if reload and not context.obj:
+        raise InvalidInput("--reload needs your app; write `depute -A module:app dev --reload`, or set DEPUTE_APP")
     children = {"beat": ["beat", "-l", level]}
     if context.obj:
         children["the worker"] = ["worker", "-l", level, *(["-c", str(slots)] if slots else [])]
         children = {name: ["-A", context.obj, *arguments] for name, arguments in children.items()}
     with ExitStack() as stack:
+        changes = stack.enter_context(watching()) if reload else None
+        try:
+            app = get_app(context)
+        except BrokenApp as error:
+            if changes:
+                start_over(error, changes)
+            raise
         if url := unwrap(app).settings.redis_url:
             note(f"depute: a Redis is set, so none is embedded: {_reach_store(app)}")
         else:
@@ -97,4 +113,4 @@ def dev(context: typer.Context, slots: Slots = None, level: LogLevel = Level.war
             note(f"depute: Redis keeps its data in {FOLDER}/; programs in this folder find it by themselves")
         if not context.obj:
             note("depute: no worker runs, since no app is given; write `depute -A module:app dev` for one")
-        supervise(children, url)
+        supervise(children, url, changes)
