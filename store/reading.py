@@ -17,10 +17,13 @@ _FETCHED_AT_ONCE = 16
 
 
 async def log_pages(store: Store, span: Span) -> AsyncIterator[list[dict[str, Any]]]:
-    """Entries and chunks as they are stored. A chunk may reach beyond the span."""
+    """Entries and chunks as they are stored. Of each, the reader is to take those from the offset `start` on.
+
+    A chunk may reach beyond the span, and back into the last page if that has been archived since.
+    """
     log, start, stop = span
     while start < stop and (rows := await store.read_log(log=log, start=start, stop=stop)):
-        yield rows
+        yield [row | {"start": start} for row in rows]
         start = rows[-1]["stop"]
 
 
@@ -38,8 +41,8 @@ async def read_spans(store: Store, spans: Iterable[Span]) -> list[str]:
             earlier = rows
     return [
         line
-        for (row, (_, start, stop)), text in zip(rows, texts, strict=True)
-        for line in text.split("\n")[max(start - row["first"], 0) : stop - row["first"]]
+        for (row, (_, _, stop)), text in zip(rows, texts, strict=True)
+        for line in text.split("\n")[max(row["start"] - row["first"], 0) : stop - row["first"]]
     ]
 
 

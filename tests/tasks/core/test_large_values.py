@@ -402,3 +402,22 @@ async def test_a_value_of_256_mib_passes_by_redis(rig, bucket):
     assert stored_bytes(rig.app) < 16 * KIB
     await replay(session, attempt)
     assert (await attempt.result(PATIENCE), rig.marks) == (size, ["fetch"])
+
+
+async def test_a_transcript_that_is_archived_between_two_pages_of_a_read_shows_each_entry_once(rig, monkeypatch):
+    session, said = await rig.start(), [noise(25_000) for _ in range(40)]
+    async with session.turn() as turn:
+        await turn.append(*said)
+    store = unwrap(rig.app).store
+    read_log = store.read_log
+
+    async def read_then_archive(**span):
+        monkeypatch.setattr(store, "read_log", read_log)
+        rows = await read_log(**span)
+        assert len(rows) < len(said)
+        await archived(rig.app)
+        return rows
+
+    monkeypatch.setattr(store, "read_log", read_then_archive)
+    found = await session.transcript()
+    assert (len(found), found == said) == (len(said), True)
