@@ -35,7 +35,7 @@ async def run(attempt: Attempt[None], count: int) -> float:
 
 
 def stored(client: Any) -> int:
-    return sum(client.memory_usage(key, samples=0) or 0 for key in client.keys())
+    return sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter())
 
 
 async def main(iterations: int) -> None:

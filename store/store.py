@@ -26,6 +26,7 @@ from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings, Role
 from depute.store.bindings.inspection import InspectionBindings
 from depute.store.bindings.journal import JournalBindings
+from depute.store.bindings.limits import LimitBindings
 from depute.store.bindings.objects import ObjectBindings
 from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.sessions import SessionBindings
@@ -69,7 +70,14 @@ def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
 
 
 class Store(
-    AttemptBindings, JournalBindings, SessionBindings, RunBindings, FleetBindings, InspectionBindings, ObjectBindings
+    AttemptBindings,
+    JournalBindings,
+    SessionBindings,
+    RunBindings,
+    FleetBindings,
+    InspectionBindings,
+    ObjectBindings,
+    LimitBindings,
 ):
     def __init__(
         self,

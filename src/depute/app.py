@@ -6,13 +6,14 @@ import inspect
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypeVar, Unpack, overload
 
 from depute.records.attempts import AttemptRecord, ExecutionStatus
 from depute.records.commands import CommandSpec, Detect, Word
 from depute.records.errors import InvalidInput
+from depute.records.limits import DailyUsage, Limit
 from depute.records.names import check_name
 from depute.records.options import DEFAULT_QUEUE, Policy, SubagentOptions
 from depute.records.settings import load_settings
@@ -34,6 +35,7 @@ from depute.tasks.delivery.parents import Observer
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.search import Search
 from depute.tasks.engine.subagents import ContinuationDeclaration, Subagent
+from depute.tasks.engine.usage import daily_usage
 from depute.tasks.workflows.declarations import Workflow
 from depute.workers.brokers import with_store_login
 from depute.workers.celery.dotted import support_dotted_target
@@ -182,6 +184,27 @@ class Depute:
         self._runtime.declare(unwrap(workflow))
         return workflow
 
+    def limit(
+        self,
+        name: str,
+        *,
+        requests: str | None = None,
+        tokens: str | None = None,
+        cost: str | None = None,
+        concurrency: int | None = None,
+        per: str | None = None,
+    ) -> Limit:
+        """Declares a limit for the steps that name it, across the fleet. An amount reads "60/m", with s, m, h or d.
+
+        With `per`, each value of that metadata key has an allowance of its own.
+        """
+        rules = {"requests": requests, "tokens": tokens, "cost": cost, "concurrency": concurrency}
+        limit = Limit.parse(f"the limit {check_name(name)}", {"name": name, "per": per, **rules})
+        if name in self._runtime.limits:
+            raise InvalidInput(f"the limit {name!r} is declared twice; give one another name")
+        self._runtime.limits[name] = limit
+        return limit
+
     def lifespan(self, fn: Lifespan) -> Lifespan:
         """Decorates an async generator that each worker process enters once, on the loop that runs its attempts."""
         if not bool(inspect.isasyncgenfunction(fn)):
@@ -189,9 +212,12 @@ class Depute:
         self._runtime.lifespans.append(asynccontextmanager(fn))
         return fn
 
-    def session(self, id: str, *, profile: str = "default") -> Session:
-        """The session of that id. Results of what it delegates wake the continuation of its `profile`."""
-        return Session(self._runtime, id, profile)
+    def session(self, id: str, *, profile: str = "default", metadata: Mapping[str, Any] | None = None) -> Session:
+        """The session of that id. Results of what it delegates wake the continuation of its `profile`.
+
+        `metadata` is stored when this handle next starts anything, and labels all that the session starts from then on.
+        """
+        return Session(self._runtime, id, profile, metadata)
 
     def attempt(self, id: str) -> Attempt[Any]:
         """An observer's handle, which consumes nothing."""
@@ -231,6 +257,16 @@ class Depute:
         """The open questions of every session, oldest first."""
         return await Inspector(self._runtime).questions()
 
+    async def usage(
+        self,
+        *,
+        by: str = "name",
+        since: date | timedelta | str | None = None,
+        until: date | timedelta | str | None = None,
+    ) -> list[DailyUsage]:
+        """What was spent on each UTC day, by definition or by a metadata key that some limit is `per`."""
+        return await daily_usage(self._runtime, by, since, until)
+
     def local(self) -> AbstractAsyncContextManager[None]:
         """Points the app at a throwaway Redis, with a worker and the sweeps in this process."""
         return local_stack(self._runtime)
@@ -257,8 +293,8 @@ class SyncDepute(SyncWrapper):
     def __init__(self, app: Depute) -> None:
         self._async = app
 
-    def session(self, id: str, *, profile: str = "default") -> SyncSession:
-        return SyncSession(self._async.session(id, profile=profile))
+    def session(self, id: str, *, profile: str = "default", metadata: Mapping[str, Any] | None = None) -> SyncSession:
+        return SyncSession(self._async.session(id, profile=profile, metadata=metadata))
 
     def attempt(self, id: str) -> SyncAttempt[Any]:
         return SyncAttempt(self._async.attempt(id))
@@ -291,6 +327,15 @@ class SyncDepute(SyncWrapper):
 
     def questions(self) -> list[Question]:
         return self._block(self._async.questions())
+
+    def usage(
+        self,
+        *,
+        by: str = "name",
+        since: date | timedelta | str | None = None,
+        until: date | timedelta | str | None = None,
+    ) -> list[DailyUsage]:
+        return self._block(self._async.usage(by=by, since=since, until=until))
 
     def local(self) -> AbstractContextManager[None]:
         return self._within(self._async.local())

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 
 # Control characters but tab and newline, and those that reorder or break a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Any other name could be taken for a formula, a number, a date or a truth value.
+_PLAIN_NAME = re.compile(
+    r"(?i)(?!(?:true|false)$|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)[^\W\d].*|"
+)
 _PIPE_WIDTH = 10_000
 
 
@@ -68,6 +73,20 @@ def print_view(view: RenderableType) -> None:
 
 def print_text(text: str) -> None:
     print(harmless(text), flush=True)
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Sequence[object]], names: Container[int]) -> None:
+    """The columns in `names` hold users' text, which gets an apostrophe where a spreadsheet might change it."""
+
+    def as_name(value: object) -> str:
+        text = harmless(str(value)).replace("\n", "\\n").replace("\t", "\\t")
+        return text if _PLAIN_NAME.fullmatch(text) else f"'{text}"
+
+    # Quoting every text also protects those who split on semicolons.
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(as_name, columns))
+    writer.writerows([as_name(cell) if i in names else cell for i, cell in enumerate(row)] for row in rows)
+    sys.stdout.flush()
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:

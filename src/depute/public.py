@@ -20,6 +20,7 @@ from depute.records.errors import (
     ValueChanged,
 )
 from depute.records.executions import ExecutionRecord, OutputPage
+from depute.records.limits import DailyUsage, Limit
 from depute.records.options import Budget, Worktree
 from depute.records.results import ContinuationCause, Result
 from depute.records.states import Append, Collect, Merge, Sum
@@ -62,6 +63,7 @@ __all__ = [
     "Conflict",
     "Context",
     "ContinuationCause",
+    "DailyUsage",
     "Delegator",
     "Denied",
     "Depute",
@@ -72,6 +74,7 @@ __all__ = [
     "Goto",
     "HistoryPage",
     "InvalidInput",
+    "Limit",
     "LimitExceeded",
     "Merge",
     "NotFound",

@@ -76,6 +76,8 @@ class Assignment(TypedDict):
     """Of a retry that has yet to take over a journal: the attempt that has it, and the steps to drop from."""
     iteration: NotRequired[int]
     """How many times it has continued as new."""
+    may_pause: NotRequired[bool]
+    """Whether its budget, or an ancestor's, asks before it ends."""
     retries_used: NotRequired[int]
     attachment: NotRequired[str]
     """The input."""
@@ -104,6 +106,7 @@ class AttemptBindings(Bindings):
         run_id: str | None = None,
         plan: Mapping[str, Any] | None = None,
         recover_uncertain: bool = False,
+        metadata: str | None = None,
     ) -> list[str]: ...
 
     @script
@@ -163,6 +166,7 @@ class AttemptBindings(Bindings):
         attempts: Sequence[str],
         questions: Sequence[str],
         wake_at: int | None,
+        reservations: Sequence[str] = (),
         detail: str | None = None,
     ) -> bool: ...
 

@@ -19,7 +19,9 @@ class FleetBindings(Bindings):
     async def read_settings(self) -> dict[str, Any]: ...
 
     @script
-    async def register(self, *, definitions: Sequence[Mapping[str, Any]]) -> None: ...
+    async def register(
+        self, *, definitions: Sequence[Mapping[str, Any]], limits: Mapping[str, str] | None = None
+    ) -> None: ...
 
     @script
     async def heartbeat(
@@ -31,6 +33,7 @@ class FleetBindings(Bindings):
         profiles: Sequence[str],
         has_room: bool,
         fed: Mapping[str, int] | None = None,
+        limits: Sequence[str] | None = None,
     ) -> dict[str, Any]: ...
 
     @script

@@ -66,7 +66,16 @@ class JournalBindings(Bindings):
     async def read_messages(self, fence: Fence, /, *, identity: str) -> str: ...
 
     @script
-    async def spend(self, fence: Fence, /, *, identity: str, usage: Mapping[str, float]) -> str: ...
+    async def spend(
+        self,
+        fence: Fence,
+        /,
+        *,
+        identity: str,
+        usage: Mapping[str, float],
+        groups: Mapping[str, str] | None = None,
+        reservations: Sequence[str] | None = None,
+    ) -> str: ...
 
     @script
     async def ask(

@@ -73,6 +73,7 @@ class RunBindings(Bindings):
         body: bytes | Bulk | None = None,
         entries: Mapping[str, str | Bulk] | None = None,
         identity: str | None = None,
+        metadata: str | None = None,
     ) -> str | None: ...
 
     @script

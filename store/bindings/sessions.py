@@ -37,6 +37,7 @@ class SessionBindings(ExecutionBindings):
         token: str,
         spec: Mapping[str, Any],
         interrupt: bool = False,
+        metadata: str | None = None,
     ) -> Assignment | None: ...
 
     @script
@@ -74,6 +75,7 @@ class SessionBindings(ExecutionBindings):
         steering: str | None = None,
         key: str | None = None,
         digest: str | None = None,
+        metadata: str | None = None,
     ) -> dict[str, str]: ...
 
     @script
@@ -101,7 +103,9 @@ class SessionBindings(ExecutionBindings):
     async def answer(self, *, question_id: str, answer: str, digest: str, by: str | None = None) -> None: ...
 
     @script
-    async def wake_session(self, *, session_id: str, after: int | None = None) -> int | None: ...
+    async def wake_session(
+        self, *, session_id: str, after: int | None = None, metadata: str | None = None
+    ) -> int | None: ...
 
     @script
     async def cancel_session(self, *, session_id: str, cancel_id: str, reason: str | None = None) -> None: ...

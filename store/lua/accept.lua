@@ -1,6 +1,7 @@
 #!lua
 -- Accepts attempts of one definition: all of them or none. Refused while Redis is out of memory.
--- Args: session_id, spec, items ({id, input, key, digest, identity, awaited, place, retry_of, delay}), remaining (these
+-- Args: session_id, metadata (the session's), spec,
+--   items ({id, input, key, digest, identity, awaited, place, retry_of, delay}), remaining (these
 --   and the items of later calls), delay, timeout, inherit, staged, names_repo; from inside an attempt, fence and
 --   detach; for a workflow, run_id, and either the plan of a new run or, to resume one, recover_uncertain.
 -- Returns each item's attempt id, which is an earlier one if it is a repeat.
@@ -66,7 +67,7 @@ return call.run(function(args)
     acceptance.check_limits(session, spec.ancestors or {}, args.remaining - repeats)
   end
 
-  session = session or sessions.create(args.session_id)
+  session = parent and session or sessions.open(args.session_id, args.metadata)
   spec.parent_run_id = parent and parent.attempt_id
   spec.parent_attempt_id = spec.ancestors and not args.detach and parent.attempt_id or nil
   spec.turn_order = parent and parent.turn_order or args.run_id and (runs.load(args.run_id) or {}).turn_order

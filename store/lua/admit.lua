@@ -43,7 +43,9 @@ end
 
 local function create_continuation(session, args)
   session.last_continuation, session.continuations = args.turn_id, session.continuations + 1
-  return attempts.create(session, args.turn_id, args.spec, args.input)
+  local turn = attempts.create(session, args.turn_id, args.spec, args.input)
+  sessions.label(session, turn)
+  return turn
 end
 
 -- A message may have waited through a deploy, so only now does it get a version.

@@ -3,6 +3,7 @@
 -- Args: question_id, answer, digest, by.
 local call = require("call")
 local questions = require("questions")
+local timer_handlers = require("timer_handlers")
 
 return call.run(function(args)
   local question = questions.load(args.question_id)
@@ -11,6 +12,9 @@ return call.run(function(args)
   elseif question.state == "open" and (question.expires_at or math.huge) > call.now then
     question.answer, question.digest, question.answered_by = args.answer, args.digest, args.by
     questions.close(question, "answered")
+    if question.meter then
+      timer_handlers.run_due()
+    end
   elseif question.state ~= "answered" then
     call.refuse("Conflict", "question %s takes no answer now: %s", question.id,
       question.state == "withdrawn" and "its asker has stopped waiting" or "it timed out")

@@ -6,8 +6,5 @@ local leases = require("leases")
 local limiters = require("limiters")
 
 return call.run(function(args)
-  local name = leases.fence(args.fence).subagent_name
-  local limiter = limiters.load(name)
-  limiter.cool_until = math.max(limiter.cool_until or 0, call.now + args.duration)
-  limiters.save(name, limiter)
+  limiters.cool(leases.fence(args.fence).subagent_name, args.duration)
 end)

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- A worker says that it is alive and what it serves, and learns what it should do unasked.
 -- Args: process, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
---   fed (queues whose wake-ups have reached it since its last heartbeat).
+--   fed (queues whose wake-ups have reached it since its last heartbeat), limits (their names).
 -- Returns {ready, sweep, unregistered, awaits_room}: queues whose work no wake-up has brought it, whether to stand in
 --   for beat, whether the store lacks its definitions, and whether unloaded attempts wait for room in Redis.
 local call = require("call")
@@ -24,6 +24,9 @@ return call.run(function(args)
   redis.call("ZADD", keys.alive, args.info and lapses_at or 0, args.process)
   for _, profile in ipairs(args.profiles) do
     redis.call("ZADD", keys.profiles, "GT", lapses_at, profile)
+  end
+  for _, name in ipairs(args.limits or {}) do
+    redis.call("ZADD", keys.declared_limits, "GT", lapses_at, name)
   end
   for queue, routes in pairs(args.queues) do
     for route in pairs(routes) do

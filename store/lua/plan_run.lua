@@ -1,6 +1,6 @@
 #!lua
 -- Makes a planned run, which has no occurrence until it is resumed.
--- Args: session_id, run_id, key, digest, plan, body, entries (to seed its journal); from inside an attempt,
+-- Args: session_id, metadata, run_id, key, digest, plan, body, entries (to seed its journal); from inside an attempt,
 --   fence and identity. With no plan it only looks the key up.
 -- Returns the journal entry, whose value is the run's id, or nothing.
 local call = require("call")
@@ -19,8 +19,8 @@ local function earlier(session, args)
   return run or runs.load(args.run_id)
 end
 
-local function create(session, args, parent)
-  local run = runs.create(session or sessions.create(args.session_id), args.run_id, args.plan, args.body)
+local function create(args, parent)
+  local run = runs.create(sessions.open(args.session_id, args.metadata), args.run_id, args.plan, args.body)
   sessions.save(sessions.load(run.sid))
   if args.key then
     run.key, run.request_digest = args.key, args.digest
@@ -44,7 +44,7 @@ return call.run(function(args)
   local session = sessions.named(args.session_id)
   if args.plan or earlier(session, args) then
     return journal.once(args, function(parent)
-      return (earlier(session, args) or create(session, args, parent)).run_id
+      return (earlier(session, args) or create(args, parent)).run_id
     end)
   end
 end)

@@ -1,6 +1,6 @@
 #!lua
 -- Stores a message, and puts its turn in the session's queue. Refused while Redis is out of memory.
--- Args: session_id, turn_id, spec, message, if_busy, steering (the message as plain text), key, digest.
+-- Args: session_id, metadata, turn_id, spec, message, if_busy, steering (the message as plain text), key, digest.
 -- Returns {turn_id, sid}. The id is an earlier one if it is a repeat.
 local acceptance = require("acceptance")
 local attempts = require("attempts")
@@ -39,6 +39,7 @@ end
 
 local function create(session, active, args)
   local turn = attempts.create(session, args.turn_id, args.spec)
+  sessions.label(session, turn)
   content.put(turn, "message", args.message)
   objects.hold(args.turn_id, args.message)
   if args.key then
@@ -66,7 +67,7 @@ return call.run(function(args)
       check(session, active, args.if_busy)
     end
     formats.require_2("answer a sent message")
-    turn = create(session or sessions.create(args.session_id), active, args)
+    turn = create(sessions.open(args.session_id, args.metadata), active, args)
   end
   return { turn_id = turn.attempt_id, sid = turn.sid }
 end)

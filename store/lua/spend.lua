@@ -1,56 +1,63 @@
 #!lua flags=allow-oom
--- Charges an attempt and its ancestors, and ends those that are now past their budget.
--- Args: fence, identity, usage (any of turns, tokens, cost and milestone_failures).
--- Returns the journal entry, whose value is the meter that is past a limit, if any.
+-- Charges an attempt and its ancestors, and ends or pauses those that are now past their budget.
+-- Args: fence, identity, usage (turns, tokens and cost, or else milestone_failures), groups (its value of each metadata
+--   key that usage is counted by), reservations (the names of those of the steps that it is in).
+-- Returns the journal entry, whose value is the meter that is past a limit, or "paused", or nothing.
 local attempts = require("attempts")
+local budgets = require("budgets")
 local call = require("call")
 local endings = require("endings")
 local journal = require("journal")
+local reservations = require("reservations")
 local timer_handlers = require("timer_handlers")
+local usage = require("usage")
 
-local METERS = { "turns", "tokens", "cost", "milestone_failures" }
--- Costs are decimal fractions, whose sum in binary can pass a limit that it only meets.
-local ROUNDING = 1e-9
-
--- Returns the meter that is past its limit, if any.
-local function charge(attempt, usage)
-  local past
-  attempt.usage = attempt.usage or {}
-  for _, meter in ipairs(METERS) do
-    if usage[meter] then
-      attempt.usage[meter] = (attempt.usage[meter] or 0) + usage[meter]
-      local limit = attempt.budget and attempt.budget[meter]
-      past = past or limit and attempt.usage[meter] > limit + ROUNDING and meter
-    end
+local function enforce(line, spender, spent)
+  local nothing, over, askers = {}, nil, {}
+  for meter in pairs(spent) do
+    nothing[meter] = 0
   end
-  attempts.save(attempt)
-  return past
-end
-
-local function spend(spender, usage)
-  local line, over = { unpack(spender.ancestors or {}) }, nil
-  line[#line + 1] = spender.attempt_id
-  for _, id in ipairs(line) do
-    local attempt = attempts.load(id)
-    local past = attempt and charge(attempt, usage)
-    if past and not attempt.terminal_at then
-      endings.impose(attempt, past)
+  for _, holder in ipairs(line) do
+    local meter, may_ask
+    if holder.budget then
+      meter, may_ask = budgets.exhausted(holder, nothing)
     end
-    over = over or past
+    if may_ask or holder.is_paused and not meter then
+      askers[holder] = meter or true
+    elseif meter and not holder.terminal_at then
+      endings.impose(holder, meter)
+    end
+    over = over or not may_ask and meter
   end
   -- A detached spender is cancelled by no ancestor, yet shares their budget.
   if over and not spender.terminal_at and not attempts.cancel_mark(spender) then
     endings.impose(spender, over)
   end
-  return over
+  for holder, meter in pairs(over and {} or askers) do
+    budgets.ask(holder, meter)
+  end
+  return over or next(askers) and "paused"
 end
 
 return call.run(function(args)
   return journal.once(args, function(spender)
-    local over = spend(spender, args.usage)
-    if over then
+    local spent, line = args.usage, budgets.line_of(spender)
+    if spent.tokens and spent.turns + spent.tokens + spent.cost > 0 then
+      usage.count(spender, spent, args.groups or {})
+    end
+    for _, name in ipairs(args.reservations or {}) do
+      local reservation = reservations.load(spender.attempt_id .. "/" .. name)
+      if reservation and reservation.taken_at then
+        reservations.spend(reservation, spent)
+      end
+    end
+    for _, holder in ipairs(line) do
+      budgets.charge(holder, spender, spent)
+    end
+    local verdict = enforce(line, spender, spent)
+    if verdict then
       timer_handlers.run_due()
     end
-    return over
+    return verdict
   end)
 end)

@@ -5,10 +5,12 @@
 local call = require("call")
 local keys = require("keys")
 local limiters = require("limiters")
+local limits = require("limits")
 local reindexing = require("reindexing")
 local retention = require("retention")
 local settings = require("settings")
 local tally = require("tally")
+local usage = require("usage")
 
 local PAGE = 50
 
@@ -33,6 +35,10 @@ return call.run(function()
   for _, route in ipairs(due(keys.served, call.now - settings.record_retention - settings.lease)) do
     forget_route(route)
   end
+  for _, name in ipairs(due(keys.declared_limits, call.now - settings.record_retention - settings.lease)) do
+    limits.forget(name)
+  end
+  usage.expire(PAGE)
   redis.call("ZREMRANGEBYSCORE", keys.profiles, "-inf", call.now)
   if redis.call("EXISTS", keys.alive, keys.by_status .. "open") == 0 then
     redis.call("DEL", keys.wakeups)

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Drops a waiting attempt's lease until something that it waits for happens.
--- Args: fence, reason, detail, attempts, questions, wake_at. Returns false if one of them has already happened.
+-- Args: fence, reason, detail, attempts, questions, reservations, wake_at.
+-- Returns false if one of them has already happened.
 local attempts = require("attempts")
 local call = require("call")
 local keys = require("keys")
@@ -9,6 +10,7 @@ local questions = require("questions")
 local ready = require("ready")
 local reasons = require("reasons")
 local recovery = require("recovery")
+local reservations = require("reservations")
 local room = require("room")
 
 return call.run(function(args)
@@ -20,6 +22,11 @@ return call.run(function(args)
   end
   for _, id in ipairs(args.questions) do
     if questions.load(id).state ~= "open" then
+      return false
+    end
+  end
+  for _, name in ipairs(args.reservations or {}) do
+    if (reservations.load(attempt.attempt_id .. "/" .. name) or {}).state ~= "waiting" then
       return false
     end
   end

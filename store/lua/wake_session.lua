@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Lets a continuation take a session's results that were suppressed, a page of them at a time.
--- Args: session_id, after (what the last page returned). Returns where to go on, or nothing at the end.
+-- Args: session_id, metadata, after (what the last page returned). Returns where to go on, or nothing at the end.
 local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
@@ -14,6 +14,7 @@ return call.run(function(args)
   if not session then
     return
   elseif not args.after then
+    sessions.open(args.session_id, args.metadata)
     session.suppressed, session.continuations = nil, 0
     sessions.save(session)
     redis.call("ZREM", keys.suppressed, session.sid)

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from depute.records.commands import ExecOptions, Word
 from depute.records.executions import OutputPage
-from depute.records.options import DelegateOptions, Errors
+from depute.records.options import Budget, DelegateOptions, Errors
 from depute.records.results import Result
 from depute.records.states import State
 from depute.records.watching import Event
@@ -29,6 +29,7 @@ from depute.tasks.commands.executions import Executions
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.inbox import Until
 from depute.tasks.delivery.sending import IfBusy
+from depute.tasks.engine.reservations import Limits
 from depute.tasks.engine.subagents import Subagent
 from depute.tasks.tools.offer import Subagents
 from depute.tasks.workflows.declarations import Workflow
@@ -246,6 +247,8 @@ class SyncContext(ContextFacts, SyncDelegator):
         retries: int = 0,
         retry_on: Errors = Exception,
         timeout: float | None = None,
+        limits: Limits = (),
+        reserve: Budget | None = None,
     ) -> T: ...
     @overload
     def step(
@@ -257,6 +260,8 @@ class SyncContext(ContextFacts, SyncDelegator):
         retries: int = 0,
         retry_on: Errors = Exception,
         timeout: float | None = None,
+        limits: Limits = (),
+        reserve: Budget | None = None,
     ) -> T: ...
     def step(self, name: str, fn: Callable[[*Args], Any], *args: *Args, **options: Any) -> Any:
         """A blocking `fn` runs on the calling thread, unless the step has a timeout."""

@@ -1,6 +1,6 @@
 """What a subagent's function is given."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from depute.records.commands import CommandSpec, ExecOptions, Word
 from depute.records.errors import InvalidInput
 from depute.records.names import check_seconds
-from depute.records.options import Errors, Spending, StepPolicy
+from depute.records.options import Budget, Errors, StepPolicy
 from depute.records.values import codec_for, fingerprint
 from depute.tasks.client.delegator import Delegator
 from depute.tasks.client.execution import Execution
@@ -21,13 +21,13 @@ from depute.tasks.core.declarations import result_codec_of
 from depute.tasks.delivery.attempt_inbox import AttemptInbox
 from depute.tasks.delivery.attempt_parent import AttemptParent
 from depute.tasks.delivery.transcripts import transcript_entries
-from depute.tasks.engine import iterations, questions, signals
+from depute.tasks.engine import iterations, questions, signals, spending
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.reservations import NOTHING, Limits, Needs
 from depute.tasks.engine.steps import ONCE, Steps
 from depute.tasks.journal.arguments import digest_of
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.journal import Effect
-from depute.tasks.journal.stamps import Stamp
 from depute.tasks.tools.access import Access, AttemptAccess
 
 T = TypeVar("T")
@@ -112,6 +112,8 @@ class Context(ContextFacts, Delegator):
         retries: int = 0,
         retry_on: Errors = Exception,
         timeout: float | None = None,
+        limits: Limits = (),
+        reserve: Budget | None = None,
     ) -> T: ...
     @overload
     async def step(
@@ -123,6 +125,8 @@ class Context(ContextFacts, Delegator):
         retries: int = 0,
         retry_on: Errors = Exception,
         timeout: float | None = None,
+        limits: Limits = (),
+        reserve: Budget | None = None,
     ) -> T: ...
     async def step(
         self,
@@ -133,10 +137,13 @@ class Context(ContextFacts, Delegator):
         retries: int = 0,
         retry_on: Errors = Exception,
         timeout: float | None = None,
+        limits: Limits = (),
+        reserve: Budget | None = None,
     ) -> Any:
         """Runs `fn(*args)` once, async or blocking, and journals its result under `name`.
 
         The result is typed by `returns`, else by `fn`'s annotation. If it raises, this raises `StepFailed`.
+        Each try first waits until all its `limits` and the attempt's budgets have room for what it is to `reserve`.
         """
         owner, what = self._owner, f"step {name!r}"
         owner.runtime.check_id("a step's name", name)
@@ -148,8 +155,11 @@ class Context(ContextFacts, Delegator):
         if type(retries) is not int or retries or retry_on is not Exception or timeout is not None:
             policy = StepPolicy.parse(what, {"retries": retries, "retry_on": retry_on, "timeout": timeout})
         codec = result_codec_of(fn) if returns is None else codec_for(returns)
+        needs = NOTHING if limits == () and reserve is None else Needs.of(owner.runtime, limits, reserve)
         identity = owner.scope.step(name)
-        return await self._parts.steps.run(what, identity, partial(fn, *args), codec, policy, digest_of(fn, args))
+        return await self._parts.steps.run(
+            what, identity, partial(fn, *args), codec, policy, digest_of(fn, args), needs
+        )
 
     async def sleep(self, seconds: float, *, key: str | None = None) -> None:
         """Sleeps without a slot. A replay sleeps only what is left."""
@@ -263,23 +273,15 @@ class Context(ContextFacts, Delegator):
         return Execution(await run_command(self._parts.resources, CommandSpec.parse("exec", {"argv": argv, **options})))
 
     async def spend(self, *, turns: int = 0, tokens: int = 0, cost: float = 0, key: str | None = None) -> None:
-        """Charges this attempt and its ancestors. Whichever is then past its budget ends, with its descendants."""
-        usage = Spending.parse("spend", {"turns": turns, "tokens": tokens, "cost": cost}).model_dump()
-        await self._charge(self._owner.identify("spend", usage, key), usage)
+        """Charges this attempt and its ancestors. Whichever is then past its budget ends, with its descendants.
+
+        Inside a step it also settles what that has reserved.
+        """
+        await spending.spend(self._owner, {"turns": turns, "tokens": tokens, "cost": cost}, key)
 
     async def milestone(self, name: str, passed: bool) -> None:
         """Reports a check. Failed ones count against the budget's `milestone_failures`."""
-        identity = self._owner.identify(
-            "milestone", [self._owner.runtime.check_id("a milestone's name", name), bool(passed)]
-        )
-        await self._charge(identity, {"milestone_failures": int(not passed)})
+        await spending.milestone(self._owner, name, bool(passed))
 
     def _access(self) -> Access:
         return AttemptAccess(self._parts.parent, self._parts.steps)
-
-    async def _charge(self, identity: str, usage: Mapping[str, float]) -> None:
-        owner = self._owner
-        # A repeat of a key charges nothing.
-        spent = {} if identity in owner.journal.entries else {meter: n for meter, n in usage.items() if n}
-        if await owner.value(identity, Effect(partial(owner.store.spend, usage=usage)), Stamp(spent=spent)):
-            await owner.lease.stop("stop")  # a budget is spent, and the function must not make one more call

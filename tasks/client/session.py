@@ -1,8 +1,9 @@
 """A conversation, as the parent of background work."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -28,9 +29,9 @@ class Session(Delegator):
 
     _parent: SessionParent
 
-    def __init__(self, runtime: Runtime, id: str, profile: str) -> None:
+    def __init__(self, runtime: Runtime, id: str, profile: str, metadata: Mapping[str, Any] | None = None) -> None:
         self.id = runtime.check_id("a session id", id)
-        super().__init__(SessionParent(runtime, id, check_name(profile)))
+        super().__init__(SessionParent(runtime, id, check_name(profile), metadata))
         self._runtime = runtime
 
     def __repr__(self) -> str:
@@ -108,7 +109,7 @@ class Session(Delegator):
 
     async def wake(self) -> None:
         """Lets a continuation take the results that were kept from it, as after a cancel or its own failure."""
-        wake = partial(self._runtime.store.wake_session, session_id=self.id)
+        wake = partial(self._runtime.store.wake_session, session_id=self.id, metadata=self._parent.metadata)
         after = await wake()
         while after:
             after = await wake(after=after)

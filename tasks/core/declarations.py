@@ -142,15 +142,23 @@ class Declaration:
             description=self.definition.description,
             input_schema=self.input.schema(),
             output_schema=self.output.schema(),
-            policy=self.policy,
+            policy=_on_exceeded(self.policy, "fail"),
+            budget_asks=self.policy.budget is not None and self.policy.budget.on_exceeded == "ask",
         )
+
+
+def _on_exceeded(policy: Policy, what: str) -> Policy:
+    return policy.model_copy(
+        update={"budget": policy.budget and policy.budget.model_copy(update={"on_exceeded": what})}
+    )
 
 
 class Published(Declaration):
     """A declaration that only the workers have. Its input is checked against its published schema."""
 
     def __init__(self, entry: CatalogueEntry) -> None:
-        super().__init__(Definition(entry.kind, entry.name, entry.description), entry.policy)
+        policy = _on_exceeded(entry.policy, "ask") if entry.budget_asks else entry.policy
+        super().__init__(Definition(entry.kind, entry.name, entry.description), policy)
         self._entry = entry
 
     def encode(self, value: object, settings: Settings) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CONTINUATION
+from depute.records.limits import Limit
 from depute.records.names import check_id
 from depute.records.options import DEFAULT_QUEUE
 from depute.records.settings import Settings
@@ -69,6 +70,7 @@ class Runtime:
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[Any]]] = []
         self.named: dict[str, Declaration] = {}
         """The last that was declared under each name."""
+        self.limits: dict[str, Limit] = {}
         self.connect = connect
         self.is_strict_about_order = False
         """Whether a replay that takes its outcomes in another order fails, as it does under `depute.testing`."""
@@ -120,6 +122,13 @@ class Runtime:
         queue = declaration.policy.queue
         self.routes[queue] = self.routes.get(queue, {}) | {declaration.route: declaration.name}
         self.declarations[declaration.route] = self.named[declaration.name] = declaration
+
+    def find_limit(self, limit: Limit | str) -> Limit:
+        name = limit.name if isinstance(limit, Limit) else limit
+        if not isinstance(name, str) or name not in self.limits:
+            hint = suggest(f"{name!s:.200}", list(self.limits)) if self.limits else "declare it with app.limit(...)"
+            raise InvalidInput(f"this app has no limit {name!r:.200}; {hint}")
+        return self.limits[name]
 
     def default_queues(self) -> list[str]:
         """What a worker serves unless it is told: every queue but those of remote subagents."""

@@ -8,10 +8,13 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic_core import from_json
 
+from depute.records.encoding.surveys import Limit
 from depute.records.errors import InvalidInput, StoreUnavailable
 from depute.records.names import check_text, new_id
+from depute.records.options import Delegation
 from depute.records.settings import Settings
 from depute.records.traits import ROOT, Traits
+from depute.records.values import JSON
 from depute.store.bindings.binding import Fence
 from depute.tasks.core.declarations import Declaration, Target
 from depute.tasks.core.runtime import Runtime
@@ -90,6 +93,8 @@ class Parent(Observer, ABC):
     session_id: str
     profile: str
     traits: Traits
+    metadata: str | None = None
+    """What its writes are to store as the session's metadata, as JSON."""
 
     @property
     def key_scope(self) -> str:
@@ -132,13 +137,20 @@ class Parent(Observer, ABC):
 
 
 class SessionParent(Parent):
-    def __init__(self, runtime: Runtime, session_id: str, profile: str) -> None:
+    def __init__(
+        self, runtime: Runtime, session_id: str, profile: str, metadata: Mapping[str, Any] | None = None
+    ) -> None:
         super().__init__(runtime, SessionInbox(runtime, session_id))
         self.session_id, self.profile, self.traits = session_id, profile, ROOT
+        if metadata is not None:
+            settings, given = runtime.settings, Delegation.parse("the session", {"metadata": metadata}).metadata
+            JSON.encode("metadata", given, settings, limit=Limit(settings.max_metadata_bytes, "max_metadata_bytes"))
+            self.metadata = JSON.dump("metadata", given, None, has_bytes=False)
 
     async def accept(self, request: Request) -> list[str]:
         request.key_within(self.key_scope)
-        return await request.send(partial(self.runtime.store.accept, None, session_id=self.session_id), request.items)
+        accept = partial(self.runtime.store.accept, None, session_id=self.session_id, metadata=self.metadata)
+        return await request.send(accept, request.items)
 
     async def transcript(self, compacted: bool) -> list[Any]:
         return await read_transcript(self.runtime.store, self.session_id, compacted=compacted)

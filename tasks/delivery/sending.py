@@ -40,6 +40,7 @@ async def send(parent: SessionParent, message: object, key: str | None, if_busy:
     link = runtime.link
     sent = await link.store.send(
         session_id=parent.session_id,
+        metadata=parent.metadata,
         turn_id=new_id("turn"),
         spec=spec,
         message=bulky(entry["text"]),

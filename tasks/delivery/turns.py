@@ -118,7 +118,7 @@ class ExplicitTurn:
         )
 
     async def _ask(self, **args: Any) -> Assignment | None:
-        store = self._link.store
+        store, args["metadata"] = self._link.store, self._parent.metadata
         try:
             return await store.open_turn(**args)
         except StoreFull:

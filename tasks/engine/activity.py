@@ -17,10 +17,10 @@ from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
 
 # Branches that start together get this long to begin their steps before the attempt counts as waiting.
-_SETTLE_SECONDS = 0.002
+SETTLE_SECONDS = 0.002
 _NEVER = 1e9
 # An attempt that is unloaded is woken by room in Redis only if that is its reason, so it must be the first.
-_TELLING: tuple[WaitingReason, ...] = ("store_full", "question", "signal", "children")
+_TELLING: tuple[WaitingReason, ...] = ("store_full", "question", "signal", "budget", "limit", "children")
 
 
 class Slot(Protocol):
@@ -31,13 +31,27 @@ class Slot(Protocol):
 class Wait:
     """One wait of a function. It counts from the first `block`, so one that is already over costs nothing."""
 
-    __slots__ = ("_activity", "_scope", "_task", "attempts", "deadline", "detail", "question", "reason")
+    __slots__ = (
+        "_activity",
+        "_scope",
+        "_task",
+        "attempts",
+        "deadline",
+        "detail",
+        "is_return",
+        "question",
+        "reason",
+        "reservation",
+    )
 
     def __init__(self, activity: "Activity", scope: Scope, reason: WaitingReason, deadline: float) -> None:
         self._activity, self._scope, self.reason, self.deadline = activity, scope, reason, deadline
         self.attempts: Collection[str] = ()
         self.question: str | None = None
         self.detail: str | None = None
+        self.reservation: str | None = None
+        self.is_return = False
+        """Whether it is the wait of a step for what it gave back during another."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -51,6 +65,8 @@ class Wait:
     async def __aexit__(self, *exc_info: object) -> None:
         if self in self._activity.under_way:
             self._activity.end(self, self._scope)
+            if self._scope.holds and not self.is_return:
+                await self._activity.come_back(self._scope)
             await self._activity.resume_if_parked()
 
 
@@ -60,7 +76,7 @@ class Activity:
         self._lease, self._root, self._slot = lease, root, slot
         self.pins = 0 if can_unload else 1
         """Reasons to stay in memory."""
-        self._unload_seconds = max(lease.store.settings.unload_seconds, _SETTLE_SECONDS * 10)
+        self._unload_seconds = max(lease.store.settings.unload_seconds, SETTLE_SECONDS * 10)
         self.is_parked = False
         self.under_way: dict[Wait | Scope, asyncio.Task[Any] | None] = {}
         self._working = {root}
@@ -93,7 +109,7 @@ class Activity:
         self.under_way[what] = asyncio.current_task()
         within.blocked += 1
         self._working.discard(within)
-        self._review()
+        self._review(within)
         # A branch may delegate while the others keep the attempt parked.
         if self.is_parked and isinstance(what, Wait) and what.reason == "store_full":
             spawn(self._store_parked({"reason": what.reason}))
@@ -103,7 +119,21 @@ class Activity:
         within.blocked -= 1
         if not within.blocked and within.is_open:
             self._working.add(within)
-        self._review()
+        self._review(within)
+
+    def is_working_in(self, path: str) -> bool:
+        return any(f"{scope.path}/".startswith(f"{path}/") for scope in self._working)
+
+    async def come_back(self, scope: Scope) -> None:
+        """Returns once the steps around the scope have again what they gave back while they only waited."""
+        for hold in scope.holds:
+            hold.returning += 1
+        try:
+            for hold in () if self._lease.is_lost or self._lease.is_stopping else scope.holds:
+                await hold.come_back(scope)
+        finally:
+            for hold in scope.holds:
+                hold.returning -= 1
 
     async def resume_if_parked(self) -> None:
         """Returns once the attempt has its concurrency limits again."""
@@ -168,9 +198,11 @@ class Activity:
     def _waits(self) -> list[Wait]:
         return [what for what in self.under_way if isinstance(what, Wait)]
 
-    def _review(self) -> None:
+    def _review(self, changed: Scope | None = None) -> None:
+        for hold in changed.holds if changed else ():
+            hold.review()
         if self._slot and not (self._working or self.is_parked or self._timer):
-            self._timer = self._lease.loop.call_later(_SETTLE_SECONDS, self._park, context=Context())
+            self._timer = self._lease.loop.call_later(SETTLE_SECONDS, self._park, context=Context())
 
     def _park(self) -> None:
         self._timer = None
@@ -215,6 +247,7 @@ class Activity:
                 **self._reason(waits),
                 attempts=list({attempt_id for wait in waits for attempt_id in wait.attempts}),
                 questions=[wait.question for wait in waits if wait.question],
+                reservations=[wait.reservation for wait in waits if wait.reservation],
                 wake_at=lease.store_time(deadline) if deadline < math.inf else None,
             ):
                 lease.hear("lost")

@@ -92,6 +92,7 @@ class Heartbeat:
             profiles=[d.name.removeprefix(CONTINUATION) for d in served if d.kind == "turn"],
             has_room=had_room and self._had_room,
             fed=dict(fed),
+            limits=list(self._runtime.limits) if served else None,
         )
         if reply.get("unregistered"):
             self._registration.forget()

@@ -114,6 +114,7 @@ class Owner:
         """
         parent = self.scope
         scope = Scope(path, parent.limit)
+        scope.holds = parent.holds
         if is_group:
             scope.order, scope.earlier, scope.appends = parent.order, parent.earlier, parent.appends
         self.activity.open_step(scope, parent)

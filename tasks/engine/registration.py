@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic_core import to_json
+
+from depute.records.limits import stored_rules
 from depute.records.options import rate_interval
 from depute.store.store import Store, present
 from depute.tasks.core.declarations import Declaration
@@ -40,7 +43,8 @@ class Registration:
             store.become_worker()
         await store.sync_settings("worker")
         if new := [declaration for declaration in declarations if declaration.route not in self._routes]:
-            await store.register(definitions=[_publication(declaration) for declaration in new])
+            limits = {name: to_json(stored_rules(one)).decode() for name, one in list(self._runtime.limits.items())}
+            await store.register(definitions=[_publication(declaration) for declaration in new], limits=limits)
             self._routes.update(declaration.route for declaration in new)
 
     def forget(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from depute.records.encoding.surveys import Limit
 from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.names import check_text, milliseconds, new_id
-from depute.records.options import Delegation, narrowed
+from depute.records.options import Budget, Delegation, amounts_of
 from depute.records.traits import Traits
 from depute.records.values import JSON, fingerprint
 from depute.store.bindings.attempts import Item
@@ -60,14 +60,13 @@ class Request:
             )
         self.items = [Item(id=new_id("att"), input=declaration.encode(value, settings)) for value in self._values]
 
-        budget = narrowed(given.budget, policy.budget) if given.budget else policy.budget
         spec = declaration.spec() | present(
             agent_id=given.agent_id,
             traits=traits.dump(),
             profile=None if profile == "default" else profile,
             priority=given.priority or None,
             notify=None if given.notify == "wake" else given.notify,
-            budget=(budget and budget.model_dump(exclude_none=True)) or None,
+            **_budget([budget for budget in (given.budget, policy.budget) if budget]),
         )
         self._arguments: dict[str, Any] = {
             "spec": spec,
@@ -111,6 +110,18 @@ class Request:
                 **self._arguments,
             )
         return ids
+
+
+def _budget(budgets: list[Budget]) -> dict[str, Any]:
+    """The lowest of each limit applies. A person can raise those that ask, but never past one that does not."""
+    if not budgets:
+        return {}
+    amounts = amounts_of(*(budget for budget in budgets if budget.on_exceeded == "ask"))
+    ceiling = amounts_of(*(budget for budget in budgets if budget.on_exceeded == "fail"))
+    return {
+        "budget": amounts_of(*budgets) or None,
+        "asks": {"amounts": amounts, "ceiling": ceiling} if amounts else None,
+    }
 
 
 def _pages(items: list[Item]) -> Iterator[list[Item]]:

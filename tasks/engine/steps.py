@@ -12,6 +12,7 @@ from depute.records.options import StepPolicy, backoff
 from depute.records.values import Codec
 from depute.tasks.core.telemetry import span_maker
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.reservations import NOTHING, Needs, Reservation
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Entry, Failure, Staged, Value
 from depute.tasks.journal.scopes import Scope
@@ -41,12 +42,49 @@ class Steps:
     def _span(self) -> Callable[[str], AbstractContextManager[Any]]:
         return span_maker()
 
-    async def try_once(self, call: Call[Any], function: Callable[[], Any], timeout: float | None) -> Any:
-        """Calls the function in a scope of its own, and journals no result."""
+    async def try_once(
+        self, call: Call[Any], function: Callable[[], Any], timeout: float | None, needs: Needs = NOTHING
+    ) -> Any:
+        """Calls the function in a scope of its own, once it has what it needs, and journals no result."""
+        owner = self._owner
+        if needs != NOTHING:
+            return await self._try_within_limits(call, function, timeout, needs)
+        if "may_pause" in owner.assignment and (owner.scope.path or owner.assignment["kind"] != "workflow"):
+            await Reservation(owner, call, NOTHING).take()
+        return await self._try(call, function, timeout, None)
+
+    async def _try_within_limits(
+        self, call: Call[Any], function: Callable[[], Any], timeout: float | None, needs: Needs
+    ) -> Any:
+        """A `RetryAfter` cools the narrowest limit, and the step stands in line again."""
+        journal = self._owner.journal
+        while True:
+            reservation = Reservation(self._owner, call, needs, timeout)
+            await reservation.take()
+            try:
+                value = await self._try(call, function, timeout, reservation)
+            except BaseException as error:
+                request = retry_after(error)
+                if request is None or not needs.limits:
+                    reservation.release(is_unused=request is not None)
+                    raise
+                await asyncio.shield(reservation.release(is_unused=True, cooldown=request.seconds))
+                await journal.restart(call.identity, journal.stamps.retries_used(call.identity))
+            else:
+                reservation.release()
+                return value
+
+    async def _try(
+        self, call: Call[Any], function: Callable[[], Any], timeout: float | None, reservation: Reservation | None
+    ) -> Any:
         owner = self._owner
         with owner.enter(call.identity) as call.scope:
             call.scope.earlier = call.earlier
             self._hooks.enter_scope(call.identity)
+            if call.scope.holds:
+                await owner.activity.come_back(call.scope)
+            if reservation:
+                call.scope.holds += (reservation,)
             if owner.activity.is_parked:
                 await owner.activity.resume_if_parked()
             try:
@@ -80,20 +118,24 @@ class Steps:
         function: Callable[[], Any],
         entry_of: Callable[[Any], Value],
         policy: StepPolicy,
+        needs: Needs = NOTHING,
     ) -> tuple[Value | Failure, BaseException | None]:
         """Runs a step or an activation. Returns its journal entry, unwritten, and the error if it failed."""
         owner = self._owner
         retries_used = owner.journal.stamps.retries_used(call.identity)
         while True:
+            call.scope = None
             if retries_used:
                 call.facts["tries"] = retries_used + 1
             try:
                 with self._span(what):
-                    value = await self.try_once(call, function, policy.timeout)
+                    value = await self.try_once(call, function, policy.timeout, needs)
                 break
             except (asyncio.CancelledError, GeneratorExit):
                 raise
             except BaseException as error:
+                if call.scope is None:  # its limits refused it, and the function was not called
+                    raise
                 if (request := retry_after(error)) is error:
                     raise
                 if request is not None:
@@ -118,6 +160,7 @@ class Steps:
         codec: Codec[Any],
         policy: StepPolicy,
         arguments: int | None = None,
+        needs: Needs = NOTHING,
     ) -> Any:
         """Runs or replays a step. Even the first time it returns what it journaled, so that a replay cannot differ.
 
@@ -130,7 +173,7 @@ class Steps:
 
         async def work(call: Call[Any]) -> Value | Failure:
             nonlocal cause
-            entry, cause = await self.try_with_retries(what, call, function, entry_of, policy)
+            entry, cause = await self.try_with_retries(what, call, function, entry_of, policy, needs)
             return entry
 
         earlier = owner.journal.stamps.get(identity) if identity in owner.journal.entries else None
@@ -154,6 +197,7 @@ class Steps:
         owner = self._owner
 
         earlier = owner.staged if owner.is_turn else ()
+        owner.scope.has_steps = True
 
         async def work_and_tidy(call: Call[Any]) -> Entry:
             call.earlier = earlier

@@ -5,6 +5,7 @@ An identity is a path: `/fetch/#sleep:<digest of the arguments>:0` is the first 
 
 import re
 from collections.abc import Sequence
+from typing import Protocol
 from urllib.parse import unquote
 
 from depute.records.errors import InvalidInput, LimitExceeded
@@ -38,6 +39,19 @@ def spell(name: str) -> str:
     return f"the step {unquote(own)!r}"
 
 
+class Held(Protocol):
+    """What a step gives back for as long as it only waits."""
+
+    returning: int
+    """How many of its branches are waiting to go on."""
+
+    def review(self) -> None:
+        """Called when something inside the step has begun or ended."""
+
+    async def come_back(self, scope: "Scope") -> None:
+        """Returns once it has again what it gave back. The wait for that is one of the scope's."""
+
+
 class Scope:
     """An attempt, a workflow activation or a step: names and counts are unique within it."""
 
@@ -47,6 +61,9 @@ class Scope:
         "blocked",
         "counts",
         "earlier",
+        "has_spent",
+        "has_steps",
+        "holds",
         "is_open",
         "limit",
         "order",
@@ -68,6 +85,10 @@ class Scope:
         self.blocked = 0
         """How many of its own waits and steps are under way."""
         self.is_open = True
+        self.has_steps = self.has_spent = False
+        """Whether the function has come to a step in it, and to a call that charges."""
+        self.holds: tuple[Held, ...] = ()
+        """Those of its own step and of the steps around it, from the outermost."""
 
     def _count(self, name: str, repeats: bool) -> int:
         before = self.counts.get(name, 0)

@@ -92,6 +92,11 @@ class Stamps:
         name = path + RESTART
         return self._by_name[name]["tries"] if name in self._by_name and self.is_current(name) else 0
 
+    def last_restart(self, path: str) -> int | None:
+        """The position at which the step, or anything around it, last started anew after a failure."""
+        restarts = (self._by_name.get(one + RESTART) for one in (path, *paths_above(path)))
+        return max((restart["position"] for restart in restarts if restart), default=None)
+
     def restart(self, path: str, retries_used: int) -> dict[str, Stamp]:
         """Voids every position under the path. Returns the one stamp that tells a later owner so, to be written."""
         self._logs = {scope: log for scope, log in self._logs.items() if not f"{scope}/".startswith(f"{path}/")}

@@ -13,6 +13,7 @@ from depute.tasks.core.leases import Lease
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.engine.divergence import Divergence
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.reservations import NOTHING, Needs
 from depute.tasks.engine.steps import StepHooks, Steps
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.scopes import spell
@@ -96,7 +97,9 @@ class GuardedSteps(Steps):
         self._steps.add(identity)
         return await self._watch.hand_over(identity, partial(super().run, what, identity, *args, **options))
 
-    async def try_once(self, call: Call[Any], function: Callable[[], Any], timeout: float | None) -> Any:
+    async def try_once(
+        self, call: Call[Any], function: Callable[[], Any], timeout: float | None, needs: Needs = NOTHING
+    ) -> Any:
         return await self._watch.try_node(call.identity, partial(super().try_once, call, function, None))
 
 

@@ -109,7 +109,12 @@ async def restore(
     digest = fingerprint([declaration.name, source, kind, value, position, changes, fresh and fresh.digests()])
     scoped_key = None if key is None else f"restore\0{parent.key_scope}\0{runtime.check_id('key', key)}"
     plan_run = partial(
-        runtime.store.plan_run, session_id=parent.session_id, run_id=new_id("run"), key=scoped_key, digest=digest
+        runtime.store.plan_run,
+        session_id=parent.session_id,
+        run_id=new_id("run"),
+        key=scoped_key,
+        digest=digest,
+        metadata=parent.metadata,
     )
 
     async def plan(fence: Fence | None, identity: str | None) -> str:

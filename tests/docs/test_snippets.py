@@ -41,8 +41,9 @@ def test_every_snippet_is_python_and_imports_only_what_is_exported(page):
     [
         ("delivery", "Look into fencing."),
         ("agents", "['Staging first.']"),
-        ("limits", ""),
+        ("limits", "Grant another 300?"),
         ("conversations", ""),
+        ("named-limits", " acme 1200 0.012"),
         ("long-running", "7 by "),
     ],
 )

@@ -17,6 +17,7 @@ from depute.cli.commands import (
     demo,
     fleet,
     health,
+    limits,
     mcp,
     output,
     processes,
@@ -41,8 +42,16 @@ _PANELS: dict[str, list[Callable[..., Any]]] = {
         attempts.wake,
     ],
     "Workflows": [workflows.start, workflows.history, workflows.resume, workflows.restore, workflows.graph],
-    "Watch": [watching.ps, watching.show, output.logs, output.executions],
-    "Operate the fleet": [fleet.workers, fleet.pause, fleet.unpause, purge.purge, fleet.doctor, health.health],
+    "Watch": [watching.ps, watching.show, output.logs, output.executions, limits.usage],
+    "Operate the fleet": [
+        fleet.workers,
+        fleet.pause,
+        fleet.unpause,
+        limits.limits,
+        purge.purge,
+        fleet.doctor,
+        health.health,
+    ],
     "Check a deploy": [checking.check, checking.export],
 }
 

@@ -77,6 +77,11 @@ class Explainer:
             return f"waiting for the object store: {one_line(record.waiting_detail or '', 400)}"
         if record.waiting_reason == "signal":
             return f"waiting for the signal {one_line(record.waiting_detail or '', 200)}"
+        if record.waiting_reason == "limit":
+            return f"held by the limit {record.waiting_detail}"
+        if record.waiting_reason == "budget":
+            is_paused = record.waiting_detail == "question"
+            return "paused by its budget's question" if is_paused else "waiting for other reservations of its budget"
         if record.waiting_reason == "revision":
             return f"waiting for a worker whose revision fits: {one_line(record.waiting_detail or '', 200)}"
         if record.waiting_reason:

@@ -27,6 +27,9 @@ _STEMS = {
     "checkpoints": "run checkpoints nodes graph",
     "output": "execution output",
     "signals": "mailbox buffered receivers signalled",
+    "limits and usage": (
+        "limits limits-declared limits-overridden allowances reservation reservations party usage usage-days"
+    ),
     "events": "events",
     "object index": "objects object-uses unused-objects",
     "indexes": (

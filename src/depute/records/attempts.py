@@ -36,6 +36,8 @@ WaitingReason = Literal[
     "store_full",
     "turn",
     "signal",
+    "limit",
+    "budget",
 ]
 
 

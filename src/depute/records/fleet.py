@@ -20,6 +20,8 @@ class CatalogueEntry(Record):
     input_schema: dict[str, Any] = {}
     output_schema: dict[str, Any] = {}
     policy: Policy
+    budget_asks: bool = False
+    """Stands for `on_exceeded="ask"` in the policy's budget, where a format 1 client would reject that."""
     graph: Graph | None = None
     served: bool = False
     """Whether a live worker has it."""

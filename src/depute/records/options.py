@@ -20,7 +20,7 @@ Notify = Literal["wake", "inbox", "none"]
 Errors = type[BaseException] | tuple[type[BaseException], ...]
 # Lua writes a number back with 14 digits.
 Count = Annotated[int, Field(ge=0, le=10**12)]
-Limit = Annotated[int, Field(ge=1, le=10**12)]
+PositiveCount = Annotated[int, Field(ge=1, le=10**12)]
 
 INHERITANCE: dict[Role, Inheritance] = {
     "explore": "system_only",
@@ -53,6 +53,8 @@ class Budget(_Fixed):
     tokens: Count | None = None
     cost: float | None = Field(default=None, ge=0, le=10**12)
     milestone_failures: Count | None = None
+    on_exceeded: Literal["fail", "ask"] = Field(default="fail", exclude_if=lambda value: value == "fail")
+    """With "ask" the tree pauses at a limit, and its session is asked whether to grant the same again."""
 
     if not TYPE_CHECKING:  # which keeps the signature that pydantic derives
 
@@ -63,12 +65,13 @@ class Budget(_Fixed):
                 raise invalid("bad budget", error, Budget.model_fields) from None
 
 
-def narrowed(budget: Budget, other: Budget | None) -> Budget:
-    """The lower of each limit."""
-    limits = budget.model_dump(exclude_none=True)
-    for meter, limit in (other.model_dump(exclude_none=True) if other else {}).items():
-        limits[meter] = min(limit, limits.get(meter, limit))
-    return Budget(**limits)
+def amounts_of(*budgets: Budget) -> dict[str, float]:
+    """The lowest of each of their limits."""
+    amounts: dict[str, float] = {}
+    for budget in budgets:
+        for meter, amount in budget.model_dump(exclude_none=True, exclude={"on_exceeded"}).items():
+            amounts[meter] = min(amount, amounts.get(meter, amount))
+    return amounts
 
 
 class Worktree(_Fixed):
@@ -120,8 +123,8 @@ class Policy(Options):
     retries: Count = 0
     retry_on: Errors = Field(default=Exception, exclude=True)
     recoveries: Count = 3
-    concurrency: Limit | None = None
-    session_concurrency: Limit | None = None
+    concurrency: PositiveCount | None = None
+    session_concurrency: PositiveCount | None = None
     rate: Annotated[str, AfterValidator(_check_rate)] | None = None
     role: Role = "custom"
     isolation: Isolation = "shared"

@@ -149,6 +149,8 @@ class Settings(BaseSettings):
     """How long the bare record is kept after its content."""
     session_retention_seconds: PositiveSeconds = 90 * DAY
     """How long an idle session is kept."""
+    usage_retention_seconds: Seconds = 90 * DAY
+    """How long a day's usage is kept after that day."""
 
     def in_effect(self, name: str) -> Any:
         """A setting's value, with what stands in for it if it is unset."""

@@ -26,6 +26,7 @@ from depute.tasks.delivery.parents import Observer
 from depute.tasks.engine.activity import Activity
 from depute.tasks.engine.divergence import ADVICE, Divergence
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.reservations import Needs
 from depute.tasks.engine.runner import Body
 from depute.tasks.engine.subagents import Subagent, SubagentDeclaration
 from depute.tasks.journal.entries import Value
@@ -56,6 +57,7 @@ class _StubbedContext(Context):
         if self._trial.uses("steps", name) and callable(fn):
             returns = result_type_of(fn) if returns is None else returns
             fn = partial(_play, self._trial.stubs["steps"][name])
+        Needs.of(self._owner.runtime, options.pop("limits", ()), None)  # they are checked, and never waited for
         return await super().step(name, fn, *args, returns=returns, **options)
 
     async def sleep(self, seconds: float, *, key: str | None = None) -> None:
@@ -159,7 +161,7 @@ class Trial:
         if not settings.public_url:
             settings = settings.model_copy(update={"public_url": "https://depute.invalid"})
         runtime = Runtime(settings, original.connect)
-        runtime.is_strict_about_order = True
+        runtime.is_strict_about_order, runtime.limits = True, original.limits
 
         @asynccontextmanager
         async def redirected() -> AsyncIterator[None]:

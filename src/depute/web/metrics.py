@@ -1,11 +1,12 @@
 """The figures of `/metrics`. They come from the store, so every replica reports the same."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from depute.records.limits import METERS, Allowance
 from depute.records.overview import Overview
 
 _ENDINGS = ("completed", "failed", "cancelled")
@@ -13,10 +14,10 @@ _INTERRUPTIONS = ("retry", "lost", "handed_over", "unloaded")
 
 
 class Snapshot(Collector):
-    """Its labels are only names, versions and queues that code declares: never an id, a session or a worker."""
+    """Its labels are only names, versions and queues that code declares: never an id, a tenant or a worker."""
 
-    def __init__(self, overview: Overview) -> None:
-        self._overview = overview
+    def __init__(self, overview: Overview, allowances: Sequence[Allowance]) -> None:
+        self._overview, self._allowances = overview, allowances
 
     def collect(self) -> Iterator[Metric]:
         overview, fleet, load = self._overview, self._overview.fleet, self._overview.load
@@ -43,6 +44,7 @@ class Snapshot(Collector):
         yield self._counter("attempts_ended", "Attempts that ended.", "status", _ENDINGS)
         yield self._counter("attempts_interrupted", "Times that an attempt lost its owner.", "reason", _INTERRUPTIONS)
         yield from self._queues()
+        yield from self._limits()
 
     def _counter(self, name: str, about: str, label: str, events: tuple[str, ...]) -> Metric:
         counter, load = CounterMetricFamily(f"depute_{name}", about, labels=["name", label]), self._overview.load
@@ -66,3 +68,28 @@ class Snapshot(Collector):
             unserved.add_metric(route, backlog.held_by == "unserved")
             paused.add_metric(route, backlog.held_by == "paused")
         yield from (depth, wait, unserved, paused)
+
+    def _limits(self) -> Iterator[Metric]:
+        """Each figure covers all the allowances of its limit."""
+        by_limit: dict[str, list[Allowance]] = defaultdict(list)
+        for allowance in self._allowances:
+            by_limit[allowance.limit].append(allowance)
+        for name, about, field in (
+            ("running", "Steps that hold the limit.", "running"),
+            ("waiting", "Steps that wait for the limit.", "waiting"),
+            ("cooling", "Allowances that cool down after a RetryAfter.", "cooling_until"),
+            ("overridden", "Allowances that an operator has overridden.", "is_overridden"),
+        ):
+            gauge = GaugeMetricFamily(f"depute_limit_{name}", about, labels=["limit"])
+            for limit, own in by_limit.items():
+                values = (getattr(one, field) for one in own)
+                gauge.add_metric([limit], sum(value if isinstance(value, int) else bool(value) for value in values))
+            yield gauge
+        fullest = GaugeMetricFamily("depute_limit_used_ratio", "Of its fullest allowance.", labels=["limit", "meter"])
+        for limit, own in by_limit.items():
+            shares = {meter: [w.used / w.amount for one in own if (w := getattr(one, meter))] for meter in METERS}
+            shares["concurrency"] = [one.running / one.concurrency for one in own if one.concurrency]
+            for meter, found in shares.items():
+                if found:
+                    fullest.add_metric([limit, meter], max(found))
+        yield fullest

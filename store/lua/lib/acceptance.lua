@@ -7,6 +7,7 @@ local mailboxes = require("mailboxes")
 local objects = require("objects")
 local ready = require("ready")
 local runs = require("runs")
+local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
 local transcripts = require("transcripts")
@@ -14,7 +15,7 @@ local work_dirs = require("work_dirs")
 
 local KEPT_BY_A_RETRY = {
   "kind", "subagent_name", "version", "queue", "recoveries", "traits", "profile", "priority", "notify", "budget",
-  "parent_run_id", "parent_attempt_id", "ancestors", "turn_order",
+  "parent_run_id", "parent_attempt_id", "ancestors", "turn_order", "asks",
 }
 
 local acceptance = {}
@@ -93,6 +94,10 @@ end
 function acceptance.create(args, item, session, parent, agent, retried)
   local attempt = attempts.create(session, item.id, args.spec, item.input)
   objects.hold(item.id, item.input)
+  attempt.may_pause = attempt.asks and true or parent and parent.may_pause
+  if not (parent or retried) then
+    sessions.label(session, attempt)
+  end
   if retried then
     link(attempt, retried, args.from_step)
   end

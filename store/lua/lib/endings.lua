@@ -88,6 +88,7 @@ local function close(attempt, outcome)
   if attempt.owner then
     leases.drop(attempt)
   end
+  leases.free_reservations(attempt)
   ready.remove(attempt)
   if attempt.deadline then
     timers.clear("deadline", id)
@@ -109,6 +110,10 @@ function endings.finish(attempt, outcome)
   sessions.save(session)
   if attempt.has_asked then
     questions.withdraw_all(attempt)
+  end
+  local of_budget = attempt.is_paused and questions.load(attempt.budget_question)
+  if of_budget and of_budget.state == "open" then
+    questions.close(of_budget, "withdrawn")
   end
   if attempt.run_id then
     runs.end_occurrence(attempt)

@@ -32,6 +32,7 @@ local function open(session, args)
     displacing.for_explicit_turn(session, active, args.turn_id)
   end
   local turn = attempts.create(session, args.turn_id, args.spec)
+  sessions.label(session, turn)
   turns.activate(session, turn)
   session.line, session.continuations = turns.line(session, args.turn_id), 0
   leases.grant(turn, args.process, args.token)
@@ -50,7 +51,7 @@ function explicit_turns.take(args)
     if committed then
       call.refuse("Conflict", "turn %s has already committed under this key, so there is nothing to redo", committed)
     end
-    turn = open(session or sessions.create(args.session_id), args)
+    turn = open(sessions.open(args.session_id, args.metadata), args)
   end
   if turn then
     local assignment = views.assignment(turn)

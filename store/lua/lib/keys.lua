@@ -83,6 +83,16 @@ return {
   limiter = prefix .. "gate:",            -- <name> document: limits, cooldown, pause
   in_use = prefix .. "held",              -- hash: <name> or <name>/<sid> -> attempts that count against that limit
   blocked = prefix .. "blocked:",         -- <name> or <name>/<sid> zset: owners waiting to retake that limit
+                                          -- Those three also serve each allowance, as #<limit>=<tenant>.
+  limits = prefix .. "limits",            -- hash: named limit -> its rules
+  declared_limits = prefix .. "limits-declared", -- zset: named limits, by when a worker last declared them
+  limit_overrides = prefix .. "limits-overridden", -- hash: #<limit> or #<limit>=<tenant> -> an operator's rules
+  allowances = prefix .. "allowances",    -- zset: the ids of allowances, in their own order
+  reservation = prefix .. "reservation:", -- <attempt>/<name> document: what a step holds, or waits for
+  reservations = prefix .. "reservations:", -- <attempt> zset: those, by the generation that holds them
+  party = prefix .. "party:",             -- <digest> zset: reservations that wait for the same things, by ticket
+  usage = prefix .. "usage:",             -- <day>/<key> hash: group -> its totals
+  usage_days = prefix .. "usage-days",    -- zset: those hashes, by day
 
   leases = prefix .. "leases",            -- zset: token, by expiry
   owners = prefix .. "owners",            -- hash: token -> attempt

@@ -12,6 +12,7 @@ local settings = require("settings")
 local stamps = require("stamps")
 local statuses = require("statuses")
 local suspects = require("suspects")
+local timers = require("timers")
 
 local leases = {}
 
@@ -70,11 +71,19 @@ function leases.rest(attempt)
   end
 end
 
+-- A timer does it, since there may be thousands.
+function leases.free_reservations(attempt)
+  if attempt.has_reserved and redis.call("EXISTS", keys.reservations .. attempt.attempt_id) == 1 then
+    timers.set("reservations", attempt.attempt_id, call.now)
+  end
+end
+
 function leases.drop(attempt)
   if attempt.running then
     executions.abandon(attempt)
   end
   leases.rest(attempt)
+  leases.free_reservations(attempt)
   redis.call("ZREM", keys.leases, attempt.owner.token)
   redis.call("HDEL", keys.owners, attempt.owner.token)
   attempt.owner = nil

@@ -1,4 +1,6 @@
 -- Limiters: what keeps a definition's attempts from starting across the fleet: concurrency, rate, cooldown and pause.
+-- Each has an allowance, as a named limit has, and one more for each session.
+local allowances = require("allowances")
 local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
@@ -7,7 +9,7 @@ local pubsub = require("pubsub")
 
 -- A start that came this late is made up for, or timer latency would lower a high rate.
 local RATE_SLACK_MS = 10
-local GRANTS = 16
+local GRANTS, START = 16, { requests = 1 }
 
 local limiters = {}
 
@@ -24,8 +26,13 @@ function limiters.save(name, limiter)
   end
 end
 
-local function is_full(scope, limit)
-  return limit and tonumber(redis.call("HGET", keys.in_use, scope) or 0) >= limit
+local function allowance_of(name, limiter)
+  local rate = limiter.interval and { amount = 1, window = limiter.interval, slack = RATE_SLACK_MS }
+  return { id = name, rules = { concurrency = limiter.concurrency, requests = rate }, state = limiter }
+end
+
+local function is_full(id, concurrency)
+  return concurrency and allowances.obstacle({ id = id, rules = { concurrency = concurrency }, state = {} }, {})
 end
 
 -- Why no attempt of this name may start now, and until when if only time has to pass.
@@ -33,13 +40,16 @@ function limiters.closed(name)
   local limiter = limiters.load(name)
   if limiter.paused then
     return "paused"
-  elseif (limiter.cool_until or 0) > call.now then
-    return "cooldown", limiter.cool_until
-  elseif is_full(name, limiter.concurrency) then
-    return "concurrency"
-  elseif limiter.interval and (limiter.next_at or 0) > call.now then
-    return "rate", math.ceil(limiter.next_at)
+  elseif limiter.cool_until or limiter.concurrency or limiter.interval then
+    local obstacle, opens_at = allowances.obstacle(allowance_of(name, limiter), START)
+    return obstacle == "requests" and "rate" or obstacle, opens_at
   end
+end
+
+function limiters.cool(name, duration)
+  local limiter = limiters.load(name)
+  allowances.cool(allowance_of(name, limiter), duration)
+  limiters.save(name, limiter)
 end
 
 function limiters.session_is_full(name, sid)
@@ -55,7 +65,7 @@ end
 function limiters.count_start(name)
   local limiter = limiters.load(name)
   if limiter.interval then
-    limiter.next_at = math.max(limiter.next_at or call.now, call.now - RATE_SLACK_MS) + limiter.interval
+    allowances.charge(allowance_of(name, limiter), START)
     limiters.save(name, limiter)
   end
 end
@@ -73,8 +83,8 @@ function limiters.acquire(attempt)
     redis.call("ZADD", keys.blocked .. full, attempt.sequence, attempt.attempt_id)
     attempt.blocked_on = full
   else
-    redis.call("HINCRBY", keys.in_use, name, 1)
-    redis.call("HINCRBY", keys.in_use, own, 1)
+    allowances.occupy(name, 1)
+    allowances.occupy(own, 1)
     attempt.holds_limits = true
   end
   attempts.save(attempt)
@@ -109,9 +119,7 @@ function limiters.release(attempt)
   attempt.holds_limits = nil
   local scopes = { attempt.subagent_name .. "/" .. attempt.sid, attempt.subagent_name }
   for _, scope in ipairs(scopes) do
-    if redis.call("HINCRBY", keys.in_use, scope, -1) <= 0 then
-      redis.call("HDEL", keys.in_use, scope)
-    end
+    allowances.occupy(scope, -1)
   end
   for _, scope in ipairs(scopes) do
     grant(scope)

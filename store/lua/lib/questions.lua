@@ -27,8 +27,8 @@ local function unlist(question)
   end
 end
 
--- `question` has its id, body, expires_at and signal.
-function questions.open(attempt, question)
+-- `question` has its id, body, expires_at, and the signal or the budget's meter that it is about.
+function questions.list(attempt, question)
   question.attempt_id, question.sid = attempt.attempt_id, attempt.sid
   question.session_id, question.state, question.asked_at = attempts.session(attempt).id, "open", call.now
   docs.save(keys.question .. question.id, question)
@@ -36,13 +36,27 @@ function questions.open(attempt, question)
   for _, list in ipairs(lists_of(question)) do
     redis.call("ZADD", list, sequence, question.id)
   end
+end
+
+-- For one that the attempt's code asks.
+function questions.open(attempt, question)
+  questions.list(attempt, question)
   redis.call("SADD", keys.asked .. attempt.attempt_id, question.id)
   attempt.has_asked = true
   attempts.save(attempt)
   return question
 end
 
+function questions.delete(id)
+  if id then
+    docs.delete(keys.question .. id)
+  end
+end
+
 function questions.close(question, state)
+  if question.meter then
+    timers.set("budget", question.attempt_id, call.now)
+  end
   question.state = state
   docs.save(keys.question .. question.id, question)
   unlist(question)

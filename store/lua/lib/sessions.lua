@@ -33,6 +33,27 @@ function sessions.create(id)
   return session
 end
 
+-- For a write through a handle, whose `metadata` is a JSON object as text, or nil to leave the session's as it is.
+function sessions.open(id, metadata)
+  local session = sessions.named(id) or sessions.create(id)
+  if metadata then
+    session.metadata = metadata ~= "{}" and metadata or nil
+    sessions.save(session)
+  end
+  return session
+end
+
+-- Gives a new attempt the session's metadata, under its own. Parsing would change users' numbers, so the texts are
+-- joined: traits begin with their metadata, and of two equal keys the later wins.
+function sessions.label(session, attempt)
+  if session.metadata then
+    local traits = attempt.traits or "{}"
+    local own = traits:match('^{"metadata":{(.*)$')
+    local rest = own and "," .. own or traits == "{}" and "}}" or "}," .. traits:sub(2)
+    attempt.traits = '{"metadata":' .. session.metadata:sub(1, -2) .. rest
+  end
+end
+
 -- Wakes whoever waits for the session's turn or follows its events.
 function sessions.notify(session)
   if call.first(session) then

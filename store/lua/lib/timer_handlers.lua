@@ -9,6 +9,8 @@ local endings = require("endings")
 local executions = require("executions")
 local keys = require("keys")
 local limiters = require("limiters")
+local limits = require("limits")
+local lines = require("lines")
 local objects = require("objects")
 local questions = require("questions")
 local ready = require("ready")
@@ -49,6 +51,27 @@ handlers.rewind = rewinds.go_on
 function handlers.withdraw_questions(id)
   local attempt = attempts.load(id)
   return attempt and questions.withdraw_all(attempt)
+end
+
+-- These are wrapped so that a script which fires none of them does not set their modules up.
+function handlers.line(id)
+  return lines.on_timer(id)
+end
+
+function handlers.called(id)
+  return lines.on_missed_call(id)
+end
+
+function handlers.reservations(id)
+  return lines.on_owner_gone(id)
+end
+
+function handlers.budget(id)
+  return lines.on_answer(id)
+end
+
+function handlers.review(id)
+  return limits.review_from(id)
 end
 
 function handlers.announce(key)

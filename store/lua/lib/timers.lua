@@ -16,8 +16,13 @@ local function key_of(kind)
 end
 
 function timers.set(kind, id, at)
-  redis.call("ZADD", key_of(kind), at, kind .. ":" .. id)
+  timers.set_loosely(kind, id, at)
   call.alarm(at)
+end
+
+-- For one that may as well wait for the next sweep.
+function timers.set_loosely(kind, id, at)
+  redis.call("ZADD", key_of(kind), at, kind .. ":" .. id)
 end
 
 function timers.clear(kind, id)

@@ -1,5 +1,6 @@
 -- What scripts tell their callers about an attempt.
 local attempts = require("attempts")
+local budgets = require("budgets")
 local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
@@ -86,6 +87,10 @@ function views.record(attempt, brief)
     view[field] = value
   end
   view.owner, view.owner_lease = nil, lease_of(attempt)
+  if attempt.asks then
+    view.budget = budgets.limits(attempt)
+    view.budget.on_exceeded = "ask"
+  end
   view.parent_session_id = attempts.session(attempt).id
   view.untyped_error = views.untyped_error(attempt)
   if attempt.run_id and not attempt.terminal_at then
@@ -115,7 +120,7 @@ function views.assignment(attempt)
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
     workspace = attempt.workspace, is_ordered = attempt.is_ordered,
     inherits = attempt.inherits, origin_id = attempt.origin_id, inputs = attempt.message,
-    iteration = attempt.iteration,
+    iteration = attempt.iteration, may_pause = attempt.may_pause,
     recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,
   }
 end

@@ -7,8 +7,10 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from depute.records.errors import StoreUnavailable
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.engine.allowances import allowances
 from depute.web.metrics import Snapshot
-from depute.web.routes.parameters import Inspect
+from depute.web.routes.parameters import App, Inspect
 
 router = APIRouter(tags=["probes"])
 
@@ -26,6 +28,7 @@ async def health(inspector: Inspect) -> dict[Literal["status"], Literal["ok"]]:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(inspector: Inspect) -> Response:
+async def metrics(app: App, inspector: Inspect) -> Response:
     """The fleet's figures, for Prometheus."""
-    return Response(generate_latest(Snapshot(await inspector.overview())), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    snapshot = Snapshot(await inspector.overview(), [one async for one in allowances(unwrap(app))])
+    return Response(generate_latest(snapshot), media_type=CONTENT_TYPE_PLAIN_0_0_4)

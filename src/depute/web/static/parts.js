@@ -26,6 +26,8 @@ const REASONS = {
   children: ["on children", "It waits for its children, and holds no slot."],
   question: ["on a question", "It waits for a person's answer, and holds no slot."],
   turn: ["in line", "Its message waits for the turns ahead of it to end."],
+  limit: ["on a limit", "A step waits for room in a named limit, and holds no slot."],
+  budget: ["on its budget", "It waits for an answer about its budget, or for other reservations, and holds no slot."],
   signal: ["on a signal", "It waits for a signal, and holds no slot."],
   store_full: ["Redis is full", "It waits for room in Redis to start more work, and holds no slot."],
 };

@@ -1,0 +1,193 @@
+"""Budgets that hold: reservations, and budgets that ask."""
+
+import pytest
+
+from depute import Budget, Conflict
+from depute.records.options import Policy
+from depute.tasks.core.declarations import Published
+from depute.tasks.core.unwrapping import unwrap
+from depute.testing import replay as replay_export
+from tests.support.limits import limit_keys
+from tests.support.rig import UNLOAD, both_styles, ended, failure, questions, until_unloaded
+from tests.support.storage import until_nothing_is_left
+from tests.support.waiting import until, until_record
+
+
+def family(rig, spent, reserve=1000, **options):
+    """A parent that returns how each of its children ended. Each child makes one call, once the gate is open."""
+
+    @rig.subagent()
+    async def child(ctx, number: int) -> None:
+        async def ask_model():
+            rig.mark(number)
+            await rig.gate("go")
+            if spent is not None:
+                await ctx.spend(tokens=spent)
+
+        await ctx.step("model", ask_model, reserve=Budget(tokens=reserve))
+
+    @rig.subagent(**options)
+    async def parent(ctx, count: int) -> list[str]:
+        await ctx.delegate_many(child, range(count))
+        return sorted(result.failure_category or result.status for result in await ctx.wait())
+
+    return parent
+
+
+def spender(rig, **options):
+    @rig.subagent(**options)
+    async def agent(ctx, calls: int) -> int:
+        async def ask_model(number):
+            await ctx.spend(tokens=60)
+            return rig.mark(number)
+
+        for number in range(calls):
+            await ctx.step(f"model {number}", ask_model, number)
+        return calls
+
+    return agent
+
+
+@pytest.mark.parametrize(("spent", "calls"), [(1000, 5), (500, 9), (None, 5)])
+@pytest.mark.parametrize("unload_seconds", [UNLOAD, 300])
+async def test_fifty_children_that_keep_within_their_reservations_keep_within_the_budget(
+    rig, spent, calls, unload_seconds
+):
+    parent = family(rig, spent)
+    attempt = await (await rig.start(unload_seconds=unload_seconds)).delegate(parent, 50, budget=Budget(tokens=5000))
+
+    async def all_others_wait():
+        return sum(record.waiting_reason == "budget" for record in await rig.records()) == 45
+
+    await until(all_others_wait)
+    assert len(rig.marks) == 5
+    rig.open("go")
+
+    assert await attempt.result() == ["budget"] * (50 - calls) + ["completed"] * calls
+    assert (len(rig.marks), (await attempt.record()).usage.tokens) == (calls, calls * (spent or 0))
+    await until(lambda: not limit_keys(rig))
+
+
+async def test_a_step_that_waits_for_children_leaves_them_its_reservation(rig):
+    parent = family(rig, 100)
+
+    @rig.subagent(budget=Budget(tokens=1500))
+    async def top(ctx) -> list[str]:
+        async def oversee():
+            return await ctx.step("inner", delegate, reserve=Budget(tokens=1000))
+
+        async def delegate():
+            return await (await ctx.delegate(parent, 2)).result()
+
+        return await ctx.step("oversee", oversee, reserve=Budget(tokens=1000))
+
+    rig.open("go")
+    assert await (await (await rig.start()).delegate(top)).result() == ["completed"] * 2
+
+
+@both_styles
+async def test_a_budget_that_asks_pauses_is_granted_again_and_ends_at_a_no(rig):
+    agent = spender(rig)
+    session = await rig.start(unload_seconds=UNLOAD)
+    attempt = await session.delegate(agent, 10, budget=Budget(tokens=100, on_exceeded="ask"))
+
+    (first,) = await questions(session)
+    record = await until_unloaded(attempt)
+    assert (rig.marks, record.waiting_reason, record.waiting_detail) == ([0, 1], "budget", "question")
+    assert "spent 120 of 100 (agent 120)" in first.text and first.data["by_name"]["agent"]["tokens"] == 120
+    await session.answer(first.id, True)
+    await session.answer(first.id, True)
+
+    (second,) = await questions(session)
+    assert (await until_unloaded(attempt)).budget == Budget(tokens=200, on_exceeded="ask")
+    await session.answer(second.id, False)
+
+    record = await failure(attempt)
+    assert (record.failure_category, record.usage.tokens, rig.marks) == ("budget", 240, [0, 1, 2, 3])
+    retry = await attempt.retry()
+    await questions(session)
+    assert (await retry.record()).budget == Budget(tokens=100, on_exceeded="ask")
+    await retry.cancel()
+    await ended(retry)
+    assert await session.questions() == []
+    await until_nothing_is_left(rig.app)
+
+
+@pytest.mark.parametrize("answer", [True, False])
+async def test_a_whole_tree_waits_on_one_question(rig, answer):
+    parent = family(rig, 1000, budget=Budget(tokens=3000, on_exceeded="ask"))
+    session = await rig.start(unload_seconds=UNLOAD)
+    rig.open("go")
+    attempt = await session.delegate(parent, 6)
+
+    (question,) = await questions(session)
+
+    async def the_rest_wait():
+        return sum(record.waiting_reason == "budget" for record in await rig.records()) == 3
+
+    await until(the_rest_wait)
+    assert (question.attempt_id, len(rig.marks), len(await session.questions())) == (attempt.id, 3, 1)
+    await session.answer(question.id, answer)
+
+    if answer:
+        assert await attempt.result() == ["completed"] * 6
+    else:
+        assert (await failure(attempt)).failure_category == "budget"
+        children = [await ended(rig.app.attempt(record.attempt_id)) for record in (await rig.records())[1:]]
+        assert sorted(child.execution_status for child in children) == ["cancelled"] * 3 + ["completed"] * 3
+    await until_nothing_is_left(rig.app)
+
+
+async def test_spending_outside_a_step_returns_only_once_it_is_granted(rig):
+    @rig.subagent(budget=Budget(turns=1, on_exceeded="ask"))
+    async def agent(ctx, rounds: int) -> str:
+        await ctx.spend(turns=1)
+        await ctx.step("note", rig.mark, rounds)
+        return await ctx.continue_as_new(rounds - 1) if rounds else "done"
+
+    session = await rig.start(unload_seconds=UNLOAD, strict_replay=True)
+    attempt = await session.delegate(agent, 1)
+    (question,) = await questions(session)
+    await until_unloaded(attempt)
+    assert rig.marks == [1]
+    await session.answer(question.id, True)
+
+    assert await attempt.result() == (await replay_export(rig.app, await attempt.export())).output == "done"
+    with pytest.raises(Conflict):
+        await session.answer(question.id, False)
+
+
+async def test_a_definitions_hard_limit_still_fails(rig):
+    agent = spender(rig, budget=Budget(tokens=150))
+    session = await rig.start()
+    attempt = await session.delegate(agent, 10, budget=Budget(tokens=100, on_exceeded="ask"))
+    await session.answer((await questions(session))[0].id, True)
+
+    record = await failure(attempt)
+    assert (record.failure_category, record.usage.tokens, record.budget.tokens) == ("budget", 180, 150)
+
+
+async def test_an_ancestors_hard_limit_still_fails(rig):
+    agent = spender(rig, budget=Budget(tokens=100, on_exceeded="ask"))
+
+    @rig.subagent(budget=Budget(tokens=110))
+    async def parent(ctx) -> int:
+        return await (await ctx.delegate(agent, 10)).result()
+
+    session = await rig.start()
+    attempt = await session.delegate(parent)
+
+    assert (await failure(attempt)).failure_category == "budget"
+    await until_record(rig.app.attempt((await rig.records())[1].attempt_id), execution_status="cancelled")
+    async for event in session.events():
+        assert event.type != "question"
+        if event.type == "finished" and event.attempt_id == attempt.id:
+            break
+
+
+def test_the_catalogue_keeps_asking_out_of_the_policy_that_format_1_reads(rig):
+    budget = Budget(tokens=5, on_exceeded="ask")
+    entry = unwrap(spender(rig, budget=budget)).entry()
+
+    assert "on_exceeded" not in entry.model_dump_json()
+    assert Published(entry).policy == Policy(budget=budget)
