@@ -53,10 +53,10 @@ async def read_transcript(
 ) -> list[Any]:
     """The entries of a session's transcript from one position to another."""
     spans = from_json(await store.see_transcript(None, session_id=session_id, compacted=compacted))["value"]
-    return await read_entries(store, _between(spans, start, stop))
+    return await read_entries(store, between(spans, start, stop))
 
 
-def _between(spans: Sequence[Span], start: int, stop: float) -> Iterator[Span]:
+def between(spans: Sequence[Span], start: int, stop: float) -> Iterator[Span]:
     position = 0
     for log, first, end in spans:
         yield log, first + max(start - position, 0), int(min(end, first + stop - position))
