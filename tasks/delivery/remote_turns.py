@@ -7,6 +7,7 @@ from depute.records.errors import Conflict, Fenced, Stopping, TurnStopped
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import build_prompt
 from depute.records.results import Result
+from depute.records.watching import lifecycle_of
 from depute.store.bindings.attempts import TranscriptEntry, for_store
 from depute.store.bindings.binding import Fence
 from depute.store.store import pages
@@ -82,7 +83,8 @@ class RemoteTurn:
 
     async def _lost(self) -> Conflict:
         record = await Inspector(self._runtime).record(self._id)
-        return (TurnStopped if record.execution_status == "cancelled" else Conflict)(
+        is_stopped = record.execution_status == "cancelled" or lifecycle_of(record) == "cancelling"
+        return (TurnStopped if is_stopped else Conflict)(
             f"this token does not hold turn {self._id}: the turn has ended, was interrupted or lost its lease; "
             "open a new one"
         )
