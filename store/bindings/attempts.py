@@ -205,5 +205,5 @@ class AttemptBindings(Bindings):
 
     @script
     async def read_content(
-        self, *, attempt_id: str, field: Literal["input", "traceback", "artifact"]
+        self, *, attempt_id: str, field: Literal["input", "traceback", "artifact", "message"]
     ) -> dict[str, Any]: ...

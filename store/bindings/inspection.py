@@ -50,6 +50,18 @@ class InspectionBindings(Bindings):
     async def read_idle_runs(self, *, lifecycle: str, limit: int, session_id: str | None = None) -> dict[str, Any]: ...
 
     @script
+    async def read_turns(
+        self,
+        *,
+        session_id: str,
+        limit: int,
+        before: int | None = None,
+        position: int | None = None,
+        turn_id: str | None = None,
+        key: str | None = None,
+    ) -> dict[str, Any]: ...
+
+    @script
     async def read_steps(self, *, attempt_id: str, cursor: str) -> dict[str, Any] | None: ...
 
     @script

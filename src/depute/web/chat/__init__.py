@@ -1,0 +1,1 @@
+"""A chat's routes for a browser, in the protocol of the Vercel AI SDK."""

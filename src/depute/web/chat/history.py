@@ -1,0 +1,65 @@
+"""A page of the chat as it stands, and the latest page again at each change."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+from depute.records.errors import NotFound
+from depute.tasks.core.runtime import Runtime
+from depute.tasks.delivery.conversations import Conversation, ConversationTurn
+from depute.tasks.delivery.events import end_cursor, follow_events, text_so_far
+from depute.tasks.engine.inspection import Inspector
+from depute.web.chat.messages import messages_of
+
+_WORK_ROWS = 50
+_LEAST_SECONDS_BETWEEN_PAGES = 0.05
+
+
+async def read_history(runtime: Runtime, session_id: str, before: int | None = None) -> dict[str, Any]:
+    page = await Conversation(runtime, session_id).page(before)
+    drafts = await asyncio.gather(*(_draft(runtime, session_id, turn) for turn in page.turns))
+    return {
+        "messages": [one.dump() for pair in zip(page.turns, drafts, strict=True) for one in messages_of(*pair)],
+        "before": page.before,
+        "replying": next((turn.turn_id for turn in page.turns if turn.is_live), None),
+        "work": await _work(runtime, session_id) if before is None else [],
+    }
+
+
+async def follow_history(runtime: Runtime, session_id: str) -> AsyncGenerator[dict[str, Any], None]:
+    """Each page is whole, so a client that reconnects needs no cursor, and a burst of events costs one read."""
+    persist, shown = runtime.store.persist, None
+    while True:
+        cursor = await persist(partial(end_cursor, runtime, session_id))
+        if (page := await persist(partial(read_history, runtime, session_id))) != shown:
+            yield (shown := page)
+        await asyncio.sleep(_LEAST_SECONDS_BETWEEN_PAGES)
+        async with aclosing(follow_events(runtime, session_id, cursor)) as events:
+            async for event in events:
+                if event.type not in ("output", "question"):
+                    break
+
+
+async def _draft(runtime: Runtime, session_id: str, turn: ConversationTurn) -> str:
+    """How far a reply had come when it failed or was stopped. The text of a live one is in its stream."""
+    if turn.status in ("failed", "stopped"):
+        with suppress(NotFound):
+            return (await text_so_far(runtime, session_id, turn.attempt_id)).text
+    return ""
+
+
+async def _work(runtime: Runtime, session_id: str) -> list[dict[str, str]]:
+    """What the session itself has started. One that ends between the two reads is seen as ended."""
+    page = partial(Inspector(runtime).page, session_id=session_id, limit=_WORK_ROWS)
+    records = {one.attempt_id: one for found in (await page(status="open"), await page()) for one in found.records}
+    return [
+        {
+            "id": record.attempt_id,
+            "name": record.subagent_name,
+            "status": record.execution_status if record.is_terminal else "running",
+        }
+        for record in sorted(records.values(), key=lambda record: record.accepted_at)
+        if record.kind != "turn" and not record.parent_attempt_id
+    ]

@@ -1,0 +1,101 @@
+"""What an end user is shown of a turn: the AI SDK's UI messages, with nothing in them but what was said."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from depute.tasks.delivery.conversations import ConversationTurn, TurnStatus
+
+KEY_PREFIX = "chat:"
+"""Before a message's id in the key that it is sent with, so that a client can name none of the application's keys."""
+EARLIER = "earlier"
+"""In place of the turn's id, for entries whose turn is not known."""
+FAILURE = "The reply failed. Try again."
+
+_RESULTS_BEGIN, _RESULTS_END = "<depute-results>\n", "</depute-results>"
+_TEXT_TYPES = ("text", "input_text", "output_text")
+
+Role = Literal["user", "assistant"]
+
+
+class Message(NamedTuple):
+    id: str
+    role: Role
+    text: str
+    status: TurnStatus = "completed"
+    opens_turn: bool = False
+    """Whether it is the turn's first entry, and so all that a rewind to the turn takes from the user."""
+
+    def dump(self) -> dict[str, Any]:
+        parts = [{"type": "text", "text": self.text}] if self.text else []
+        return {"id": self.id, "role": self.role, "parts": parts, "metadata": metadata(self.status)}
+
+
+def metadata(status: TurnStatus) -> dict[str, str]:
+    return {"status": status}
+
+
+def messages_of(turn: ConversationTurn, draft: str = "") -> list[Message]:
+    """The reply comes last, and has the turn's id. One that has not completed is there too, with the `draft`."""
+    messages: list[Message] = []
+    name = turn.turn_id or EARLIER
+    for offset, entry in enumerate(turn.entries):
+        role, text = _said(entry)
+        is_sent = offset == 0 and turn.kind == "message"
+        if role == "user" and not is_sent:
+            text = _without_results(text)
+        if not role or not text:
+            continue
+        if role == "assistant" and messages and messages[-1].role == role:
+            messages[-1] = messages[-1]._replace(text=_joined(messages[-1].text, text))
+        elif offset == 0 and turn.key and turn.key.startswith(KEY_PREFIX):
+            messages.append(Message(turn.key.removeprefix(KEY_PREFIX), role, text, opens_turn=True))
+        else:
+            messages.append(Message(f"{name}.{(turn.position or 0) + offset}", role, text, opens_turn=offset == 0))
+    if turn.status != "completed":
+        messages.append(Message(name, "assistant", draft, turn.status))
+    elif turn.turn_id and messages and messages[-1].role == "assistant":
+        messages[-1] = messages[-1]._replace(id=name)
+    return messages
+
+
+def reply_of(turn: ConversationTurn) -> str:
+    return next((message.text for message in messages_of(turn)[-1:] if message.id == turn.turn_id), "")
+
+
+def _joined(earlier: str, later: str) -> str:
+    """As the deltas part two answers, so that a whole reply is the text that was streamed."""
+    return earlier + later if earlier.endswith("\n") else f"{earlier}\n{later}"
+
+
+def _without_results(text: str) -> str:
+    """A handler gives its model `turn.prompt` in the user's role, but the user did not say it."""
+    return text.partition(_RESULTS_END)[2].strip() if text.startswith(_RESULTS_BEGIN) else text
+
+
+def _said(entry: Any) -> tuple[Role | None, str]:
+    match entry:
+        case {"kind": "request", "parts": list(parts)}:
+            return "user", "\n".join(_of_kind(parts, "user-prompt"))
+        case {"kind": "response", "parts": list(parts)}:
+            return "assistant", "".join(_of_kind(parts, "text"))
+        case {"role": "user", "content": content}:
+            return "user", "\n".join(_texts(content))
+        case {"role": "assistant", "content": content}:
+            return "assistant", "".join(_texts(content))
+    return None, ""
+
+
+def _of_kind(parts: list[Any], kind: str) -> Iterator[str]:
+    """The texts of pydantic-ai's parts of that kind."""
+    for part in parts:
+        if isinstance(part, dict) and part.get("part_kind") == kind:
+            yield from _texts(part.get("content"))
+
+
+def _texts(content: Any) -> Iterator[str]:
+    for part in content if isinstance(content, list) else [content]:
+        match part:
+            case str(text) | {"type": "refusal", "refusal": str(text)}:
+                yield text
+            case {"type": kind, "text": str(text)} if kind in _TEXT_TYPES:
+                yield text
