@@ -7,6 +7,7 @@ import pytest
 
 from depute import cli
 from tests.support.fleet import Fleet
+from tests.support.rig import rig  # noqa: F401 (a fixture)
 from tests.support.servers import RedisServer
 
 

@@ -10,6 +10,7 @@ import pytest
 import uvicorn
 
 from depute.web import create_app
+from tests.support.rig import rig  # noqa: F401 (a fixture)
 from tests.support.waiting import PATIENCE, until
 
 
@@ -57,11 +58,12 @@ async def events_of(response):
 
 
 def refusal(response):
-    """The status and code of an error, which must have the one shape."""
+    """The status and code of an error, and its reason if it has one. It must have the one shape."""
     assert response.headers["content-type"] == "application/json"
     ((name, error),) = response.json().items()
+    reason = [error.pop("reason")] if "reason" in error else []
     assert (name, sorted(error)) == ("error", ["code", "message"])
-    return response.status_code, error["code"]
+    return response.status_code, error["code"], *reason
 
 
 @pytest.fixture

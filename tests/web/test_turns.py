@@ -1,8 +1,10 @@
+import asyncio
+
 import pytest
 
 from depute.tasks.core.unwrapping import unwrap
 from depute.web import create_app
-from tests.support.waiting import until_record
+from tests.support.waiting import until, until_record
 from tests.web.conftest import client_of, refusal
 
 TURNS = "/v1/sessions/s/turns"
@@ -63,7 +65,7 @@ async def test_a_session_has_one_turn_unless_the_next_interrupts(http, pending):
     second = (await http.post(TURNS, json={"interrupt": True})).json()
 
     assert len(second["results"]) == 1
-    assert refusal(await call(http, first, "commit", entries=["stale"])) == (409, "conflict")
+    assert refusal(await call(http, first, "commit", entries=["stale"])) == (409, "conflict", "turn_stopped")
     assert (await http.get("/v1/sessions/s/transcript")).json() == []
 
 
@@ -96,5 +98,29 @@ async def test_a_cancelled_turn_learns_of_it_when_it_renews(http):
 
     await http.post("/v1/sessions/s/cancel")
 
-    assert refusal(await call(http, turn, "renew")) == (409, "conflict")
-    assert refusal(await call(http, turn, "commit")) == (409, "conflict")
+    assert refusal(await call(http, turn, "renew")) == (409, "conflict", "turn_stopped")
+    assert refusal(await call(http, turn, "commit")) == (409, "conflict", "turn_stopped")
+
+
+async def test_a_stopped_turn_is_a_conflict_that_says_so(http):
+    turn = (await http.post(TURNS)).json()
+
+    assert (await http.post("/v1/sessions/s/stop")).status_code == 204
+
+    for verb in ("renew", "commit"):
+        assert refusal(await call(http, turn, verb)) == (409, "conflict", "turn_stopped")
+
+
+async def test_after_a_restart_of_redis_a_turn_commits_through_a_second_server(fleet, redis):
+    first, second = (fleet.load("web", lease_seconds=60).app for _ in range(2))
+    async with client_of(create_app(first)) as one, client_of(create_app(second)) as other:
+        turn = (await one.post(TURNS)).json()
+        redis.client.client_pause(60_000, all=False)
+        renewal = asyncio.create_task(call(one, turn, "renew"))  # only the first server has a call interrupted
+        await until(lambda: redis.client.info("clients")["blocked_clients"], "a call under way")
+        redis.kill()
+        redis.start()
+        assert (await renewal).status_code == 204
+
+        assert (await call(other, turn, "commit", entries=["a"])).status_code == 204
+        assert (await one.get("/v1/sessions/s/transcript")).json() == ["a"]

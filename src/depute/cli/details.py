@@ -38,9 +38,11 @@ def _facts(record: AttemptRecord, detail: str) -> dict[str, object]:
         return ", ".join(f"{meter} {amount:,}" for meter, amount in meters.items())
 
     status, capabilities = record.execution_status, record.permitted_capability_ids
+    # A message's turn gets both when it is admitted.
+    route = f", version {record.version}, queue {record.queue}" if record.queue else ""
     return {
         "Attempt": record.attempt_id,
-        "Name": f"{record.subagent_name} ({record.kind}, version {record.version}, queue {record.queue})",
+        "Name": f"{record.subagent_name} ({record.kind}{route})",
         "Status": styled(status, STATUS_STYLES.get(status, "")),
         "Detail": detail,
         "Error type": status == "failed" and record.error_type,

@@ -1,4 +1,4 @@
-"""The one shape of an error: `{"error": {"code", "message"}}`."""
+"""The one shape of an error: `{"error": {"code", "message"}}`, and for a stopped turn its `reason`."""
 
 import json
 from collections.abc import Mapping
@@ -13,9 +13,11 @@ from starlette.exceptions import HTTPException
 from depute.records import errors
 
 
-class Problem(BaseModel):
+class Problem(BaseModel, use_attribute_docstrings=True):
     code: str
     message: str
+    reason: str | None = None
+    """Only `turn_stopped`, on a conflict: somebody ended the turn, and it was not lost in an outage."""
 
 
 class Error(BaseModel):
@@ -38,9 +40,9 @@ _RAISED: dict[type[Exception], tuple[int, str]] = {
 _CODES = {400: "invalid_input", 403: "denied", 413: "body_too_large"}
 
 
-def respond(status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> Response:
+def respond(status: int, code: str, message: str, headers: Mapping[str, str] | None = None, **more: str) -> Response:
     # Escaped to ASCII, since a message may quote a lone surrogate.
-    body = json.dumps({"error": {"code": code, "message": message}})
+    body = json.dumps({"error": {"code": code, "message": message} | more})
     return Response(body, status, {"Retry-After": "1"} if status == 503 else headers, "application/json")
 
 
@@ -64,6 +66,8 @@ async def _handle(request: Request, error: Exception) -> Response:
         return refuse(error)
     if isinstance(error, RequestValidationError):
         return respond(422, "invalid_input", "; ".join(map(_describe, error.errors()[:5])))
+    if isinstance(error, errors.TurnStopped):
+        return respond(409, "conflict", str(error), reason="turn_stopped")
     for kind, (status, code) in _RAISED.items():
         if isinstance(error, kind):
             return respond(status, code, str(error))

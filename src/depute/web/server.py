@@ -13,7 +13,7 @@ from depute.tasks.core.unwrapping import unwrap
 from depute.web import errors
 from depute.web.access import Access
 from depute.web.guard import Guard
-from depute.web.routes import attempts, executions, exports, fleet, probes, runs, sessions, turns
+from depute.web.routes import attempts, conversations, executions, exports, fleet, probes, runs, sessions, turns
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -43,7 +43,7 @@ def create_app(
     # The guard checks the token. This only puts it in the OpenAPI document.
     bearer = [Depends(HTTPBearer(auto_error=False))] if access.needs_token else []
     v1 = APIRouter(prefix="/v1", responses=errors.RESPONSES, dependencies=bearer)
-    for module in (sessions, turns, attempts, exports, executions, runs, fleet):
+    for module in (sessions, conversations, turns, attempts, exports, executions, runs, fleet):
         v1.include_router(module.router)
     server.include_router(v1)
     server.include_router(probes.router, responses=errors.RESPONSES)

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from depute.cli.exits import Code
 from depute.cli.inputs import FORMS, read_text, read_value
 from depute.cli.loading import get_app
 from depute.cli.options import (
@@ -28,8 +27,9 @@ from depute.cli.options import (
     parent_session,
     read_filters,
 )
-from depute.printing import as_text, note, print_json, print_text
-from depute.records.errors import AttemptFailed, Conflict, NotFound
+from depute.cli.starting import report_start
+from depute.printing import print_json, print_text
+from depute.records.errors import Conflict, NotFound
 from depute.tasks.core.unwrapping import unwrap
 
 if TYPE_CHECKING:
@@ -53,10 +53,7 @@ async def delegate(
     as_json: AsJson = False,
 ) -> None:
     """Start a subagent, and print the attempt's id or its result."""
-    from depute.cli.explaining import Explainer
     from depute.records.names import check_seconds
-    from depute.records.values import servable
-    from depute.tasks.engine.inspection import Inspector
 
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
@@ -67,27 +64,7 @@ async def delegate(
     started = await parent.delegate(
         name, value, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify
     )
-    # An observer's handle, so that the session still gets the result.
-    attempt = app.attempt(started.id)
-    record = await attempt.record()
-    if record.waiting_reason in ("unserved", "paused"):
-        explainer = await Explainer.read(Inspector(unwrap(app)), record.parent_session_id)
-        note(f"depute: accepted, but it cannot start yet: {explainer.explain(record)}")
-    if not wait and max_wait is None:
-        return print_json({"record": record}) if as_json else print_text(attempt.id)
-
-    note(f"depute: waiting for {attempt.id}, which goes on if you press Ctrl-C")
-    try:
-        result = servable(await attempt.result(max_wait))
-    except AttemptFailed as failure:
-        if as_json:
-            print_json({"record": failure.record, "result": None})
-        note(f"depute: {failure}")
-        raise typer.Exit(Code.FAILED) from None
-    if as_json:
-        print_json({"record": await attempt.record(), "result": result})
-    elif result is not None:
-        print_text(as_text(result))
+    await report_start(app, started.id, wait, max_wait, as_json)
 
 
 async def cancel(

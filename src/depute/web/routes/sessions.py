@@ -95,9 +95,10 @@ async def read_transcript(
     session: InSession,
     start: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
+    compacted: Annotated[bool, Query(description="The model's view, with a summary for what it covers.")] = False,
 ) -> list[Any]:
     """What the session's turns have committed, from the entry at `start`. Fewer than `limit` are the last."""
-    return await transcripts.read_transcript(unwrap(app).store, session.id, start, start + limit)
+    return await transcripts.read_transcript(unwrap(app).store, session.id, start, start + limit, compacted=compacted)
 
 
 @router.post("/cancel", status_code=204)
