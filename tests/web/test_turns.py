@@ -4,7 +4,7 @@ import pytest
 
 from depute.tasks.core.unwrapping import unwrap
 from depute.web import create_app
-from tests.support.waiting import until, until_record
+from tests.support.waiting import until_record
 from tests.web.conftest import client_of, refusal
 
 TURNS = "/v1/sessions/s/turns"
@@ -115,12 +115,12 @@ async def test_after_a_restart_of_redis_a_turn_commits_through_a_second_server(f
     first, second = (fleet.load("web", lease_seconds=60).app for _ in range(2))
     async with client_of(create_app(first)) as one, client_of(create_app(second)) as other:
         turn = (await one.post(TURNS)).json()
-        redis.client.client_pause(60_000, all=False)
-        renewal = asyncio.create_task(call(one, turn, "renew"))  # only the first server has a call interrupted
-        await until(lambda: redis.client.info("clients")["blocked_clients"], "a call under way")
         redis.kill()
+        # Only the first server has calls interrupted, and more of them than the second would repeat one.
+        renewals = await asyncio.gather(*(call(one, turn, "renew") for _ in range(10)))
+        assert set(map(refusal, renewals)) == {(503, "store_unavailable")}
         redis.start()
-        assert (await renewal).status_code == 204
+        assert (await call(one, turn, "renew")).status_code == 204
 
         assert (await call(other, turn, "commit", entries=["a"])).status_code == 204
         assert (await one.get("/v1/sessions/s/transcript")).json() == ["a"]
