@@ -1,82 +1,70 @@
-"""A chat backend whose agent delegates, and whose follow-up is pushed to the browser when the work ends.
+"""A chat whose agent delegates research, and speaks up by itself when that ends.
 
-It needs the extras web, pydantic-ai and embedded, and OPENAI_API_KEY, or MODEL naming any model that pydantic-ai
-knows. In this folder, in two terminals:
+It needs the extras web, pydantic-ai and embedded. In this folder, in two terminals:
 
     depute -A chat:app dev
-    uvicorn chat:web
+    uvicorn chat:web --timeout-graceful-shutdown 1
 
-It has no logins: whoever knows a chat's id can read it.
+Then open http://127.0.0.1:8000/. A script stands in for the model, unless MODEL names one that pydantic-ai knows.
 """
 
-import json
+import hashlib
 import os
-from collections.abc import AsyncIterator
+import secrets
 from pathlib import Path
-from typing import Annotated
 
-from fastapi import Body, FastAPI, Header, Request
-from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
-from pydantic_ai import Agent, ModelResponse, UserPromptPart
+import scripted
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from pydantic_ai import Agent
 
-from depute import Depute, Event, InvalidInput
-from depute.integrations.pydantic_ai import messages, parent, subagent
+from depute import Depute, Session
+from depute.integrations.pydantic_ai import parent, subagent
+from depute.web import chat_router
 
-MODEL = os.environ.get("MODEL", "openai:gpt-5.5")
+MODEL = os.environ.get("MODEL")
+STATIC = Path(__file__).with_name("static")
 
 app = Depute()
+skimmer = subagent(
+    app,
+    Agent(MODEL or scripted.worker(seconds=4), instructions="Say in two sentences what matters most about the topic."),
+    name="skimmer",
+    description="Takes a quick look at one topic. Its input is the topic.",
+)
 researcher = subagent(
     app,
-    Agent(MODEL, instructions="Research the topic in depth, and report what you found."),
+    Agent(MODEL or scripted.worker(seconds=300), instructions="Research the topic in depth, and report on it."),
     name="researcher",
-    description="Researches one topic. Its input is the topic.",
-    timeout=600,
+    description="Researches one topic in depth. Its input is the topic.",
+    timeout=900,
 )
-assistant = parent(
+parent(
     app,
-    Agent(MODEL, instructions="Delegate research, say that you have, and sum it up when it arrives."),
-    subagents=[researcher],
+    Agent(MODEL or scripted.assistant(), instructions="Delegate research, say so, and sum it up when it arrives."),
+    subagents=[skimmer, researcher],
+    retries=1,
 )
-web = FastAPI()
 
 
-@web.exception_handler(InvalidInput)
-async def refuse(request: Request, error: InvalidInput) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, 400)
+def session_of(request: Request) -> Session:
+    """Each browser has a chat of its own. With logins, this is where you would name the user."""
+    if not (secret := request.cookies.get("chat")):
+        raise HTTPException(401, "Reload the page, with cookies allowed.")
+    # Operators see a session's id, and must not learn the cookie from it.
+    return app.session(f"browser/{hashlib.sha256(secret.encode()).hexdigest()[:32]}")
+
+
+web = FastAPI(openapi_url=None)
+web.include_router(chat_router(app, session_of), prefix="/api/chat")
+web.mount("/static", StaticFiles(directory=STATIC))
 
 
 @web.get("/")
-async def page() -> FileResponse:
-    return FileResponse(Path(__file__).with_name("index.html"))
-
-
-@web.post("/chats/{chat_id}/messages", status_code=204)
-async def say(chat_id: str, text: Annotated[str, Body(embed=True, min_length=1)]) -> None:
-    """The reply goes out with the events, just as a later follow-up does."""
-    await assistant.run(chat_id, text)
-
-
-@web.get("/chats/{chat_id}/events")
-async def follow(chat_id: str, last_event_id: Annotated[str | None, Header()] = None) -> StreamingResponse:
-    """A browser that reconnects sends the last id that it saw, so it misses nothing and sees nothing twice."""
-    events = app.session(chat_id).events(last_event_id)
-
-    async def stream() -> AsyncIterator[str]:
-        async for event in events:
-            if lines := lines_of(event):
-                yield f"id: {event.cursor}\ndata: {json.dumps(lines)}\n\n"
-
-    return StreamingResponse(stream(), media_type="text/event-stream")
-
-
-def lines_of(event: Event) -> list[tuple[str, str]]:
-    """Who said what."""
-    if event.type in ("started", "finished") and event.kind != "turn":
-        return [("status", f"{event.name} {event.status or 'started'}")]
-    lines = []
-    for message in messages(event.entries):
-        if isinstance(message, ModelResponse):
-            lines += [("assistant", message.text)] if message.text else []
-        else:
-            lines += [("user", str(part.content)) for part in message.parts if isinstance(part, UserPromptPart)]
-    return lines
+async def page(request: Request) -> FileResponse:
+    headers = {"Cache-Control": "no-store", "Content-Security-Policy": "default-src 'self'; img-src data:"}
+    response = FileResponse(STATIC / "index.html", headers=headers)
+    secret = request.cookies.get("chat") or secrets.token_urlsafe(32)
+    response.set_cookie("chat", secret, max_age=30 * 86400, httponly=True, secure=request.url.scheme == "https")
+    return response
