@@ -4,19 +4,19 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
 from depute.records.attempts import ExecutionStatus
-from depute.records.errors import Conflict, WritesLost
+from depute.records.errors import Conflict, DeputeError, ObjectStoreUnavailable, WritesLost
 from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
 from depute.records.traits import Traits
 from depute.store.bindings.attempts import Addition, Assignment, for_store
-from depute.store.packing import bulky
+from depute.store.packing import Bulk, bulky
 from depute.tasks.core import threads
 from depute.tasks.core.event_loop import WATCHER, is_watchable, restore_watcher
 from depute.tasks.core.leases import Lease
@@ -47,6 +47,8 @@ class Owner:
         journal_id = assignment.get("run_id", self.attempt_id)
         self.origin_id = assignment.get("origin_id", journal_id)
         """What stays the same when it runs again: the first attempt of a line of retries, or a workflow's run."""
+        self.key_origin = self.origin_id + (f".{n}" if (n := assignment.get("iteration")) else "")
+        """What its idempotency keys and its children's keys begin with. Each iteration has its own."""
         self.journal = Journal(lease, journal_id)
         self.root = Scope("", runtime.settings.max_journal_entries)
         self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
@@ -54,6 +56,10 @@ class Owner:
         self._is_ordered = assignment.get("is_ordered", False) and is_watchable(lease.loop)
         self.is_loaded = False
         """Whether it has its input, and all that its journal holds."""
+        self.next_input: str | None = None
+        """Of its next iteration, once its function has called `continue_as_new`."""
+        self.takers: dict[asyncio.Task[Any], asyncio.Future[None]] = {}
+        """The tasks that are in a call which gives back what it has taken if it is cancelled, and each call's end."""
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 
@@ -88,7 +94,7 @@ class Owner:
     def scope_origin(self) -> str:
         """What the caller's idempotency key begins with. Steps have new ones once a retry has dropped any."""
         entry = self.journal.entries.get(ORIGIN)
-        return entry.parsed() if self.scope.path and isinstance(entry, Value) else self.origin_id
+        return entry.parsed() if self.scope.path and isinstance(entry, Value) else self.key_origin
 
     @property
     def is_in_step(self) -> bool:
@@ -156,10 +162,17 @@ class Owner:
         is_progress = False if is_progress is None and self.is_in_step else is_progress
         call = Call(self.journal, identity, body, undo, is_progress, is_transient, facts or {})
         if not (order and order.is_open and (name := order.name_for(identity))):
-            return await call.run_unordered()
-        if order.is_sequential:
-            return await call.run_alone(order, name)
-        return await call.run_in(order, name)
+            running = call.run_unordered()
+        else:
+            running = call.run_alone(order, name) if order.is_sequential else call.run_in(order, name)
+        if not (undo and (task := asyncio.current_task())):
+            return await running
+        ended = self.takers[task] = self.lease.loop.create_future()
+        try:
+            return await running
+        finally:
+            self.takers.pop(task, None)
+            ended.set_result(None)
 
     async def value(self, identity: str, work: Work, facts: Stamp | None = None) -> Any:
         """Makes a call that only records or replays one plain value."""
@@ -181,8 +194,13 @@ class Owner:
                 wait.block()
                 await asyncio.sleep(deadline - time.monotonic())
 
-    async def commit(self, outcome: Outcome, patience: float = math.inf) -> ExecutionStatus:
-        """Stores the outcome. It is safe to repeat, even when the lease is gone because it succeeded."""
+    async def commit(
+        self, outcome: Outcome, patience: float = math.inf, before_sending: Callable[[], None] = lambda: None
+    ) -> ExecutionStatus:
+        """Stores the outcome. It is safe to repeat, even when the lease is gone because it succeeded.
+
+        `before_sending` is called once its large values are uploaded, which lasts as long as any outage of their store.
+        """
         settings, header, content = self.runtime.settings, outcome.header(), outcome.content
         artifact = None
         oversize = content is not None and header["size_bytes"] > settings.inline_result_bytes
@@ -190,6 +208,11 @@ class Owner:
             artifact = bulky(content.encode()) if header["size_bytes"] <= settings.max_artifact_bytes else None
             content = clip(content, min(settings.inline_result_bytes, MAX_PROMPT_BYTES))
         staged = [entry for added in self.root.appends.values() for entry in added]
+        entries = for_store(staged) if staged and not outcome.error else None
+        texts = (text for entry in entries or () for text in ([entry["text"]] if "text" in entry else entry["summary"]))
+        if large := [one for one in (artifact, *texts) if isinstance(one, Bulk)]:
+            await self._pack(large, patience)
+        before_sending()
         commit = partial(
             self.store.commit,
             fingerprint=commit_fingerprint(
@@ -201,10 +224,19 @@ class Owner:
             traceback=outcome.traceback,
             oversize=oversize,
             artifact=artifact,
-            entries=for_store(staged) if staged and not outcome.error else None,
+            entries=entries,
         )
         try:
             return await self.store.persist(partial(commit, self.lease.counted_fence), patience)
         except WritesLost as error:
             await self.lease.give_up(error)
+            raise
+
+    async def _pack(self, values: list[Bulk], patience: float) -> None:
+        try:
+            await self.store.persist(partial(self.store.packer.pack, values), patience)
+        except ObjectStoreUnavailable as error:
+            # Only an explicit turn gets that. Ending it spares the next turn a wait for its lease to lapse.
+            with suppress(DeputeError):
+                await self.commit(Outcome.of_error(error), patience=0)
             raise

@@ -23,6 +23,7 @@ from depute.cli.commands import (
     processes,
     purge,
     serve,
+    signals,
     watching,
     workflows,
 )
@@ -37,6 +38,7 @@ _PANELS: dict[str, list[Callable[..., Any]]] = {
         bulk.retry,
         attempts.steer,
         attempts.answer,
+        signals.signal,
         attempts.wake,
     ],
     "Conversations": [conversations.send, conversations.stop, conversations.rewind, conversations.turns],
