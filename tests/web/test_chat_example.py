@@ -4,10 +4,13 @@ import asyncio
 import os
 import re
 import runpy
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.async_api import expect
 
+from tests.integrations.conftest import models  # noqa: F401 (a fixture)
+from tests.integrations.model_server import call
 from tests.support.fleet import ROOT
 from tests.support.waiting import until
 from tests.web.test_dashboard import MARKUP, page, press  # noqa: F401 (a fixture)
@@ -24,20 +27,28 @@ def script():
 
 
 @pytest.fixture
-async def url(fleet, monkeypatch):
+def example(fleet, monkeypatch):
     fleet.load("chatting", lease_seconds=6)  # only to see the workers with
     fleet.target = "chat:app"
     monkeypatch.setenv("PYTHONPATH", f"{EXAMPLE}{os.pathsep}{ROOT}")
     monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
     monkeypatch.setenv("WORD_SECONDS", "0")
     monkeypatch.delenv("MODEL", raising=False)
-    server = fleet.spawn("-m", "uvicorn", "chat:web", "--port", "0")
+
+
+async def serve(fleet, port=0):
+    server = fleet.spawn("-m", "uvicorn", "chat:web", "--port", str(port))
 
     def address():
         assert server.poll() is None, server.log.read_text()
         return re.search(r"http://127\S+", server.log.read_text())
 
-    return (await until(address, "the server's address"))[0]
+    return server, (await until(address, "the server's address"))[0]
+
+
+@pytest.fixture
+async def url(fleet, example):
+    return (await serve(fleet))[1]
 
 
 @pytest.fixture
@@ -54,9 +65,6 @@ async def say(chat, text):
 
 async def shows(chat, *texts):
     await expect(chat.locator("article .text")).to_have_text(list(texts))
-    if os.environ.get("SHOTS"):
-        import time
-        await chat.screenshot(path=f"/tmp/hw-shots/{time.time():.2f}.png")
 
 
 def slow_worker(fleet):
@@ -96,6 +104,11 @@ async def test_a_message_sent_during_a_reply_waits_and_a_stopped_reply_is_regene
     await expect(chat.get_by_text("Waiting for its turn")).to_be_visible()
     await chat.reload()
     await shows(chat, "one", "I", "two", "")
+    await expect(chat.locator("article button")).to_have_text(["Edit", "Withdraw"])
+    await say(chat, "three")
+    await expect(chat.get_by_text("Waiting for its turn")).to_have_count(2)
+    await press(chat.locator("article").last, "Withdraw")
+    await shows(chat, "one", "I", "two", "")
 
     await press(chat, "Stop")
     await shows(chat, "one", "I", "two", "I")
@@ -131,3 +144,40 @@ async def test_what_fails_says_so_and_can_be_retried(fleet, chat, script):
     await press(chat, "Retry")
 
     await shows(chat, *before, re.compile("This time it worked. Findings on failure"))
+
+
+async def test_an_open_page_goes_on_after_its_web_server_is_replaced(fleet, example, page, script):  # noqa: F811
+    (server, url), slow = await asyncio.gather(serve(fleet), slow_worker(fleet))
+    await page.goto(url)
+    await say(page, "one")
+    await shows(page, "one", "I")
+
+    server.kill()
+    await expect(page.get_by_role("status")).to_have_text("Reconnecting…")
+    slow.kill()
+    await asyncio.gather(serve(fleet, urlsplit(url).port), fleet.worker())
+
+    await shows(page, "one", script["HELP"])
+    await expect(page.locator("#connection")).to_be_empty()
+
+
+async def test_a_providers_model_can_take_the_scripts_place(fleet, example, page, models, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("MODEL", "openai-chat:m")
+    released = []
+
+    def answer(request):
+        if "delegate" not in request.tools:
+            models.hold(lambda: released)
+            return "Leases expire."
+        return [[call("delegate", subagent="researcher", input="leases")], "On it.", "They expire."][request.turn]
+
+    models.scripts["m"] = answer
+    (_, url), _ = await asyncio.gather(serve(fleet), fleet.worker())
+    await page.goto(url)
+    await say(page, "Look into leases")
+    await shows(page, "Look into leases", "On it.")
+    released.append(True)
+
+    await shows(page, "Look into leases", "On it.", "They expire.")
+    await expect(page.get_by_role("listitem")).to_have_text(["researcher completed"])
+    assert "Leases expire." in models.requests[-1].text

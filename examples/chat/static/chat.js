@@ -76,10 +76,10 @@ function edit(message) {
   form.text.focus();
 }
 
-function actionsOf(message, previous, isLast) {
+function actionsOf(message, previous, isLast, isQueued) {
   const { id, role, metadata: { status } } = message;
   if (status === "unsent") return { Retry: () => send(message) };
-  if (role === "user") return status === "completed" ? { Edit: () => edit(message) } : {};
+  if (role === "user") return status === "completed" && !isQueued ? { Edit: () => edit(message) } : {};
   if (status === "waiting") return { Withdraw: () => request("/stop", { messageId: id }) };
   if (status === "running" || !previous) return {};
   const Regenerate = () => request("", { trigger: "regenerate-message", messageId: id, messages: [previous] });
@@ -89,18 +89,20 @@ function actionsOf(message, previous, isLast) {
 
 // An article is kept while only its text changes, so that a click or a selection survives the next word.
 let articles = new Map();
-function articleOf(message, previous, isLast) {
-  const { status } = message.metadata;
-  const shape = JSON.stringify([message.id, status, previous?.id, isLast, message.role === "user" && textOf(message)]);
+function articleOf(message, index, messages) {
+  const { id, role, metadata: { status } } = message;
+  const [previous, isLast] = [messages[index - 1], message === page.messages.at(-1)];
+  const isQueued = messages[index + 1]?.metadata.status === "waiting"; // it can be withdrawn, but not yet edited
+  const shape = JSON.stringify([id, status, previous?.id, isLast, isQueued, role === "user" && textOf(message)]);
   let article = articles.get(shape);
   if (!article) {
-    const actions = Object.entries(actionsOf(message, previous, isLast));
+    const actions = Object.entries(actionsOf(message, previous, isLast, isQueued));
     const buttons = actions.map(([name, onclick]) => element("button", { onclick }, name));
     const footer = element("footer", {}, element("span", { className: "note" }, NOTES[status] ?? ""), ...buttons);
-    const className = `${message.role} ${status}`;
+    const className = `${role} ${status}`;
     article = element("article", { className }, element("div", { className: "text" }), footer);
   }
-  const text = message.id === draft.id && message.id === page.replying ? draft.text : textOf(message);
+  const text = id === draft.id && id === page.replying ? draft.text : textOf(message);
   if (article.firstChild.textContent !== text) article.firstChild.textContent = text;
   return [shape, article];
 }
@@ -109,7 +111,7 @@ function render() {
   const scroller = $("scroller");
   const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 60;
   const messages = [...stored(), ...outbox];
-  articles = new Map(messages.map((one, i) => articleOf(one, messages[i - 1], one === page.messages.at(-1))));
+  articles = new Map(messages.map(articleOf));
   const wanted = [...articles.values()];
   for (const old of [...$("log").children]) if (!wanted.includes(old)) old.remove();
   wanted.forEach((one, i) => $("log").children[i] === one || $("log").insertBefore(one, $("log").children[i] ?? null));
