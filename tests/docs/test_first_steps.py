@@ -1,6 +1,8 @@
 """The README's example and the tutorial, run as they are printed."""
 
+import json
 import re
+import shlex
 import signal
 
 import pytest
@@ -32,16 +34,17 @@ def tutorial(fleet):
 @pytest.mark.heavy
 async def test_the_tutorial_ends_with_a_woken_parent(fleet, tutorial):
     dev = await tutorial("-A", "agents:app")
-    chat = fleet.spawn("chat.py", "fencing")
 
-    assert await fleet.until_exited(chat) == 0
-    assert [chat.log.read_text()] == blocks("docs/tutorial.md", "text")
+    for _ in range(2):
+        chat = fleet.spawn("chat.py", "fencing")
+        assert await fleet.until_exited(chat) == 0
+        assert [chat.log.read_text()] == blocks("docs/tutorial.md", "text")
     dev.send_signal(signal.SIGTERM)
     assert await fleet.until_exited(dev) == 0
 
 
 @pytest.mark.heavy
-async def test_the_tutorials_second_worker_repeats_only_the_source_in_flight(fleet, tutorial):
+async def test_the_tutorials_second_worker_repeats_only_the_source_in_flight_and_a_rewind_holds(fleet, tutorial):
     await tutorial()
     worker = "-m", "depute", "-A", "agents:app", "worker"
     killed, chat = fleet.spawn(*worker, CRASH="1"), fleet.spawn("chat.py", "leases")
@@ -52,3 +55,12 @@ async def test_the_tutorials_second_worker_repeats_only_the_source_in_flight(fle
     assert chat.log.read_text().count("News") == 1
     read = [re.findall(r"reading source (\d)", process.log.read_text()) for process in (killed, sound)]
     assert read == [["1", "2"], ["2", "3"]]
+
+    send, turns, rewind = (shlex.split(line) for line in blocks("docs/tutorial.md", "sh")[-1].splitlines())
+    printed = []
+    for argv in (send, turns, rewind, [*turns, "--json"]):
+        command = fleet.spawn("-m", *argv)
+        assert await fleet.until_exited(command) == 0
+        printed.append(command.log.read_text())
+    assert re.search(r"^3 .* clocks$", printed[1], re.MULTILINE)
+    assert [len(turn["entries"]) for turn in json.loads(printed[3])["turns"]] == [2, 1]
