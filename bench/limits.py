@@ -113,7 +113,7 @@ async def kills(agents: ModuleType, provider: Provider, lab: Lab, workers: list[
     counted = sum(row.tokens for row in await agents.app.usage(by="tenant") if row.group == "kills")
     return (
         f"after {KILLS} kills all are {' or '.join(statuses)}; usage is {counted:,} tokens of the provider's "
-        f"{provider.tokens:,}, so {(provider.tokens - counted) // 500} calls are missing, and the two workers had up to "
+        f"{provider.tokens:,}, so {(provider.tokens - counted) // 500} calls are missing, and both workers had up to "
         f"{in_flight} in flight; {provider.refused} refused"
     )
 

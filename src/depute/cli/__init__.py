@@ -14,6 +14,7 @@ from depute.cli.commands import (
     attempts,
     bulk,
     checking,
+    conversations,
     demo,
     fleet,
     health,
@@ -41,6 +42,7 @@ _PANELS: dict[str, list[Callable[..., Any]]] = {
         signals.signal,
         attempts.wake,
     ],
+    "Conversations": [conversations.send, conversations.stop, conversations.rewind, conversations.turns],
     "Workflows": [workflows.start, workflows.history, workflows.resume, workflows.restore, workflows.graph],
     "Watch": [watching.ps, watching.show, output.logs, output.executions, limits.usage],
     "Operate the fleet": [
