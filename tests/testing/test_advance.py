@@ -197,6 +197,21 @@ async def test_back_offs_cooldowns_and_rates_pass():
         assert len(tries) > 13
 
 
+async def test_the_rate_of_a_named_limit_passes():
+    app, calls = new_app(), []
+    app.limit("api", requests="1/h")
+
+    @app.subagent()
+    async def caller(ctx) -> None:
+        for number in range(5):
+            await ctx.step(f"call {number}", calls.append, number, limits=["api"])
+
+    async with app.local() as local:
+        await app.session("s").delegate(caller)
+        await local.advance(2.5 * HOUR)
+        assert calls == [0, 1, 2]
+
+
 async def test_a_wait_inside_a_step_ends_and_so_does_the_steps_time_out():
     app = new_app()
 
