@@ -1,6 +1,7 @@
 """The names that `depute` exports. Whatever is added here stays for good."""
 
 from depute.app import Depute, SyncDepute
+from depute.local import Local, SyncLocal
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import (
     AttemptCancelled,
@@ -20,6 +21,7 @@ from depute.records.errors import (
     ValueChanged,
 )
 from depute.records.executions import ExecutionRecord, OutputPage
+from depute.records.limits import DailyUsage, Limit
 from depute.records.options import Budget, Worktree
 from depute.records.results import ContinuationCause, Result
 from depute.records.states import Append, Collect, Merge, Sum
@@ -62,6 +64,7 @@ __all__ = [
     "Conflict",
     "Context",
     "ContinuationCause",
+    "DailyUsage",
     "Delegator",
     "Denied",
     "Depute",
@@ -72,7 +75,9 @@ __all__ = [
     "Goto",
     "HistoryPage",
     "InvalidInput",
+    "Limit",
     "LimitExceeded",
+    "Local",
     "Merge",
     "NotFound",
     "OutputPage",
@@ -93,6 +98,7 @@ __all__ = [
     "SyncContext",
     "SyncDepute",
     "SyncExecution",
+    "SyncLocal",
     "SyncSession",
     "SyncToolset",
     "SyncTurn",

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- A worker says that it is alive and what it serves, and learns what it should do unasked.
 -- Args: process, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
---   fed (queues whose wake-ups have reached it since its last heartbeat).
+--   fed (queues whose wake-ups have reached it since its last heartbeat), limits (their names).
 -- Returns {ready, sweep, unregistered, awaits_room}: queues whose work no wake-up has brought it, whether to stand in
 --   for beat, whether the store lacks its definitions, and whether unloaded attempts wait for room in Redis.
 local call = require("call")
@@ -11,9 +11,11 @@ local ready = require("ready")
 local room = require("room")
 local settings = require("settings")
 
+-- A time in the future is from before the clock was set back.
 local function sweep_is_overdue()
   local last = redis.call("HMGET", keys.meta, "beat_at", "swept_at")
-  return call.now - (last[1] or 0) > 2 * settings.sweep and call.now - (last[2] or 0) > settings.sweep / 2
+  return math.abs(call.now - (last[1] or 0)) > 2 * settings.sweep
+    and math.abs(call.now - (last[2] or 0)) > settings.sweep / 2
 end
 
 return call.run(function(args)
@@ -24,6 +26,9 @@ return call.run(function(args)
   redis.call("ZADD", keys.alive, args.info and lapses_at or 0, args.process)
   for _, profile in ipairs(args.profiles) do
     redis.call("ZADD", keys.profiles, "GT", lapses_at, profile)
+  end
+  for _, name in ipairs(args.limits or {}) do
+    redis.call("ZADD", keys.declared_limits, "GT", lapses_at, name)
   end
   for queue, routes in pairs(args.queues) do
     for route in pairs(routes) do

@@ -114,6 +114,7 @@ class Owner:
         """
         parent = self.scope
         scope = Scope(path, parent.limit)
+        scope.holds = parent.holds
         if is_group:
             scope.order, scope.earlier, scope.appends = parent.order, parent.earlier, parent.appends
         self.activity.open_step(scope, parent)
@@ -211,7 +212,7 @@ class Owner:
         async with self.activity.wait(self.scope, "sleep", deadline) as wait:
             if deadline > time.monotonic():
                 wait.block()
-                await asyncio.sleep(deadline - time.monotonic())
+                await self.store.sleep(deadline - time.monotonic())
 
     async def commit(
         self, outcome: Outcome, patience: float = math.inf, before_sending: Callable[[], None] = lambda: None

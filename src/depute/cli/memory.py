@@ -23,10 +23,13 @@ _STEMS = {
     "records": "attempt question session",
     "inputs and results": "content artifact",
     "journals": "journal",
-    "transcripts": "transcript system summary chunks layout starts",
+    "transcripts": "transcript system summary chunks layout starts idle-agents",
     "checkpoints": "run checkpoints nodes graph",
     "output": "execution output",
     "signals": "mailbox buffered receivers signalled",
+    "limits and usage": (
+        "limits limits-declared limits-overridden allowances reservation reservations party usage usage-days"
+    ),
     "events": "events",
     "object index": "objects object-uses unused-objects",
     "indexes": (

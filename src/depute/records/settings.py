@@ -101,6 +101,8 @@ class Settings(BaseSettings):
     """Levels of agents under a session."""
     max_descendants: PositiveInt = 5000
     """Descendants of one subagent."""
+    max_idle_agents: PositiveInt = 10_000
+    """Named agents of one session whose transcripts are kept after their records have expired."""
     max_continuations: PositiveInt = 100
     """Continuations in a row with no message and no explicit turn."""
     max_journal_entries: PositiveInt = 50_000
@@ -149,6 +151,8 @@ class Settings(BaseSettings):
     """How long the bare record is kept after its content."""
     session_retention_seconds: PositiveSeconds = 90 * DAY
     """How long an idle session is kept."""
+    usage_retention_seconds: Seconds = 90 * DAY
+    """How long a day's usage is kept after that day."""
 
     def in_effect(self, name: str) -> Any:
         """A setting's value, with what stands in for it if it is unset."""

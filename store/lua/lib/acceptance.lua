@@ -2,11 +2,13 @@
 local attempts = require("attempts")
 local call = require("call")
 local docs = require("docs")
+local idle_agents = require("idle_agents")
 local keys = require("keys")
 local mailboxes = require("mailboxes")
 local objects = require("objects")
 local ready = require("ready")
 local runs = require("runs")
+local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
 local transcripts = require("transcripts")
@@ -14,7 +16,7 @@ local work_dirs = require("work_dirs")
 
 local KEPT_BY_A_RETRY = {
   "kind", "subagent_name", "version", "queue", "recoveries", "traits", "profile", "priority", "notify", "budget",
-  "parent_run_id", "parent_attempt_id", "ancestors", "turn_order",
+  "parent_run_id", "parent_attempt_id", "ancestors", "turn_order", "asks",
 }
 
 local acceptance = {}
@@ -93,6 +95,10 @@ end
 function acceptance.create(args, item, session, parent, agent, retried)
   local attempt = attempts.create(session, item.id, args.spec, item.input)
   objects.hold(item.id, item.input)
+  attempt.may_pause = attempt.asks and true or parent and parent.may_pause
+  if not (parent or retried) then
+    sessions.label(session, attempt)
+  end
   if retried then
     link(attempt, retried, args.from_step)
   end
@@ -107,7 +113,8 @@ function acceptance.create(args, item, session, parent, agent, retried)
   if attempt.agent_id then
     redis.call("HSET", keys.agents .. session.sid, attempt.agent_id, item.id)
   end
-  if args.inherit and not agent then
+  local was_idle = idle_agents.resume(attempt)
+  if args.inherit and not (agent or was_idle) then
     transcripts.inherit(transcripts.of(attempt), parent and transcripts.of(parent) or session.sid, args.inherit,
       args.staged)
   end
