@@ -26,6 +26,13 @@ Limits = Iterable[Limit | str]
 _LEAST_COOLDOWN_MS = 10
 
 
+def check_reserve(reserve: object) -> None:
+    if reserve is not None and (
+        not isinstance(reserve, Budget) or reserve.milestone_failures is not None or reserve.on_exceeded != "fail"
+    ):
+        raise InvalidInput("reserve takes a Budget of tokens, cost or turns, such as Budget(tokens=4000)")
+
+
 class Needs(NamedTuple):
     """What a step has to take before it runs."""
 
@@ -37,10 +44,7 @@ class Needs(NamedTuple):
     def of(cls, runtime: Runtime, limits: Limits, reserve: Budget | None) -> Self:
         if isinstance(limits, str | Limit) or not isinstance(limits, Iterable):
             raise InvalidInput("limits takes a list of limits or their names, such as limits=['openai']")
-        if reserve is not None and (
-            not isinstance(reserve, Budget) or reserve.milestone_failures is not None or reserve.on_exceeded != "fail"
-        ):
-            raise InvalidInput("reserve takes a Budget of tokens, cost or turns, such as Budget(tokens=4000)")
+        check_reserve(reserve)
         found = {limit.name: limit for limit in map(runtime.find_limit, limits)}
         narrowest_first = sorted(found.values(), key=lambda limit: limit.per is None)
         return cls(tuple(narrowest_first), amounts_of(reserve) or None if reserve else None)

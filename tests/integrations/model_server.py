@@ -26,7 +26,8 @@ class Refuse:
     status: int
     headers: dict = field(default_factory=dict)
     code: str = "rate_limit_exceeded"
-    """With the status 200, the error is an event of the stream."""
+    after: str = ""
+    """With the status 200 the error is an event of the stream, and may follow this text."""
 
 
 def call(tool, **arguments):
@@ -141,7 +142,10 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Refuse):
             error = {"type": "error", "error": {"message": answer.code, "type": answer.code, "code": answer.code}}
             if answer.status == 200:
-                return self.send(200, "text/event-stream", api.frame(error))
+                begun = api(body, f"reply_{next(self.server.ids)}", answer.after, [], 1).events()[0]
+                return self.send(
+                    200, "text/event-stream", "".join(map(api.frame, [*begun * bool(answer.after), error]))
+                )
             return self.send(answer.status, "application/json", json.dumps(error), answer.headers)
         calls = [(f"call_{next(self.server.ids)}", name, text) for name, text in answer.calls]
         reply = api(body, f"reply_{next(self.server.ids)}", answer.text, calls, answer.tokens)

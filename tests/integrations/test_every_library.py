@@ -10,6 +10,8 @@ import psutil
 import pytest
 
 from depute import AttemptCancelled, AttemptFailed, Budget
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.engine.allowances import allowance_page
 from tests.integrations.forks import Forks, has_ended
 from tests.integrations.libraries import LIBRARIES
 from tests.integrations.model_server import Refuse, Say, call
@@ -36,10 +38,10 @@ class Stage:
         await self.fleet.until_exited(self.worker)
         return started
 
-    async def start(self, script, prompt="go", **options):
+    async def start(self, script, prompt="go", name="agent", **options):
         self.models.requests.clear()
         self.models.scripts["m"] = script
-        return await self.session.delegate("agent", prompt, **options)
+        return await self.session.delegate(name, prompt, **options)
 
     async def until_stored(self, text):
         """Until the result of a tool is where a new owner would find it."""
@@ -196,14 +198,16 @@ async def test_a_busy_provider_is_waited_out_up_to_a_bound_and_a_refusal_fails_a
             [call("look_up", topic="a")],
             Refuse(529, code="overloaded_error"),
             Refuse(200, code="overloaded_error"),
+            [call("look_up", topic="b")],
+            Refuse(200, code="overloaded_error", after="Well"),
             "Done.",
         ]
     )
     attempt = await stage.start(lambda request: times.append(time.monotonic()) or next(answers))
     assert await attempt.result(PATIENCE) == "Done."
-    assert times[1] - times[0] >= 2 and stage.asked == [0, 0, 0, 1, 1, 1]
+    assert times[1] - times[0] >= 2 and stage.asked == [0, 0, 0, 1, 1, 1, 2, 2]
     record = await attempt.record()
-    assert (record.usage.turns, record.usage.tokens, record.retries_used) == (2, 20, 0)
+    assert (record.usage.turns, record.usage.tokens, record.retries_used) == (3, 30, 0)
 
     for status, code, requests in [(503, "unavailable", 4), (400, "invalid_request_error", 1), (401, "bad_key", 1)]:
         attempt = await stage.start(lambda request, refusal=Refuse(status, code=code): refusal)  # noqa: B008
@@ -213,6 +217,51 @@ async def test_a_busy_provider_is_waited_out_up_to_a_bound_and_a_refusal_fails_a
             assert len(models.requests) <= 4 and (await attempt.record()).generation == 1
         else:
             assert len(models.requests) == requests
+
+
+async def test_each_model_call_takes_from_its_limits_and_settles_what_it_reserved(stage, fleet, models):
+    def tokens_used(allowances, tenant):
+        return next(one.tokens.used for one in allowances if one.tenant == tenant)
+
+    async def allowances():
+        return (await allowance_page(unwrap(fleet.app), None, None, None)).allowances
+
+    def script(request):
+        models.hold(lambda: released)
+        return "Done." if request.replies else [call("look_up", topic="a")]
+
+    await stage.open()
+    released, ada = [], {"metadata": {"tenant": "ada"}}
+    first = await stage.start(script, "x" * 30_000, "limited", **ada)
+    await until(lambda: models.requests)
+    second = await stage.session.delegate("reserving", "go", **ada)
+    await until_record(second, waiting_reason="limit")
+    assert len(models.requests) == 1 and 30_000 / 4 + 4096 < tokens_used(await allowances(), "ada") < 20_000
+    released.append(True)
+
+    assert [await attempt.result(PATIENCE) for attempt in (first, second)] == ["Done."] * 2
+    assert tokens_used(await allowances(), "ada") == 40
+    assert [(await one.record()).usage.tokens for one in (first, second)] == [20, 20]
+
+    attempt = await stage.start(script, name="reserving", budget=Budget(tokens=505), **ada)
+    with pytest.raises(AttemptFailed) as failure:
+        await attempt.result(PATIENCE)
+    assert (failure.value.record.termination, len(models.requests)) == ("token_budget", 1)
+
+    # A 429 holds back only its own tenant, and a refused call has used nothing.
+    attempt = await stage.start(
+        lambda request: Refuse(429, {"Retry-After": 50}), name="limited", metadata={"tenant": "bo"}
+    )
+    await until(lambda: models.requests)
+    if stage.library != "claude_agent_sdk":  # which waits by itself, inside the step
+
+        async def cooling():
+            return [(one.tenant, one.tokens.used) for one in await allowances() if one.cooling_until]
+
+        assert await until(cooling) == [("bo", 0)]
+    assert await (await stage.start(script, name="limited", **ada)).result(PATIENCE) == "Done."
+    assert not (await attempt.record()).is_terminal
+    await attempt.cancel()
 
 
 async def test_it_delegates_across_a_kill_and_a_named_agent_remembers(stage, fleet, models):

@@ -315,7 +315,7 @@ def test_what_cannot_be_a_subagent_is_refused_when_it_is_declared(app, models):
         (agent, {"name": "a", "context": {}}, "context is a function"),
         (agent, {"name": "a", "overload_retries": -1}, "overload_retries"),
         (agent, {"name": "a", "limits": "openai"}, "limits is a list"),
-        (agent, {"name": "a", "reserve": 4000}, "reserve is"),
+        (agent, {"name": "a", "reserve": 4000}, "reserve takes"),
         (agent, {"name": "a", "timout": 1}, "timeout"),
     ]:
         with pytest.raises(InvalidInput, match=problem):

@@ -31,11 +31,14 @@ class Requests:
 
     def __init__(self, run: Run, start: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]], size: int) -> None:
         self._run, self._start, self._size = run, start, size
-        self._text, self._charged = AnswerText(run.context), 0
+        self._text, self._counted = AnswerText(run.context), 0
         self._step: asyncio.Task[Any] | None = None
         self._ending: asyncio.Future[Usage] | None = None
         self._answer_id: str | None = None
         self._usage: dict[str, Any] = {}
+        self._unpaid: Usage = {}
+        self._waiting = 0
+        """How many hooks wait for the call to end."""
 
     async def begin(self, added: object) -> None:
         """Returns once the limits allow the call. `added` is what its request has that the last did not."""
@@ -54,8 +57,14 @@ class Requests:
 
     async def settled(self) -> None:
         """Returns once the last call has ended and is charged."""
-        if self._step:
-            await asyncio.shield(self._step)
+        self._waiting += 1
+        try:
+            if self._unpaid:
+                await self._end()
+            if self._step:
+                await asyncio.shield(self._step)
+        finally:
+            self._waiting -= 1
 
     async def hear(self, message: Message) -> None:
         match message:
@@ -64,14 +73,13 @@ class Requests:
             case AssistantMessage(parent_tool_use_id=None, error=None) if message.message_id != self._answer_id:
                 # After a stream has failed, Claude Code asks for the answer in one piece.
                 self._answer_id, self._usage = message.message_id, message.usage or {}
-                await self._end_answer()
+                await self._end_answer(message.stop_reason)
             case ResultMessage():
-                await self._end({})
                 # Only the total has the cost, and the calls of its own subagents and summaries.
-                tokens = sum(_sum(one, _TOTALS) for one in (message.model_usage or {}).values()) - self._charged
-                await self._run.context.spend(
-                    tokens=max(tokens, 0), cost=message.total_cost_usd or 0, key=new_id("rest")
-                )
+                rest = sum(_sum(one, _TOTALS) for one in (message.model_usage or {}).values()) - self._counted
+                tokens = self._unpaid.get("tokens", 0) + max(rest, 0)
+                self._unpaid |= {"tokens": tokens, "cost": message.total_cost_usd or 0}
+                await self._end()
 
     async def _hear_event(self, event: dict[str, Any]) -> None:
         match event:
@@ -79,20 +87,26 @@ class Requests:
                 self._answer_id, self._usage = message["id"], message.get("usage") or {}
             case {"type": "content_block_delta", "delta": {"text": str(text)}} if self._run.options.stream:
                 await self._text.add(text)
-            case {"type": "message_delta", "usage": dict(usage)}:
+            case {"type": "message_delta", "usage": dict(usage), "delta": delta}:
                 self._usage = self._usage | {name: count for name, count in usage.items() if count}
-                await self._end_answer()
+                await self._end_answer(delta.get("stop_reason"))
 
-    async def _end_answer(self) -> None:
+    async def _end_answer(self, stop_reason: str | None) -> None:
+        """The step of what may be the last answer stays open for the total, so that its limits see the cost."""
         await self._text.end()
-        if not self._ending:  # Claude Code has gone on by itself, as after an answer that was cut short
+        if self._unpaid or not self._ending:  # Claude Code has gone on by itself, as after an answer that was cut short
             await self.begin("")
         self._size = _sum(self._usage, _COUNTS)
-        self._charged += self._size
-        await self._end({"turns": 1, "tokens": self._size})
+        self._counted += self._size
+        self._unpaid = {"turns": 1, "tokens": self._size}
+        if stop_reason != "end_turn" or self._waiting:
+            await self._end()
 
-    async def _end(self, usage: Usage) -> None:
-        ending, step, self._ending = self._ending, self._step, None
+    async def _end(self) -> None:
+        ending, step, usage = self._ending, self._step, self._unpaid
+        self._ending, self._unpaid = None, {}
         if ending and step and not ending.done():
             ending.set_result(usage)
             await asyncio.shield(step)
+        else:
+            await self._run.context.spend(**usage, key=new_id("rest"))

@@ -1,7 +1,13 @@
 """Charging an agent's usage, and seeing the end of its budget in time."""
 
-from pydantic_ai.usage import RunUsage
+from contextlib import suppress
+from typing import Any
 
+from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse
+from pydantic_ai.usage import RunUsage
+from pydantic_core import to_json
+
+from depute.integrations.runs.model_calls import Usage
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import NotFound
 from depute.tasks.client.context import Context
@@ -11,6 +17,18 @@ from depute.tasks.journal.entries import Value
 
 # One more round with tools and then the last call make two, each with a longer prompt than the one before.
 _CALLS_IN_RESERVE = {"turns": 2, "tokens": 3, "cost": 3}
+_ROUNDING = 1e-12
+
+
+def usage_of(answer: Any) -> Usage:
+    """Of a model's answer as it is journaled, which pydantic-ai has yet to price."""
+    [response] = ModelMessagesTypeAdapter.validate_json(to_json([answer.get("response", answer)]))
+    assert isinstance(response, ModelResponse)
+    cost = response.usage.cost
+    if cost is None and response.model_name:
+        with suppress(LookupError):
+            cost = response.cost().total_price
+    return {"turns": 1, "tokens": response.usage.total_tokens, "cost": float(cost or 0)}
 
 
 class Meter:
@@ -19,11 +37,15 @@ class Meter:
         self._charged = self._latest = {"turns": 0.0, "tokens": 0.0, "cost": 0.0}
         self._budgeted: list[str] | None = [] if self._owner.is_turn else None
 
+    def note_paid(self, paid: Any) -> None:
+        """For a request whose step has charged it."""
+        self._charged, self._latest = {meter: self._charged[meter] + paid[meter] for meter in paid}, paid
+
     async def charge(self, usage: RunUsage, run_step: int) -> None:
         """Charges what the run has used since the last charge."""
         total = {"turns": usage.requests, "tokens": usage.total_tokens, "cost": float(usage.cost or 0)}
         due = {meter: max(total[meter] - self._charged[meter], 0) for meter in total}
-        if any(due.values()):
+        if any(amount > _ROUNDING for amount in due.values()):
             self._charged, self._latest = total, due
             await self._context.spend(
                 turns=int(due["turns"]), tokens=int(due["tokens"]), cost=due["cost"], key=str(run_step)

@@ -24,6 +24,7 @@ from pydantic_ai.durable_exec import (
 from pydantic_ai.exceptions import ModelAPIError, ModelQuotaExceededError, ModelTimeoutError
 from pydantic_ai.models import Model, ModelRequestParameters
 
+from depute.integrations.pydantic_ai.budgets import Meter, usage_of
 from depute.integrations.runs.model_calls import ModelCalls, estimate
 from depute.integrations.runs.options import RunOptions
 from depute.integrations.runs.overload import overload_of
@@ -50,6 +51,7 @@ class Journaled:
     def __init__(self, context: Context, options: RunOptions) -> None:
         self.context, self._owner, self._steps = context, unwrap(context).owner, unwrap(context).steps
         self.run_id, self._calls = context.idempotency_key, ModelCalls(context, options)
+        self.meter, self._is_limited = Meter(context), bool(options.limits)
         self._answers: Counter[int] = Counter()
         self._latest: str | None = None
         """The identity of the request that was made last."""
@@ -62,10 +64,12 @@ class Journaled:
         identity = self._latest = self._owner.identify("model", key=f"{ctx.run_step}.{self._answers[ctx.run_step]}")
         is_new = identity not in self._owner.journal.entries
         try:
-            answer = await self._calls.answer(identity, body, partial(_estimate, parts))
+            answer, paid = await self._calls.answer(identity, body, partial(_estimate, parts), usage_of)
         except TimeoutError as error:
             raise ModelTimeoutError(model_name, f"{model_name} gave {error} (request_timeout)") from None
         self._answers[ctx.run_step] += 1
+        if paid:
+            self.meter.note_paid(paid)
         record_durable_unit(executed=is_new)
         return answer
 
@@ -77,7 +81,13 @@ class Journaled:
             return None
         if overload.is_rate_limit and overload.retry_after is None:
             overload = overload._replace(retry_after=_DEFAULT_COOLDOWN_SECONDS)
-        return await self._calls.count_wait(self._latest, overload)
+        seconds = await self._calls.count_wait(self._latest, overload)
+        if seconds is None or not self._is_limited:
+            return seconds
+        # A limit cools for one tenant, and the subagent's own cooldown would hold back all the others too.
+        with self._owner.enter_unordered(self._latest):
+            await self._calls.wait(self._latest)
+        return 0
 
     async def step(self, name: str, call_id: str | None, body: Body) -> object:
         """Parallel calls of one tool share a name and start in any order, so the call's id tells them apart."""

@@ -66,7 +66,10 @@ async def run(
         opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None and results else []
         if prompt is None and not opening and not (before and isinstance(before[-1], ModelRequest)):
             raise InvalidInput("the turn's message has been answered; pass a prompt")
-        supervisor, watched = Supervisor(ctx, tools, "" if opening else results), History([*before, *opening])
+        supervisor, watched = (
+            Supervisor(ctx, tools, journal.meter, "" if opening else results),
+            History([*before, *opening]),
+        )
         capabilities: list[AbstractCapability[Any]] = [
             watched,
             supervisor,

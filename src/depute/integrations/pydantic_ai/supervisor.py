@@ -23,11 +23,11 @@ _LAST_CALL = "Your budget is nearly spent, so your tools are gone. Give your fin
 
 
 class Supervisor(AbstractCapability[Any]):
-    def __init__(self, context: Context, tools: Toolset, opening: str) -> None:
+    def __init__(self, context: Context, tools: Toolset, meter: Meter, opening: str) -> None:
         """`opening` is the results that go with the first request."""
         self._context, self._tools, self._opening = context, tools, opening
         self._is_turn, self._traits = unwrap(context).owner.is_turn, unwrap(context).owner.traits
-        self._meter = Meter(context)
+        self._meter = meter
         self._is_last_call = False
         self.heard: list[UserPromptPart] = []
         """What has steered a turn. A sent message joins the transcript as it is read, so it is not stored again."""

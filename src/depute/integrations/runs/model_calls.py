@@ -1,23 +1,28 @@
 """A model call as a step: its answer, its usage, its text, and the waits for a provider that is busy."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from operator import itemgetter
 from typing import Any, TypedDict, TypeVar
 
 from pydantic_core import to_json
 
 from depute.integrations.runs.options import RunOptions
-from depute.integrations.runs.overload import Overload, causes, overload_of
-from depute.records.options import backoff
+from depute.integrations.runs.overload import Overload, causes, overload_of, status_of
+from depute.records.options import Budget, backoff
 from depute.records.values import JSON
 from depute.tasks.client.context import Context
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.engine.reservations import NOTHING, Needs, held_in
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Value
 
 T = TypeVar("T")
 DEFAULT_OUTPUT_TOKENS = 4096
 _BYTES_A_TOKEN = 3
+_COOLDOWN_SECONDS = 1
+_PAID = "depute_paid"
 
 
 class Usage(TypedDict, total=False):
@@ -39,39 +44,71 @@ class ModelCalls:
         self._failures: list[BaseException] = []
         """What models have raised, as against tools, whose errors may look the same."""
 
-    async def answer(self, identity: str, ask: Callable[[], Awaitable[Any]], tokens: Callable[[], int]) -> Any:
-        """Returns the JSON that `ask` did. Only an answer is journaled, so an error keeps its type for a fallback."""
+    async def answer(
+        self,
+        identity: str,
+        ask: Callable[[], Awaitable[Any]],
+        tokens: Callable[[], int],
+        usage_of: Callable[[Any], Usage],
+    ) -> tuple[Any, Usage | None]:
+        """Returns the JSON that `ask` did, and its usage if that has been charged, which settles a reservation.
+
+        Only an answer is journaled, so an error keeps its type for a fallback to judge.
+        """
+        owner, options = self._owner, self._options
+
+        async def ask_and_settle() -> Any:
+            try:
+                answer = await ask()
+            except Exception as error:
+                await self._give_back(error)
+                raise
+            await self._context.spend(**(usage := usage_of(answer)))
+            return {"answer": answer, _PAID: usage}
 
         async def work(call: Call[Any]) -> Value:
+            needs = NOTHING
+            if options.limits or options.reserve:
+                needs = Needs.of(owner.runtime, options.limits, options.reserve or Budget(tokens=tokens()))
             try:
-                answer = await self._steps.try_once(call, ask, self._options.request_timeout)
+                answer = await self._steps.try_once(
+                    call, ask if needs == NOTHING else ask_and_settle, options.request_timeout, needs
+                )
             except Exception as error:
                 self._failures = [*self._failures[-99:], error]
                 raise
-            return Value(JSON.encode("a model's answer", answer, self._owner.runtime.settings))
+            return Value(JSON.encode("a model's answer", answer, owner.runtime.settings))
 
         entry = await self._steps.record(identity, work, is_transient=True)
         assert isinstance(entry, Value)
-        return entry.parsed()
+        stored = entry.parsed()
+        return (stored["answer"], stored[_PAID]) if _PAID in stored else (stored, None)
+
+    async def _give_back(self, error: Exception) -> None:
+        """A refused call has used nothing. A 429 cools the narrowest limit, so that the calls behind it wait too."""
+        overload = overload_of(error)
+        if overload or status_of(error):
+            is_cooling = overload and overload.is_rate_limit and self._options.limits
+            cooldown = overload.retry_after or _COOLDOWN_SECONDS if overload and is_cooling else None
+            await asyncio.shield(held_in(self._owner.scope)[-1].release(is_unused=True, cooldown=cooldown))
 
     async def charged(
         self, identity: str, ask: Callable[[], Awaitable[tuple[Any, Usage]]], tokens: Callable[[], int]
     ) -> Any:
-        """Like `answer`, and then charges the usage. An answer that spends a budget is kept for a retry."""
+        """Like `answer`, and charges the usage in any case. An answer that spends a budget is kept for a retry."""
 
         async def ask_for_list() -> list[Any]:
             return list(await ask())
 
-        answer, usage = await self.answer(identity, ask_for_list, tokens)
-        await self._context.spend(**usage, key=identity.rpartition("/")[2])
+        (answer, usage), paid = await self.answer(identity, ask_for_list, tokens, itemgetter(1))
+        if paid is None:
+            await self._context.spend(**usage, key=identity.rpartition("/")[2])
         return answer
 
     async def patiently(self, identity: str, work: Callable[[], Awaitable[T]]) -> T:
         """Does the work again, after a wait without a slot, for as long as a model in it is busy."""
-        owner = self._owner
         while True:
-            if isinstance(entry := owner.journal.entries.get(_waits(identity)), Value):
-                await owner.sleep_until(owner.lease.monotonic(entry.parsed()["until"]))
+            await self.wait(identity)
             try:
                 return await work()
             except Exception as error:
@@ -80,6 +117,12 @@ class ModelCalls:
                 overload = next(filter(None, map(overload_of, failures)), None)
                 if not overload or await self.count_wait(identity, overload) is None:
                     raise
+
+    async def wait(self, identity: str) -> None:
+        """Sleeps what is left of the wait that was counted last."""
+        owner = self._owner
+        if isinstance(entry := owner.journal.entries.get(_waits(identity)), Value):
+            await owner.sleep_until(owner.lease.monotonic(entry.parsed()["until"]))
 
     async def count_wait(self, identity: str, overload: Overload) -> float | None:
         """Returns how long to wait, or None once the retries are used up. Another worker goes on with the count."""

@@ -8,13 +8,15 @@ from pydantic_core import to_json, to_jsonable_python
 
 from depute.app import Depute
 from depute.records.errors import InvalidInput
+from depute.records.limits import Limit
 from depute.records.names import check_seconds
 from depute.records.options import Budget, SubagentOptions
 from depute.tasks.client.context import Context
+from depute.tasks.engine.reservations import check_reserve
 from depute.tasks.engine.subagents import Subagent
 from depute.tasks.tools.offer import Subagents, check_subagents
 
-Limits = Sequence[Any]
+Limits = Sequence[Limit | str]
 FromContext = Callable[[Context], Any] | None
 OVERLOAD_RETRIES = 10
 
@@ -49,8 +51,7 @@ class RunOptions:
             raise InvalidInput(f"overload_retries is a whole number from 0, not {self.overload_retries!r:.80}")
         if not isinstance(self.limits, list | tuple):
             raise InvalidInput("limits is a list of limits or of their names, such as ['openai']")
-        if not isinstance(self.reserve, Budget | None):
-            raise InvalidInput("reserve is what one model call may spend, such as Budget(tokens=4000)")
+        check_reserve(self.reserve)
 
 
 def check_function(name: str, function: FromContext) -> None:

@@ -37,13 +37,18 @@ def overload_of(error: BaseException) -> Overload | None:
         members = filter(None, map(overload_of, error.exceptions))
         return min(members, key=lambda one: one.retry_after or 0, default=None)
     chain = list(causes(error))
-    status = next((code for one in chain if (code := _status(one)) and code != 200), None)
+    status = status_of(error)
     words = " ".join(f"{one} {getattr(one, 'code', '')}" for one in chain)
     is_busy = status in _BUSY_STATUSES or ((status is None or status >= 500) and _BUSY_WORDS.search(words))
     seconds = next((wait for one in chain if (wait := _retry_after(one)) is not None), None)
     if not is_busy or _SPENT_QUOTA in words or (seconds or 0) > LONGEST_WAIT_SECONDS:
         return None
     return Overload(status == 429, seconds)
+
+
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status with which the provider refused the call, if it did."""
+    return next((code for one in causes(error) if (code := _status(one)) and code >= 400), None)
 
 
 def _status(error: BaseException) -> int | None:
