@@ -25,9 +25,9 @@ from depute.records.settings import SHARED, Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings, Role
 from depute.store.bindings.inspection import InspectionBindings
-from depute.store.bindings.journal import JournalBindings
 from depute.store.bindings.objects import ObjectBindings
 from depute.store.bindings.runs import RunBindings
+from depute.store.bindings.schedules import ScheduleBindings
 from depute.store.bindings.sessions import SessionBindings
 from depute.store.connections import check_server
 from depute.store.fleet_settings import from_stored, to_stored
@@ -73,7 +73,7 @@ def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
 
 
 class Store(
-    AttemptBindings, JournalBindings, SessionBindings, RunBindings, FleetBindings, InspectionBindings, ObjectBindings
+    AttemptBindings, ScheduleBindings, SessionBindings, RunBindings, FleetBindings, InspectionBindings, ObjectBindings
 ):
     def __init__(
         self,

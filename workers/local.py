@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context, copy_context
+from functools import partial
 from typing import cast
 
 from depute.store.local import LocalStore
@@ -15,6 +16,7 @@ from depute.tasks.engine.heartbeat import Heartbeat, Load
 from depute.tasks.engine.registration import Registration
 from depute.tasks.engine.runner import Bodies
 from depute.tasks.engine.worker import Worker
+from depute.tasks.schedules.ticks import fire_due
 from depute.workers.embedded import embedded_redis
 from depute.workers.local_clock import LocalClock
 
@@ -53,7 +55,8 @@ async def local_stack(
         redis = embedded_redis()
         url = await asyncio.to_thread(redis.__enter__)
         stack.push_async_callback(asyncio.to_thread, redis.__exit__, None, None, None)
-        stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit, LocalStore)))
+        fire = partial(fire_due, runtime)
+        stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit, fire, LocalStore)))
         store, worker = cast(LocalStore, runtime.store), Worker(runtime, runtime.settings.slots, loop, bodies)
         await worker.start()
         stack.push_async_callback(worker.stop, 0)

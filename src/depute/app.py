@@ -15,7 +15,8 @@ from depute.records.attempts import AttemptRecord, ExecutionStatus
 from depute.records.commands import CommandSpec, Detect, Word
 from depute.records.errors import InvalidInput
 from depute.records.names import check_name
-from depute.records.options import DEFAULT_QUEUE, Policy, SubagentOptions
+from depute.records.options import DEFAULT_QUEUE, Policy, ScheduleOptions, SubagentOptions
+from depute.records.schedules import Overlap
 from depute.records.settings import load_settings
 from depute.records.states import State
 from depute.records.watching import Question
@@ -35,6 +36,8 @@ from depute.tasks.delivery.parents import Observer
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.search import Search
 from depute.tasks.engine.subagents import ContinuationDeclaration, Subagent
+from depute.tasks.schedules import specs
+from depute.tasks.schedules.ticks import fire_due
 from depute.tasks.workflows.declarations import Workflow
 from depute.workers.brokers import with_store_login
 from depute.workers.celery.dotted import support_dotted_target
@@ -182,6 +185,27 @@ class Depute:
         self._runtime.declare(unwrap(workflow))
         return workflow
 
+    def schedule(
+        self,
+        name: str,
+        target: Subagent[Any, Any] | Workflow[Any] | str,
+        input: object = None,
+        *,
+        cron: str | None = None,
+        every: float | None = None,
+        timezone: str = "UTC",
+        session: str | Session | None = None,
+        overlap: Overlap = "skip",
+        **delegation_options: Unpack[ScheduleOptions],
+    ) -> None:
+        """Declares that the target is started at each tick of `cron`, or `every` so many seconds.
+
+        It ticks while a live worker declares it. Each result wakes the `session`, and without one nobody is told.
+        """
+        timing = specs.timing_of(name, cron, every, timezone)
+        parent = None if session is None else unwrap(session if isinstance(session, Session) else self.session(session))
+        specs.declare(self._runtime, parent, name, target, input, timing, overlap, delegation_options)
+
     def lifespan(self, fn: Lifespan) -> Lifespan:
         """Decorates an async generator that each worker process enters once, on the loop that runs its attempts."""
         if not bool(inspect.isasyncgenfunction(fn)):
@@ -246,7 +270,9 @@ class Depute:
 
     def _connect(self) -> Link:
         settings = self._runtime.own_settings
-        return Link(settings, store_url(settings), KombuPublisher(lambda: self.celery), admit)
+        return Link(
+            settings, store_url(settings), KombuPublisher(lambda: self.celery), admit, partial(fire_due, self._runtime)
+        )
 
 
 class SyncDepute(SyncWrapper):

@@ -23,6 +23,7 @@ from depute.records.errors import (
 from depute.records.executions import ExecutionRecord, OutputPage
 from depute.records.options import Budget, Worktree
 from depute.records.results import ContinuationCause, Result
+from depute.records.schedules import Schedule
 from depute.records.states import Append, Collect, Merge, Sum
 from depute.records.watching import AgentProcess, Event, Question, RailRow
 from depute.records.workflows import Action, Checkpoint, HistoryPage, RunStatus, Sequence
@@ -85,6 +86,7 @@ __all__ = [
     "ResultExpired",
     "RetryAfter",
     "RunStatus",
+    "Schedule",
     "Sequence",
     "Session",
     "StepFailed",

@@ -31,6 +31,8 @@ class FleetBindings(Bindings):
         profiles: Sequence[str],
         has_room: bool,
         fed: Mapping[str, int] | None = None,
+        schedules: Mapping[str, str] | None = None,
+        is_draining: bool = False,
     ) -> dict[str, Any]: ...
 
     @script

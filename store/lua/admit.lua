@@ -9,7 +9,6 @@ local keys = require("keys")
 local ready = require("ready")
 local sent_turns = require("sent_turns")
 local sessions = require("sessions")
-local settings = require("settings")
 local timers = require("timers")
 local turns = require("turns")
 
@@ -38,7 +37,7 @@ local function is_free(session, sent, args)
   elseif args.is_sent then
     return sent and sent.attempt_id == args.turn_id and not (sent.message and args.causes[1])
   end
-  return not sent and session.continuations < settings.max_continuations
+  return not sent and not delivery.is_at_limit(session)
 end
 
 local function create_continuation(session, args)

@@ -1,14 +1,17 @@
 #!lua flags=allow-oom
 -- A worker says that it is alive and what it serves, and learns what it should do unasked.
 -- Args: process, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
---   fed (queues whose wake-ups have reached it since its last heartbeat).
+--   fed (queues whose wake-ups have reached it since its last heartbeat), schedules (name -> revision), is_draining.
 -- Returns {ready, sweep, unregistered, awaits_room}: queues whose work no wake-up has brought it, whether to stand in
 --   for beat, whether the store lacks its definitions, and whether unloaded attempts wait for room in Redis.
+--   With them comes `undeclared`, the names of the schedules that it is to store.
 local call = require("call")
+local declarers = require("declarers")
 local fleet_settings = require("fleet_settings")
 local keys = require("keys")
 local ready = require("ready")
 local room = require("room")
+local schedules = require("schedules")
 local settings = require("settings")
 
 local function sweep_is_overdue()
@@ -17,7 +20,7 @@ local function sweep_is_overdue()
 end
 
 return call.run(function(args)
-  local lapses_at, reply = fleet_settings.lapses_at(), { ready = {} }
+  local lapses_at, reply = fleet_settings.lapses_at(), { ready = {}, undeclared = {} }
   if args.info then
     redis.call("HSET", keys.workers, args.process, cjson.encode({ info = args.info, seen_at = call.now }))
   end
@@ -26,13 +29,19 @@ return call.run(function(args)
     redis.call("ZADD", keys.profiles, "GT", lapses_at, profile)
   end
   for queue, routes in pairs(args.queues) do
-    for route in pairs(routes) do
+    for route, name in pairs(routes) do
       reply.unregistered = redis.call("ZADD", keys.served, "GT", lapses_at, route) == 1 or reply.unregistered
+      schedules.wake(name)
     end
     -- Room here beside ready work means that the wake-ups counted as on their way may be lost.
     if args.has_room and not (args.fed and args.fed[queue]) and ready.best(queue, routes, args.process) then
       redis.call("HDEL", keys.wakeups, queue)
       reply.ready[#reply.ready + 1] = queue
+    end
+  end
+  for name, revision in pairs(args.schedules or {}) do
+    if declarers.renew(name, revision, args.process, args.is_draining) then
+      reply.undeclared[#reply.undeclared + 1] = name
     end
   end
   reply.sweep = sweep_is_overdue()

@@ -8,6 +8,7 @@ local delivery = require("delivery")
 local keys = require("keys")
 local sessions = require("sessions")
 local settings = require("settings")
+local tally = require("tally")
 local timers = require("timers")
 local turns = require("turns")
 
@@ -44,6 +45,10 @@ return call.run(function(args)
   end
   if args.work_dir and redis.call("ZADD", keys.work_dir .. args.work_dir, "XX", "CH", later, args.process) == 1 then
     timers.set("desert", args.work_dir, later + settings.worktree_wait)
+  end
+  local hour = tally.hour(call.now) -- Redis would expire these by its own clock
+  for past = hour - tally.HOURS_KEPT - 1, math.min(hour, tally.hour(later) - tally.HOURS_KEPT - 2) do
+    redis.call("UNLINK", keys.throughput .. past)
   end
   redis.call("HSET", keys.meta, "swept_at", later) -- or the jump would be taken for an outage
 end)

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
--- Journals the store's time.
--- Args: fence, identity. Returns the journal entry, whose value is the time.
+-- Reads the store's time, and journals it for an attempt.
+-- Args: from inside an attempt, fence and identity. Returns the journal entry, whose value is the time.
 local call = require("call")
 local journal = require("journal")
 

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Fires a share of the timers that are due, and lists sessions that are due a continuation.
--- Returns {wait, due}: the ms until the next timer, and {sid, profile} for the caller to admit.
+-- Returns {wait, due, schedules}: the ms until the next timer, {sid, profile} for the caller to admit, and views of
+--   schedules for it to fire.
 local call = require("call")
 local keys = require("keys")
 local settings = require("settings")
@@ -10,6 +11,7 @@ local PAGE = 50
 
 return call.run(function()
   local reply = { wait = timer_handlers.run_due(), due = {} }
+  reply.schedules = timer_handlers.claimed_schedules()
   for _, profile in ipairs(redis.call("ZRANGE", keys.profiles, call.now, "+inf", "BYSCORE")) do
     local sids = redis.call("ZRANGE", keys.due .. profile, "-inf", call.now, "BYSCORE", "LIMIT", 0, PAGE)
     for _, sid in ipairs(sids) do

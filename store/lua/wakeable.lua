@@ -5,7 +5,6 @@ local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
 local sessions = require("sessions")
-local settings = require("settings")
 local turns = require("turns")
 local views = require("views")
 
@@ -34,8 +33,8 @@ return call.run(function(args)
     redis.call("ZADD", keys.due .. args.profile, waiter and waiter.expires_at or first_at, args.sid)
   elseif sent then
     return for_sent_turn(session, sent)
-  elseif session.continuations >= settings.max_continuations then
-    delivery.suppress(session, session.last_continuation)
+  elseif delivery.is_at_limit(session) then
+    delivery.suppress_at_limit(session)
   else
     local ids = redis.call("ZRANGE", wakeable, "-inf", call.now, "BYSCORE", "LIMIT", 0, turns.CANDIDATES)
     return { session_id = session.id, results = views.results(ids) }

@@ -196,8 +196,8 @@ class SyncDelegator(SyncWrapper):
             handles = [unwrap(one) if isinstance(one, SyncWrapper) else one for one in handles]
         return self._block(self._async.wait(handles, until=until, timeout=timeout))
 
-    def tools(self, subagents: Subagents = None, *, retry: bool = False) -> SyncToolset:
-        return SyncToolset(self._async.tools(subagents, retry=retry))
+    def tools(self, subagents: Subagents = None, *, retry: bool = False, schedules: bool = False) -> SyncToolset:
+        return SyncToolset(self._async.tools(subagents, retry=retry, schedules=schedules))
 
     transcript = blocking(Delegator.transcript)
 
@@ -367,6 +367,9 @@ class SyncSession(SyncDelegator):
 
     stop = blocking(Session.stop)
     rewind = blocking(Session.rewind)
+    schedule = blocking(Session.schedule)
+    schedules = blocking(Session.schedules)
+    unschedule = blocking(Session.unschedule)
     processes = blocking(Session.processes)
     rail = blocking(Session.rail)
     questions = blocking(Session.questions)

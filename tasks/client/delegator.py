@@ -145,12 +145,13 @@ class Delegator:
         """
         return await self._parent.transcript(bool(compacted))
 
-    def tools(self, subagents: Subagents = None, *, retry: bool = False) -> Toolset:
+    def tools(self, subagents: Subagents = None, *, retry: bool = False, schedules: bool = False) -> Toolset:
         """Tools with which a model starts and follows these subagents and workflows, by default all of them.
 
-        With `retry` the model can also retry a session's work that failed.
+        With `retry` the model can also retry a session's work that failed. With `schedules` it can make, list and
+        remove the session's schedules.
         """
-        return Toolset(Tools(self._access(), subagents, retry))
+        return Toolset(Tools(self._access(), subagents, retry, schedules))
 
     def _access(self) -> Access:
         return Access(self._parent)

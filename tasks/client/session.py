@@ -3,11 +3,14 @@
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import Any, Unpack
 
 from pydantic import JsonValue
 
 from depute.records.errors import InvalidInput
 from depute.records.names import check_name, check_seconds, new_id
+from depute.records.options import ScheduleOptions
+from depute.records.schedules import Overlap, Schedule
 from depute.records.values import fingerprint
 from depute.records.watching import AgentProcess, Event, Question, RailRow
 from depute.tasks.client.attempt import Attempt
@@ -21,6 +24,10 @@ from depute.tasks.delivery.sending import IfBusy, send
 from depute.tasks.delivery.turns import ExplicitTurn
 from depute.tasks.engine import questions
 from depute.tasks.engine.inspection import Inspector
+from depute.tasks.engine.subagents import Subagent
+from depute.tasks.schedules import directing
+from depute.tasks.schedules.specs import timing_of
+from depute.tasks.workflows.declarations import Workflow
 
 
 class Session(Delegator):
@@ -84,6 +91,33 @@ class Session(Delegator):
         `text` adds what its turns log, as `delta` and `reset` events.
         """
         return follow_events(self._runtime, self.id, cursor, text)
+
+    async def schedule(
+        self,
+        name: str,
+        target: Subagent[Any, Any] | Workflow[Any] | str,
+        input: object = None,
+        *,
+        cron: str | None = None,
+        every: float | None = None,
+        timezone: str = "UTC",
+        overlap: Overlap = "skip",
+        **delegation_options: Unpack[ScheduleOptions],
+    ) -> Schedule:
+        """Starts the target at each tick of `cron`, or `every` so many seconds. Each result wakes this session.
+
+        It replaces a schedule of the same name, and keeps that one's next tick if the timing is the same.
+        """
+        timing = timing_of(name, cron, every, timezone)
+        return await directing.make(self._parent, name, target, input, timing, overlap, delegation_options)
+
+    async def schedules(self) -> list[Schedule]:
+        """Those that it has made, oldest first."""
+        return await directing.Schedules(self._runtime, self.id, only_own=True).all()
+
+    async def unschedule(self, name: str) -> None:
+        """Removes its schedule of that name, if it has one. The attempts that were started go on."""
+        await directing.remove(self._parent, name)
 
     async def processes(self) -> list[AgentProcess]:
         """A row for each agent, at any depth."""

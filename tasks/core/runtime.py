@@ -12,6 +12,7 @@ from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CONTINUATION
 from depute.records.names import check_id
 from depute.records.options import DEFAULT_QUEUE
+from depute.records.schedules import ScheduleSpec
 from depute.records.settings import Settings
 from depute.store.store import Store
 from depute.tasks.core.catalogue import Catalogue
@@ -28,15 +29,16 @@ class Publisher(Protocol):
 
 
 Admit = Callable[[Store, Catalogue, str, str], Awaitable[None]]
+Fire = Callable[[Store, Catalogue, list[dict[str, Any]]], Awaitable[None]]
 
 
 class Link:
     """One process's connections and background duties."""
 
     def __init__(
-        self, settings: Settings, url: str, publisher: Publisher, admit: Admit, kind: type[Store] = Store
+        self, settings: Settings, url: str, publisher: Publisher, admit: Admit, fire: Fire, kind: type[Store] = Store
     ) -> None:
-        """`admit` starts a session's continuation, when a sweep finds that one is due."""
+        """`admit` starts a session's continuation, and `fire` schedules' ticks, when a sweep finds them due."""
         self.pid = os.getpid()
         self.store: Store = kind(
             settings,
@@ -47,7 +49,9 @@ class Link:
         )
         self.leases: LeaseRenewer = LeaseRenewer(self.store)
         self.catalogue = Catalogue(self.store)
-        self.sweeper: Sweeper = Sweeper(self.store, partial(admit, self.store, self.catalogue))
+        self.sweeper: Sweeper = Sweeper(
+            self.store, partial(admit, self.store, self.catalogue), partial(fire, self.store, self.catalogue)
+        )
 
     def close(self) -> None:
         self.leases.stop()
@@ -71,6 +75,8 @@ class Runtime:
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[Any]]] = []
         self.named: dict[str, Declaration] = {}
         """The last that was declared under each name."""
+        self.schedules: dict[str, ScheduleSpec] = {}
+        """Those that are declared in code, by name."""
         self.connect = connect
         self.is_strict_about_order = False
         """Whether a replay that takes its outcomes in another order fails, as it does under `depute.testing`."""

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from depute.records.errors import DeputeError, StoreUnavailable
 from depute.store.store import Store
@@ -21,9 +22,17 @@ log = logging.getLogger("depute")
 class Sweeper:
     """Runs the sweeps on the maintenance loop, so they need no slot. Each is safe beside a copy of itself."""
 
-    def __init__(self, store: Store, admit: Callable[[str, str], Awaitable[None]]) -> None:
-        """`admit` is given the sid and the profile of each session that is due a continuation."""
-        self._store, self._admit = store, admit
+    def __init__(
+        self,
+        store: Store,
+        admit: Callable[[str, str], Awaitable[None]],
+        fire: Callable[[list[dict[str, Any]]], Awaitable[None]],
+    ) -> None:
+        """`admit` is given the sid and the profile of each session that is due a continuation.
+
+        `fire` is given views of the schedules that are due a tick.
+        """
+        self._store, self._admit, self._fire = store, admit, fire
         self._alarms: set[int] = set()
         self._running: set[str] = set()
         self._next_sweep_at = self._bulk_at = 0.0
@@ -47,7 +56,8 @@ class Sweeper:
         # Whoever sweeps also follows the timers that fall due before the next sweep.
         if "wait" in reply and time.monotonic() + reply["wait"] / 1000 < self._next_sweep_at:
             self.set_alarm(reply["wait"] / 1000)
-        await asyncio.gather(*(self._admit(due["sid"], due["profile"]) for due in reply["due"]))
+        firing = [self._fire(reply["schedules"])] if reply["schedules"] else []
+        await asyncio.gather(*firing, *(self._admit(due["sid"], due["profile"]) for due in reply["due"]))
 
     async def retention(self) -> None:
         while await self._store.sweep_retention():

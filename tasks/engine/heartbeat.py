@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from depute.records.errors import DeputeError, UpgradePending
+from depute.records.errors import DeputeError, StoreFull, UpgradePending
 from depute.records.fleet import CONTINUATION, WorkerInfo
 from depute.store.scripts import FORMAT
 from depute.tasks.core.runtime import Runtime
@@ -41,6 +41,8 @@ class Heartbeat:
         self._registration = registration
         self._fed: dict[str, int] = {}
         self._had_room = True
+        self._stored: set[str] = set()
+        """The names of the schedules that it has stored."""
 
     def note_wakeup(self, queue: str) -> None:
         """The broker has brought this worker a wake-up. From any thread."""
@@ -68,6 +70,8 @@ class Heartbeat:
         served = [d for d in list(self._runtime.declarations.values()) if d.policy.queue in load.queues]
         served = [] if load.is_draining else served
         await self._registration.publish(store, served)
+        if not load.is_draining:
+            await self._store_schedules()
         info = WorkerInfo(
             host_instance_id=store.process_id,
             node=self._node,
@@ -92,7 +96,10 @@ class Heartbeat:
             profiles=[d.name.removeprefix(CONTINUATION) for d in served if d.kind == "turn"],
             has_room=had_room and self._had_room,
             fed=dict(fed),
+            schedules=self._revisions(),
+            is_draining=load.is_draining,
         )
+        self._stored.difference_update(reply["undeclared"])
         if reply.get("unregistered"):
             self._registration.forget()
         for queue in reply["ready"]:
@@ -105,4 +112,24 @@ class Heartbeat:
     async def leave(self) -> None:
         store = self._link.store
         with suppress(DeputeError):  # its entry then lapses
-            await store.heartbeat(process=store.process_id, info=None, queues={}, profiles=[], has_room=False)
+            await store.heartbeat(
+                process=store.process_id,
+                info=None,
+                queues={},
+                profiles=[],
+                has_room=False,
+                schedules=self._revisions(),
+                is_draining=True,
+            )
+
+    def _revisions(self) -> dict[str, str]:
+        return {spec.name: spec.fields["revision"] for spec in list(self._runtime.schedules.values())}
+
+    async def _store_schedules(self) -> None:
+        """Those of the latest worker to start apply to the whole fleet."""
+        store = self._link.store
+        with suppress(StoreFull):  # the heartbeat goes on, and a later one stores them
+            for spec in list(self._runtime.schedules.values()):
+                if spec.name not in self._stored:
+                    await store.save_schedule(None, identity=None, spec=spec, process=store.process_id)
+                    self._stored.add(spec.name)

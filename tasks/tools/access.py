@@ -28,6 +28,7 @@ class Access:
 
     def __init__(self, parent: Parent) -> None:
         self.parent, self.runtime = parent, parent.runtime
+        self.speaks_for_session = True
 
     def sees(self, record: AttemptRecord) -> bool:
         return record.parent_session_id == self.parent.session_id and record.kind != "turn"
@@ -77,6 +78,7 @@ class AttemptAccess(Access):
     def __init__(self, parent: AttemptParent, steps: Steps) -> None:
         super().__init__(parent)
         self._parent, self._owner, self._inbox, self._steps = parent, parent.owner, parent.inbox, steps
+        self.speaks_for_session = parent.owner.is_turn
         self._scope = parent.owner.scope
         """Where the tools were made. The children of all their calls count as this scope's."""
 

@@ -158,6 +158,28 @@ class WorkflowAction(Action):
     """For cancel."""
 
 
+class ScheduleAction(Action):
+    """Make, list or remove schedules. A schedule starts a subagent or a workflow again and again until it is removed,
+    and each result comes to you by itself. Making one with the name of another replaces that one."""
+
+    tool = "schedule"
+    action: Literal["make", "list", "remove"]
+    name: Id | None = None
+    """For make and remove: the schedule's name, of letters, digits, '_', '.' and '-'."""
+    subagent: Id | None = None
+    """For make: the name of the subagent or the workflow to start."""
+    input: Any = None
+    """For make: the task, as JSON that fits its input. Include all that it needs to know."""
+    cron: Id | None = None
+    """For make: five fields, such as "0 7 * * MON-FRI". Give either this or every."""
+    timezone: Id = "UTC"
+    """For cron: the user's IANA time zone, such as "Europe/Oslo"."""
+    every: float | None = None
+    """For make: the seconds between two starts, at least 60."""
+    offset: Annotated[int, Field(ge=0)] = 0
+    """For list: where the page starts, as the page before it said."""
+
+
 class ExecutionAction(Action):
     """List the commands and logs of your background work, or read the output of one, page by page."""
 

@@ -21,6 +21,7 @@ from depute.tasks.tools.arguments import (
     ExecutionAction,
     Info,
     Retry,
+    ScheduleAction,
     Spec,
     Steer,
     Wait,
@@ -30,13 +31,14 @@ from depute.tasks.tools.arguments import (
 from depute.tasks.tools.execution import read_executions, refuse_approval
 from depute.tasks.tools.offer import DELEGABLE, WORKFLOWS, Offer, Subagents
 from depute.tasks.tools.replies import Reply, framed, page, refusal, rows, status_line
+from depute.tasks.tools.schedule import act_on_schedule
 from depute.tasks.tools.workflow import act_on_workflow
 
 
 class Tools:
     """Runs a model's tool calls. `Toolset` is its public face."""
 
-    def __init__(self, access: Access, subagents: Subagents, retry: bool = False) -> None:
+    def __init__(self, access: Access, subagents: Subagents, retry: bool = False, schedules: bool = False) -> None:
         self._access, self.parent, self._runtime = access, access.parent, access.runtime
         self.offer = Offer(self._access, subagents)
         self._handlers: dict[type[Arguments], Callable[[Any, str], Awaitable[str]]] = {
@@ -50,6 +52,10 @@ class Tools:
         }
         if retry:
             self._handlers[Retry] = self._retry
+        if schedules:
+            if not access.speaks_for_session:
+                raise InvalidInput("schedules belong to a session, so only a session or a turn has the tool for them")
+            self._handlers[ScheduleAction] = partial(act_on_schedule, access, self.offer)
 
     async def call(self, name: str, arguments: Mapping[str, Any] | str | None, call_id: str) -> Reply:
         try:

@@ -1,6 +1,7 @@
 """The real scripts with no worker, no alarm and no sweep: the test plays each of them, and moves the store's clock."""
 
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 
@@ -17,6 +18,7 @@ from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.continuations import admit
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
+from depute.tasks.schedules.ticks import fire_due
 from tests.support.servers import RedisServer
 
 HOUR, DAY = 3600, 86_400
@@ -46,7 +48,9 @@ class Engine:
         self.prefix = key_prefix(self.runtime.settings.namespace)
         self._stack = ExitStack()
         self._stack.enter_context(
-            self.runtime.linked_to(Link(self.runtime.settings, server.url, lambda wakeups: None, admit))
+            self.runtime.linked_to(
+                Link(self.runtime.settings, server.url, lambda wakeups: None, admit, partial(fire_due, self.runtime))
+            )
         )
         self.store, self.inspector = self.runtime.store, Inspector(self.runtime)
         self.store.on_alarm = lambda seconds: None

@@ -27,6 +27,7 @@ _STEMS = {
     "checkpoints": "run checkpoints nodes graph",
     "output": "execution output",
     "signals": "mailbox buffered receivers signalled",
+    "schedules": "schedule schedules declarers stalled triggered",
     "events": "events",
     "object index": "objects object-uses unused-objects",
     "indexes": (

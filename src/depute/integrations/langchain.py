@@ -69,11 +69,11 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
 
     state_schema = State
 
-    def __init__(self, subagents: Subagents = None, *, retry: bool = False) -> None:
-        self._subagents, self._retry = check_subagents(subagents), retry
+    def __init__(self, subagents: Subagents = None, *, retry: bool = False, schedules: bool = False) -> None:
+        self._subagents, self._extras = check_subagents(subagents), {"retry": retry, "schedules": schedules}
 
     def _toolset(self) -> Toolset:
-        return _turn().tools(self._subagents, retry=self._retry)
+        return _turn().tools(self._subagents, **self._extras)
 
     async def _deliver(self, state: State, turn: Turn) -> dict[str, Any] | None:
         # A checkpoint can outlive the turn that made it, whose results then come again.
@@ -131,7 +131,7 @@ class DeputeMiddleware(AgentMiddleware[State, Any]):
 
     async def _call(self, request: ToolCallRequest, turn: Turn) -> ToolOutcome:
         call = request.tool_call
-        reply = await turn.tools(self._subagents, retry=self._retry).call(call["name"], call["args"], call["id"] or "")
+        reply = await turn.tools(self._subagents, **self._extras).call(call["name"], call["args"], call["id"] or "")
         status = "error" if reply.is_error else "success"
         message = ToolMessage(str(reply), tool_call_id=call["id"], name=call["name"], status=status)
         if not reply.attempt_ids:

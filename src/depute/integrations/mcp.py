@@ -42,9 +42,11 @@ def default_session(folder: Path) -> str:
     return f"mcp-{clip(project.name, 64)}-{hashlib.sha256(bytes(project)).hexdigest()[:8]}"
 
 
-def build_server(app: Depute, session_id: str, subagents: Subagents = None, *, retry: bool = False) -> Server[Any]:
+def build_server(
+    app: Depute, session_id: str, subagents: Subagents = None, *, retry: bool = False, schedules: bool = False
+) -> Server[Any]:
     """The session has a profile of its own, so that no continuation takes the results that the client is owed."""
-    tools = app.session(session_id, profile=PROFILE).tools(subagents, retry=retry)
+    tools = app.session(session_id, profile=PROFILE).tools(subagents, retry=retry, schedules=schedules)
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         try:

@@ -24,9 +24,11 @@ from depute.tasks.tools.offer import Subagents
 __all__ = ["run", "tools"]
 
 
-def tools(delegator: Delegator, subagents: Subagents = None, *, retry: bool = False) -> list[FunctionTool]:
+def tools(
+    delegator: Delegator, subagents: Subagents = None, *, retry: bool = False, schedules: bool = False
+) -> list[FunctionTool]:
     """Depute's tools for a session, a turn or a context."""
-    toolset = delegator.tools(subagents, retry=retry)
+    toolset = delegator.tools(subagents, retry=retry, schedules=schedules)
 
     async def invoke(name: str, context: ToolContext[Any], arguments: str) -> str:
         return str(await toolset.call(name, arguments, context.tool_call_id))
@@ -59,6 +61,7 @@ async def run(
     *,
     subagents: Subagents = None,
     retry: bool = False,
+    schedules: bool = False,
     **options: Any,
 ) -> RunResult:
     """Runs the agent on the transcript, which has any sent message, and on the turn's results and the prompt.
@@ -72,7 +75,7 @@ async def run(
     if not news and not turn.inputs:
         raise InvalidInput("the agent has nothing to answer; pass a prompt")
     items: list[Any] = [*await unwrap(turn).parent.own_transcript.read_for_agent(), *news]
-    equipped = agent.clone(tools=[*agent.tools, *tools(turn, subagents, retry=retry)])
+    equipped = agent.clone(tools=[*agent.tools, *tools(turn, subagents, retry=retry, schedules=schedules)])
     config = options.pop("run_config", None) or RunConfig()
     config = RunConfig(**config) if isinstance(config, dict) else config
     steered = replace(config, call_model_input_filter=_Steering(turn, config.call_model_input_filter))

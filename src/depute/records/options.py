@@ -166,20 +166,25 @@ class Delegation(Options):
     detach: bool = False
 
 
-class DelegateOptions(TypedDict, total=False):
-    """`Delegation` as keyword arguments."""
+class ScheduleOptions(TypedDict, total=False):
+    """What the attempts of a schedule may be given."""
 
-    key: str | None
     agent_id: str | None
     task_id: str | None
     metadata: Mapping[str, Any] | None
     priority: int
-    delay: float | None
     timeout: float | None
     budget: Budget | None
     capabilities: Collection[str] | None
     worktree: Worktree | None
     notify: Notify
+
+
+class DelegateOptions(ScheduleOptions, total=False):
+    """`Delegation` as keyword arguments."""
+
+    key: str | None
+    delay: float | None
     detach: bool
 
 

@@ -102,7 +102,11 @@ class Settings(BaseSettings):
     max_descendants: PositiveInt = 5000
     """Descendants of one subagent."""
     max_continuations: PositiveInt = 100
-    """Continuations in a row with no message and no explicit turn."""
+    """Continuations in a row with no message, explicit turn or scheduled result."""
+    max_schedules: PositiveInt = 100
+    """Schedules that one session has made."""
+    min_schedule_seconds: PositiveSeconds = 1
+    """The shortest time between two ticks of a schedule."""
     max_journal_entries: PositiveInt = 50_000
     """Steps and other context calls in one scope."""
     max_nodes: PositiveInt = 1024
@@ -178,7 +182,7 @@ class Settings(BaseSettings):
 SHARED = [
     name
     for name in Settings.model_fields
-    if name.startswith("max_")
+    if name.startswith(("max_", "min_schedule"))
     or name.endswith(("_bytes", "retention_seconds"))
     or name in ("cancel_grace_seconds", "coalesce_seconds", "worktree_wait_seconds")
     or name in ("archive_seconds", "blob_grace_seconds")

@@ -13,7 +13,7 @@ from depute.tasks.core.unwrapping import unwrap
 from depute.web import errors
 from depute.web.access import Access
 from depute.web.guard import Guard
-from depute.web.routes import attempts, executions, exports, fleet, probes, runs, sessions, signals, turns
+from depute.web.routes import attempts, executions, exports, fleet, probes, runs, schedules, sessions, signals, turns
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -43,7 +43,7 @@ def create_app(
     # The guard checks the token. This only puts it in the OpenAPI document.
     bearer = [Depends(HTTPBearer(auto_error=False))] if access.needs_token else []
     v1 = APIRouter(prefix="/v1", responses=errors.RESPONSES, dependencies=bearer)
-    for module in (sessions, turns, attempts, exports, executions, runs, signals, fleet):
+    for module in (sessions, turns, attempts, exports, executions, runs, signals, schedules, fleet):
         v1.include_router(module.router)
     server.include_router(v1)
     server.include_router(signals.callbacks)

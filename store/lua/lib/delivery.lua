@@ -34,7 +34,8 @@ end
 -- The turn or cancellation that keeps a continuation from taking this result, if any.
 function delivery.suppressor(result)
   local mark = attempts.session(result).suppressed
-  return result.suppressed_by or mark and result.sequence < mark.sequence and mark.by or nil
+  local before = mark and (result.is_scheduled and mark.scheduled_before or mark.sequence)
+  return result.suppressed_by or mark and result.sequence < before and mark.by or nil
 end
 
 -- No continuation takes anything that the session has accepted so far.
@@ -46,6 +47,22 @@ function delivery.suppress(session, by)
     redis.call("ZREM", keys.due .. name, session.sid)
   end
   sessions.save(session)
+end
+
+-- Whether it has had `max_continuations`. Results are taken in order, so the last scheduled one speaks for the others.
+function delivery.is_at_limit(session)
+  if session.continuations < settings.max_continuations then
+    return false
+  end
+  local result = attempts.load(session.last_scheduled)
+  return not (result and redis.call("ZSCORE", delivery.wakeable(session.sid, profile(result)), result.attempt_id))
+end
+
+-- Scheduled work is left as it was: suppressed only if a cancel had done that.
+function delivery.suppress_at_limit(session)
+  local mark = session.suppressed
+  delivery.suppress(session, session.last_continuation)
+  session.suppressed.scheduled_before = mark and (mark.scheduled_before or mark.sequence) or 0
 end
 
 function delivery.nudge(session, name, at)
@@ -79,6 +96,10 @@ local function offer_to_continuation(result)
     at = math.max(at, held_until)
   end
   redis.call("ZADD", delivery.wakeable(result.sid, profile(result)), at, result.attempt_id)
+  if result.is_scheduled then -- like a message, it starts the count of continuations again
+    session.continuations, session.last_scheduled = 0, result.attempt_id
+    sessions.save(session)
+  end
   if not session.profiles[profile(result)] then
     session.profiles[profile(result)] = true
     sessions.save(session)

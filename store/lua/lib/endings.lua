@@ -130,6 +130,9 @@ function endings.finish(attempt, outcome)
   attempts.emit(attempt, "finished", { status = attempt.execution_status })
   pubsub.notify(id)
   endings.wake_sleepers(id)
+  if attempt.holds_up then -- a schedule's queued tick
+    timers.set("tick", attempt.holds_up, call.now)
+  end
   if attempt.parent_attempt_id then
     leave_parent(attempt)
   end

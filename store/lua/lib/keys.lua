@@ -12,7 +12,7 @@ return {
 
   attempt = prefix .. "attempt:",         -- <attempt> document: the record
   content = prefix .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report;
-                                          --   a waiting message and its steering text
+                                          --   a waiting message and its steering text. <schedule>: input, options
   artifact = prefix .. "artifact:",       -- <attempt> string: a result past the inline limit
   journal = prefix .. "journal:",         -- <attempt or run> hash: identity -> entry, and @<name> -> stamp
   messages = prefix .. "messages:",       -- <attempt> list: unread steering
@@ -64,6 +64,12 @@ return {
   buffered = prefix .. "buffered:",       -- <origin>/<name> list: signals that nobody has received
   receivers = prefix .. "receivers:",     -- <origin>/<name> zset: the open questions that wait for that signal
   signalled = prefix .. "signalled:",     -- <origin>[~] hash: digest of a signal's key -> digest of the signal
+
+  schedule = prefix .. "schedule:",       -- <schedule> document: its timing, next tick, last attempt and misses
+  schedules = prefix .. "schedules:",     -- "all", <sid> or for/<session id>, zset: schedules, by sequence
+  declarers = prefix .. "declarers:",     -- <schedule> zset: workers that declare it, by when their heartbeats lapse
+  stalled = prefix .. "stalled:",         -- <name or schedule> set: due schedules that wait for a worker which has it
+  triggered = prefix .. "triggered:",     -- <schedule>[~] hash: digest of a trigger's key -> its attempt
 
   execution = prefix .. "execution:",     -- <sid>/<execution> document: the record of a command or a log
   output = prefix .. "output:",           -- <sid>/<execution> hash: blocks of its output, screen and detection

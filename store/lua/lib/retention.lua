@@ -15,6 +15,7 @@ local pubsub = require("pubsub")
 local questions = require("questions")
 local recent_keys = require("recent_keys")
 local runs = require("runs")
+local schedules = require("schedules")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
@@ -163,8 +164,12 @@ local function expire_attempt(attempt)
   end
 end
 
+local function is_busy(session)
+  return session.open > 0 or not session.deleted and redis.call("EXISTS", schedules.aimed_at(session.id)) == 1
+end
+
 local function expire_session(session)
-  local idle_at = (session.open > 0 and call.now or session.active_at) + settings.session_retention
+  local idle_at = (is_busy(session) and call.now or session.active_at) + settings.session_retention
   if idle_at > call.now then
     redis.call("ZADD", keys.retention, idle_at, session.sid)
   else
@@ -181,7 +186,7 @@ function retention.is_in_use(id)
   if attempt then
     return is_needed(attempt)
   end
-  return not runs.load(id) and sessions.load(id).open > 0
+  return not runs.load(id) and is_busy(sessions.load(id))
 end
 
 function retention.expire(id)
@@ -230,6 +235,7 @@ function retention.purge(sid)
     runs.remove(runs.load(id))
   end
   local count = #live + #ended + #planned + (#live == 0 and captures.purge(sid, PAGE) or 0)
+  count = count + schedules.purge(sid, PAGE)
   if count > 0 then
     timers.set("purge", sid, call.now)
     return count

@@ -3,6 +3,7 @@
 local attempts = require("attempts")
 local call = require("call")
 local captures = require("captures")
+local declarers = require("declarers")
 local delivery = require("delivery")
 local deltas = require("deltas")
 local endings = require("endings")
@@ -14,6 +15,7 @@ local questions = require("questions")
 local ready = require("ready")
 local retention = require("retention")
 local rewinds = require("rewinds")
+local schedules = require("schedules")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
@@ -45,6 +47,14 @@ handlers.drop_cleanups = work_dirs.drop_cleanups
 handlers.execution = captures.expire
 handlers.remove_questions = questions.remove_all
 handlers.rewind = rewinds.go_on
+handlers.stalled = schedules.wake_page
+handlers.forget_schedule = declarers.forget
+
+local claimed = {}
+
+function handlers.tick(id)
+  claimed[#claimed + 1] = schedules.claim(id)
+end
 
 function handlers.withdraw_questions(id)
   local attempt = attempts.load(id)
@@ -100,6 +110,11 @@ local function fire(timer)
 end
 
 local timer_handlers = {}
+
+-- The schedules that are due a tick. Those that a script does not hand to its caller are due again in a sweep.
+function timer_handlers.claimed_schedules()
+  return claimed
+end
 
 -- Returns the ms until the next timer, which is 0 if the budget ran out first.
 function timer_handlers.run_due()

@@ -23,6 +23,7 @@ async def mcp(
         list[str] | None, typer.Option(metavar="NAME", help="Offer only this subagent or workflow. Repeatable.")
     ] = None,
     retry: Annotated[bool, typer.Option("--retry", help="Also offer the tool retry_subagent.")] = False,
+    schedules: Annotated[bool, typer.Option("--schedules", help="Also offer the tool schedule.")] = False,
     http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, not stdio.")] = False,
     host: Host = "127.0.0.1",
     port: Port = 8765,
@@ -37,7 +38,7 @@ async def mcp(
     session = default_session(Path.cwd()) if session is None else session
     # On stdio, whatever the app prints as it is imported would break the protocol.
     with redirect_stdout(sys.stderr):
-        server = build_server(get_app(context), session, subagent or None, retry=retry)
+        server = build_server(get_app(context), session, subagent or None, retry=retry, schedules=schedules)
     if not http:
         note(f"depute: serving session {session!r} on stdio")
         return await serve_stdio(server)

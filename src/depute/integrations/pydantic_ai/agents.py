@@ -64,13 +64,14 @@ def parent(
     deps: Deps = None,
     subagents: Subagents = None,
     retry: bool = False,
+    schedules: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
     usage_limits: UsageLimits | None = None,
     **options: Unpack[ContinuationOptions],
 ) -> "Parent[Out]":
     """Makes the agent the parent of the profile's sessions: it answers what they are sent, and their results."""
-    runner = _Runner(agent, deps, subagents, retry, stream, request_timeout, usage_limits)
+    runner = _Runner(agent, deps, subagents, retry, stream, request_timeout, usage_limits, schedules)
 
     @app.continuation(profile=profile, **options)
     async def wake(turn: Turn) -> None:
@@ -110,6 +111,7 @@ class _Runner(Generic[Out]):
         stream: bool,
         request_timeout: float | None,
         usage_limits: UsageLimits | None,
+        schedules: bool = False,
     ) -> None:
         if not isinstance(agent, AbstractAgent):
             raise InvalidInput(f"this takes the app and a pydantic-ai Agent, not {type(agent).__name__}")
@@ -120,6 +122,7 @@ class _Runner(Generic[Out]):
         self._options: dict[str, Any] = {
             "subagents": check_subagents(subagents),
             "retry": retry,
+            "schedules": schedules,
             "stream": stream,
             "request_timeout": request_timeout,
             "usage_limits": usage_limits,

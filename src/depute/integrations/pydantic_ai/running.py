@@ -37,6 +37,7 @@ async def run(
     deps: Any = None,
     subagents: Subagents = (),
     retry: bool = False,
+    schedules: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
     usage_limits: UsageLimits | None = None,
@@ -60,7 +61,7 @@ async def run(
     identity = unwrap(ctx).owner.identify("agent", [agent.name, prompt if isinstance(prompt, str) else None])
     async with journaled(ctx, identity, request_timeout):
         entries = await unwrap(ctx).parent.own_transcript.read_for_agent() if history else inputs
-        before, tools = transcripts.messages(entries), ctx.tools(subagents, retry=retry)
+        before, tools = transcripts.messages(entries), ctx.tools(subagents, retry=retry, schedules=schedules)
         opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None and results else []
         if prompt is None and not opening and not (before and isinstance(before[-1], ModelRequest)):
             raise InvalidInput("the turn's message has been answered; pass a prompt")
