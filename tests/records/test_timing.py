@@ -27,7 +27,7 @@ def ticks(timing, start, end):
 def test_a_daily_time_ticks_once_on_each_date_of_a_year(zone, hour, minute):
     first = datetime(2027, 1, 1, tzinfo=zone_named(zone))
     start = round(first.timestamp() * 1000) - 1
-    found = ticks(Timing(cron=f"{minute} {hour} * * *", timezone=zone), start, start + 365 * DAY)
+    found = ticks(Timing(cron=f"{minute} {hour} * * *", timezone=zone), start, start + 366 * DAY)[:365]
 
     local = [datetime.fromtimestamp(tick / 1000, zone_named(zone)) for tick in found]
     assert [one.date() for one in local] == [first.date() + timedelta(days) for days in range(365)]

@@ -22,6 +22,8 @@ TRANSCRIPT = {"transcript", "chunks", "starts"}
 LENGTHS = {"hash": "HLEN", "zset": "ZCARD", "set": "SCARD", "list": "LLEN", "stream": "XLEN", "string": "EXISTS"}
 # Redis frees a stream a node at a time, and its allocator rounds every size up.
 SLACK_BYTES = 8192
+# Events go after a whole number of days, so one day's are on the edge at each tick.
+EVENTS_A_DAY = 4
 
 
 def measure(app):
@@ -69,7 +71,7 @@ async def test_400_days_of_a_daily_schedule_wake_the_session_400_times_and_redis
     assert schedule.misses == []
     print(f"day 40: {members.total()} members, {sizes.total()} bytes")
     print(f"day 400: {later_members.total()} members, {later_sizes.total()} bytes; more in {later_sizes - sizes}")
-    assert later_members - members == {}
+    assert later_members - members <= Counter(events=EVENTS_A_DAY)
     assert later_sizes.total() <= sizes.total() + SLACK_BYTES
 
 
