@@ -194,7 +194,7 @@ class Depute:
         cron: str | None = None,
         every: float | None = None,
         timezone: str = "UTC",
-        session: str | Session | None = None,
+        session: str | Session | SyncSession | None = None,
         overlap: Overlap = "skip",
         **delegation_options: Unpack[ScheduleOptions],
     ) -> None:
@@ -203,6 +203,8 @@ class Depute:
         It ticks while a live worker declares it. Each result wakes the `session`, and without one nobody is told.
         """
         timing = specs.timing_of(name, cron, every, timezone)
+        if isinstance(session, SyncSession):
+            session = unwrap(session)
         parent = None if session is None else unwrap(session if isinstance(session, Session) else self.session(session))
         specs.declare(self._runtime, parent, name, target, input, timing, overlap, delegation_options)
 

@@ -63,6 +63,13 @@ async def test_the_examples_of_signals_ship_and_build(capsys):
     assert "Shipping a lamp, for 4200 cents.\nBuilding main" in capsys.readouterr().out
 
 
+async def test_the_examples_of_schedules_run(capsys):
+    async with following("schedules") as (names, rest):
+        await execute(rest, names)
+
+    assert capsys.readouterr().out.endswith(":30:00+00:00\n")
+
+
 async def test_the_example_of_streaming_shows_its_reply(capsys):
     async with following("streaming") as (names, rest):
         await execute(rest, names)

@@ -161,3 +161,16 @@ async def test_an_agent_can_retry_only_if_the_middleware_is_asked_for_that(app, 
 
         assert await app.attempt((await old.record()).retried_by).result() == "echo:a"
     assert ["retry_subagent" in request.tools for request in models.requests] == [False, True, True]
+
+
+async def test_an_agent_can_schedule_only_if_the_middleware_is_asked_for_that(app, models):
+    make = call("schedule", action="make", name="daily", subagent="echo", input="a", every=86_400)
+    models.scripts["chat"] = ["No.", [make], "Made."]
+    async with app.local():
+        session, saver = app.session("s"), InMemorySaver()
+        for middleware in (DeputeMiddleware(), DeputeMiddleware(schedules=True)):
+            async with session.turn() as turn:
+                await make_agent(middleware=middleware, checkpointer=saver).ainvoke(said("daily"), config(turn))
+
+        assert [one.name for one in await session.schedules()] == ["daily"]
+    assert ["schedule" in request.tools for request in models.requests] == [False, True, True]

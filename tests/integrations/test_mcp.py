@@ -177,3 +177,18 @@ async def test_a_client_can_retry_only_if_the_command_is_asked_for_that(fleet):
         reply = await client.call_tool("retry_subagent", {"attempt_id": old.id})
 
     assert attempt_in(text_of(reply)) == (await old.record()).retried_by
+
+
+@pytest.mark.heavy
+async def test_a_client_can_schedule_only_if_the_command_is_asked_for_that(fleet):
+    app, session_id = fleet.load("mcp_fleet").app, default_session(fleet.folder)
+    make = {"action": "make", "name": "daily", "subagent": "held", "input": "a", "every": 86_400}
+    server = stdio(fleet, "-A", fleet.target)
+    server.args.append("--schedules")
+
+    async with Client(build_server(app, session_id)) as client:
+        assert (await client.call_tool("schedule", make)).is_error
+    async with Client(server) as client:
+        assert not (await client.call_tool("schedule", make)).is_error
+
+    assert [one.name for one in await app.session(session_id).schedules()] == ["daily"]

@@ -369,3 +369,12 @@ async def test_an_unknown_target_a_wrong_state_and_a_cron_that_is_too_frequent_a
     with pytest.raises(InvalidInput, match="these would be 1800 s"):
         await process.session.schedule("check", process.job, cron="0,30 9 1 1 *")
     assert (await process.session.schedule("check", process.job, cron="0 * * * *")).cron == "0 * * * *"
+
+
+async def test_a_schedule_is_refused_while_workers_of_format_1_may_get_it(engine):
+    await engine.publish(engine.job)
+    await engine.store.fresh_settings()
+
+    with engine.refuses(Conflict, "older release"):
+        await hourly(engine)
+    assert await engine.session.schedules() == []
