@@ -37,7 +37,7 @@ local function is_free(session, sent, args)
   elseif args.is_sent then
     return sent and sent.attempt_id == args.turn_id and not (sent.message and args.causes[1])
   end
-  return not sent and not delivery.is_at_limit(session)
+  return not sent and not delivery.is_at_limit(session, args.profile)
 end
 
 local function create_continuation(session, args)

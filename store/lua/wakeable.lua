@@ -33,8 +33,8 @@ return call.run(function(args)
     redis.call("ZADD", keys.due .. args.profile, waiter and waiter.expires_at or first_at, args.sid)
   elseif sent then
     return for_sent_turn(session, sent)
-  elseif delivery.is_at_limit(session) then
-    delivery.suppress_at_limit(session)
+  elseif delivery.is_at_limit(session, args.profile) then
+    delivery.suppress(session, session.last_continuation, true)
   else
     local ids = redis.call("ZRANGE", wakeable, "-inf", call.now, "BYSCORE", "LIMIT", 0, turns.CANDIDATES)
     return { session_id = session.id, results = views.results(ids) }

@@ -38,31 +38,33 @@ function delivery.suppressor(result)
   return result.suppressed_by or mark and result.sequence < before and mark.by or nil
 end
 
--- No continuation takes anything that the session has accepted so far.
-function delivery.suppress(session, by)
-  session.suppressed = { sequence = call.sequence(), by = by }
+-- Whether a scheduled result waits for the profile's continuation. They are taken in order, so the last speaks for all.
+local function has_scheduled(session, name)
+  local id = session.last_scheduled and session.last_scheduled[name]
+  return id and redis.call("ZSCORE", delivery.wakeable(session.sid, name), id)
+end
+
+-- No continuation takes anything that the session has accepted so far. If it `spares_scheduled` work, that is left as
+-- it was: suppressed only if a cancel had done that.
+function delivery.suppress(session, by, spares_scheduled)
+  local earlier = session.suppressed or { sequence = 0 }
+  session.suppressed = {
+    sequence = call.sequence(), by = by,
+    scheduled_before = spares_scheduled and (earlier.scheduled_before or earlier.sequence) or nil,
+  }
   redis.call("ZADD", keys.suppressed, call.now, session.sid)
   for name in pairs(session.profiles) do
-    redis.call("UNLINK", delivery.wakeable(session.sid, name))
-    redis.call("ZREM", keys.due .. name, session.sid)
+    if not (spares_scheduled and has_scheduled(session, name)) then
+      redis.call("UNLINK", delivery.wakeable(session.sid, name))
+      redis.call("ZREM", keys.due .. name, session.sid)
+    end
   end
   sessions.save(session)
 end
 
--- Whether it has had `max_continuations`. Results are taken in order, so the last scheduled one speaks for the others.
-function delivery.is_at_limit(session)
-  if session.continuations < settings.max_continuations then
-    return false
-  end
-  local result = attempts.load(session.last_scheduled)
-  return not (result and redis.call("ZSCORE", delivery.wakeable(session.sid, profile(result)), result.attempt_id))
-end
-
--- Scheduled work is left as it was: suppressed only if a cancel had done that.
-function delivery.suppress_at_limit(session)
-  local mark = session.suppressed
-  delivery.suppress(session, session.last_continuation)
-  session.suppressed.scheduled_before = mark and (mark.scheduled_before or mark.sequence) or 0
+-- Whether `max_continuations` keeps the profile from having another.
+function delivery.is_at_limit(session, name)
+  return session.continuations >= settings.max_continuations and not has_scheduled(session, name)
 end
 
 function delivery.nudge(session, name, at)
@@ -97,7 +99,8 @@ local function offer_to_continuation(result)
   end
   redis.call("ZADD", delivery.wakeable(result.sid, profile(result)), at, result.attempt_id)
   if result.is_scheduled then -- like a message, it starts the count of continuations again
-    session.continuations, session.last_scheduled = 0, result.attempt_id
+    session.continuations, session.last_scheduled = 0, session.last_scheduled or {}
+    session.last_scheduled[profile(result)] = result.attempt_id
     sessions.save(session)
   end
   if not session.profiles[profile(result)] then

@@ -102,6 +102,28 @@ async def test_scheduled_results_never_run_into_max_continuations_but_a_runaway_
     assert woken == ["follow_up"] * 2 + ["check", "follow_up"] * 3
 
 
+async def test_a_scheduled_result_that_waits_for_one_profile_neither_frees_nor_suffers_from_anothers_runaway():
+    app, woken = Depute(max_continuations=2), []
+
+    @app.subagent()
+    async def job(ctx: Context) -> None: ...
+
+    @app.continuation()
+    async def run_away(turn: Turn) -> None:
+        woken.append("default")
+        await turn.delegate(job, delay=10)
+
+    async with app.local() as local:
+        await app.session("s", profile="late").schedule("check", job, every=DAY)
+        await local.advance(DAY + 1)
+        await app.session("s").delegate(job)
+        await local.advance(100)
+        app.continuation(profile="late")(lambda turn: woken.append("late"))
+        await local.advance(100)
+
+    assert woken == ["default", "default", "late"]
+
+
 async def test_more_scheduled_results_than_fit_in_the_allowed_continuations_all_arrive():
     app, batches = Depute(max_continuations=1), []
 
