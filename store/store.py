@@ -25,6 +25,7 @@ from depute.records.settings import SHARED, Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings, Role
 from depute.store.bindings.inspection import InspectionBindings
+from depute.store.bindings.limits import LimitBindings
 from depute.store.bindings.objects import ObjectBindings
 from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.schedules import ScheduleBindings
@@ -73,7 +74,14 @@ def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
 
 
 class Store(
-    AttemptBindings, ScheduleBindings, SessionBindings, RunBindings, FleetBindings, InspectionBindings, ObjectBindings
+    AttemptBindings,
+    ScheduleBindings,
+    SessionBindings,
+    RunBindings,
+    FleetBindings,
+    InspectionBindings,
+    ObjectBindings,
+    LimitBindings,
 ):
     def __init__(
         self,

@@ -21,6 +21,7 @@ from depute.records.errors import (
     ValueChanged,
 )
 from depute.records.executions import ExecutionRecord, OutputPage
+from depute.records.limits import DailyUsage, Limit
 from depute.records.options import Budget, Worktree
 from depute.records.results import ContinuationCause, Result
 from depute.records.schedules import Schedule
@@ -64,6 +65,7 @@ __all__ = [
     "Conflict",
     "Context",
     "ContinuationCause",
+    "DailyUsage",
     "Delegator",
     "Denied",
     "Depute",
@@ -74,6 +76,7 @@ __all__ = [
     "Goto",
     "HistoryPage",
     "InvalidInput",
+    "Limit",
     "LimitExceeded",
     "Local",
     "Merge",

@@ -54,7 +54,7 @@ local function start(schedule, tick, item, request)
 
   ticks.pass(schedule, tick)
   ticks.drop_queued(schedule, SUPERSEDED)
-  session = session or sessions.create(schedule.session_id)
+  session = sessions.open(schedule.session_id, schedule.metadata)
   item.input, spec.is_scheduled = redis.call("HGET", keys.content .. schedule.id, "input"), true
   if request.plan and item.input == "null" then -- its maker did not know that the name is a workflow's
     item.input = "{}"

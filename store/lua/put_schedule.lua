@@ -1,8 +1,8 @@
 #!lua
 -- Makes a schedule, or replaces its namesake. It keeps the pause, the last attempt and, if the timing is the same, the
 -- next tick. Refused while Redis is out of memory.
--- Args: fields ({name, revision, target, cron, every, timezone, overlap, session_id, profile}), options, input,
---   next_at; for a declared one, process; from inside a turn, fence and identity.
+-- Args: fields ({name, revision, target, cron, every, timezone, overlap, session_id, profile, metadata}),
+--   options, input, next_at; for a declared one, process; from inside a turn, fence and identity.
 -- Returns the journal entry, whose value is a view of the schedule.
 local call = require("call")
 local declarers = require("declarers")
@@ -23,7 +23,7 @@ local function session_with_room(fields)
     call.refuse("LimitExceeded", "a session may have %d schedules (max_schedules); remove one first",
       settings.max_schedules)
   end
-  return session or sessions.create(fields.session_id)
+  return sessions.open(fields.session_id, fields.metadata)
 end
 
 local function put_content(id, args)
@@ -50,6 +50,7 @@ local function put(args)
   for _, field in ipairs(FIELDS) do
     schedule[field] = fields[field]
   end
+  schedule.metadata = args.process and fields.metadata -- for its session, which only a tick makes
   put_content(id, args)
   schedules.index(schedule)
   if args.process then

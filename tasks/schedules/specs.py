@@ -66,7 +66,7 @@ def spec_of(
     request = request_for(parent, declaration, input, options)
     stored = request.options.model_dump(exclude_defaults=True)
     fields = present(name=name, target=declaration.name, overlap=overlap, **dict(timing))
-    fields |= {"session_id": parent.session_id, "profile": parent.profile}
+    fields |= present(session_id=parent.session_id, profile=parent.profile, metadata=parent.metadata)
     texts = JSON.dump("the options", stored, None, has_bytes=False), request.items[0]["input"]
     return ScheduleSpec(name, timing, fields | {"revision": fingerprint([fields, *texts])}, *texts)
 

@@ -43,6 +43,19 @@ async def test_with_no_session_its_results_notify_nobody(deploy):
         process.app.schedule("check", "job", every=HOUR)
 
 
+async def test_ticks_have_the_metadata_of_the_handle_that_either_kind_was_made_with(process):
+    process.app.schedule("declared", "job", every=HOUR, session=process.app.sync.session("a", metadata={"org": "a"}))
+    await process.wait()
+    await process.app.session("b", metadata={"org": "b", "schedule": "no"}).schedule("own", "job", every=HOUR)
+
+    await process.wait(HOUR)
+
+    assert {one.metadata["schedule"]: one.metadata["org"] for one in await process.started()} == {
+        "declared": "a",
+        "own": "b",
+    }
+
+
 async def test_it_stops_at_once_when_its_only_worker_drains(deploy, make_process):
     old = await deploy(every=60)
     new = make_process(old)
