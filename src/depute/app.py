@@ -16,7 +16,8 @@ from depute.records.commands import CommandSpec, Detect, Word
 from depute.records.errors import InvalidInput
 from depute.records.limits import DailyUsage, Limit
 from depute.records.names import check_name
-from depute.records.options import DEFAULT_QUEUE, Policy, SubagentOptions
+from depute.records.options import DEFAULT_QUEUE, Policy, ScheduleOptions, SubagentOptions, parse_options
+from depute.records.schedules import Overlap
 from depute.records.settings import load_settings
 from depute.records.states import State
 from depute.records.watching import Question
@@ -37,6 +38,8 @@ from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.search import Search
 from depute.tasks.engine.subagents import ContinuationDeclaration, Subagent
 from depute.tasks.engine.usage import daily_usage
+from depute.tasks.schedules import specs
+from depute.tasks.schedules.ticks import fire_due
 from depute.tasks.workflows.declarations import Workflow
 from depute.workers.brokers import with_store_login
 from depute.workers.celery.dotted import support_dotted_target
@@ -184,6 +187,29 @@ class Depute:
         self._runtime.declare(unwrap(workflow))
         return workflow
 
+    def schedule(
+        self,
+        name: str,
+        target: Subagent[Any, Any] | Workflow[Any] | str,
+        input: object = None,
+        *,
+        cron: str | None = None,
+        every: float | None = None,
+        timezone: str = "UTC",
+        session: str | Session | SyncSession | None = None,
+        overlap: Overlap = "skip",
+        **delegation_options: Unpack[ScheduleOptions],
+    ) -> None:
+        """Declares that the target is started at each tick of `cron`, or `every` so many seconds.
+
+        It ticks while a live worker declares it. Each result wakes the `session`, and without one nobody is told.
+        """
+        timing = specs.timing_of(name, cron, every, timezone)
+        if isinstance(session, SyncSession):
+            session = unwrap(session)
+        parent = None if session is None else unwrap(session if isinstance(session, Session) else self.session(session))
+        specs.declare(self._runtime, parent, name, target, input, timing, overlap, delegation_options)
+
     def limit(
         self,
         name: str,
@@ -199,7 +225,7 @@ class Depute:
         With `per`, each value of that metadata key has an allowance of its own.
         """
         rules = {"requests": requests, "tokens": tokens, "cost": cost, "concurrency": concurrency}
-        limit = Limit.parse(f"the limit {check_name(name)}", {"name": name, "per": per, **rules})
+        limit = parse_options(Limit, f"the limit {check_name(name)}", {"name": name, "per": per, **rules})
         if name in self._runtime.limits:
             raise InvalidInput(f"the limit {name!r} is declared twice; give one another name")
         self._runtime.limits[name] = limit
@@ -282,7 +308,9 @@ class Depute:
 
     def _connect(self) -> Link:
         settings = self._runtime.own_settings
-        return Link(settings, store_url(settings), KombuPublisher(lambda: self.celery), admit)
+        return Link(
+            settings, store_url(settings), KombuPublisher(lambda: self.celery), admit, partial(fire_due, self._runtime)
+        )
 
 
 class SyncDepute(SyncWrapper):

@@ -34,6 +34,8 @@ class FleetBindings(Bindings):
         has_room: bool,
         fed: Mapping[str, int] | None = None,
         limits: Sequence[str] | None = None,
+        schedules: Mapping[str, str] | None = None,
+        is_draining: bool = False,
     ) -> dict[str, Any]: ...
 
     @script

@@ -30,6 +30,7 @@ _STEMS = {
     "limits and usage": (
         "limits limits-declared limits-overridden allowances reservation reservations party usage usage-days"
     ),
+    "schedules": "schedule schedules declarers stalled triggered",
     "events": "events",
     "object index": "objects object-uses unused-objects",
     "indexes": (
