@@ -6,6 +6,7 @@ from typing import Any
 from depute.records.errors import InvalidInput
 from depute.records.limits import Allowance, AllowancePage, Rules, stored_rules, tenant_of
 from depute.records.names import check_name, check_text
+from depute.records.options import parse_options
 from depute.tasks.core.runtime import Runtime
 
 _CURSOR_BYTES = 2048
@@ -41,7 +42,7 @@ async def allowances(runtime: Runtime, name: str | None = None, tenant: str | No
 
 async def override(runtime: Runtime, name: str, tenant: str | None, given: Mapping[str, Any] | None) -> None:
     """Lays those rules over the declared ones, and over an earlier override. None removes the override."""
-    rules = None if given is None else stored_rules(Rules.parse(f"the limit {name!r:.80}", given))
+    rules = None if given is None else stored_rules(parse_options(Rules, f"the limit {name!r:.80}", given))
     if rules == {}:
         raise InvalidInput("an override needs at least one of requests, tokens, cost and concurrency")
     await runtime.store.override_limit(**_address(runtime, name, tenant), rules=rules)

@@ -1,8 +1,6 @@
 """What each try of a step takes from its limits and budgets: the wait for it, and giving it back."""
 
 import asyncio
-import math
-import time
 from collections.abc import Iterable
 from contextvars import Context
 from typing import Any, NamedTuple, Self
@@ -56,14 +54,14 @@ NOTHING = Needs()
 class Reservation:
     """Of one try. With no needs it holds nothing, and only waits for as long as a budget's question is open."""
 
-    def __init__(self, owner: Owner, call: Call[Any], needs: Needs, timeout: float | None = None) -> None:
-        self._owner, self._call, self._timeout, self.needs = owner, call, timeout, needs
+    def __init__(self, owner: Owner, call: Call[Any], needs: Needs) -> None:
+        self._owner, self._call, self.needs = owner, call, needs
         self.path, self.name, self.try_id = call.identity, fingerprint(call.identity), new_id("try")
         outer = held_in(owner.scope)
         if shared := [limit.name for one in outer for limit in one.needs.limits if limit in needs.limits]:
             raise InvalidInput(f"an enclosing step already has the limit {shared[0]!r}; name it in only one of them")
         self._is_covered = any(one.needs.amounts for one in outer)
-        self._lock, self._deadline = asyncio.Lock(), math.inf
+        self._lock = asyncio.Lock()
         self._is_resting = self._is_over = self._is_under_review = False
         self.returning = 0
 
@@ -74,7 +72,6 @@ class Reservation:
         except BaseException:
             self.release(is_unused=True)
             raise
-        self._deadline = time.monotonic() + (self._timeout or math.inf)
 
     def release(self, *, is_unused: bool = False, cooldown: float | None = None) -> asyncio.Task[None]:
         """The caller need not wait for that. What a lost lease leaves behind, the store frees by itself."""
@@ -89,7 +86,8 @@ class Reservation:
 
     async def come_back(self, scope: Scope) -> None:
         async with self._lock:
-            if self._is_resting and not (self._is_over or self._call.is_cancelled or time.monotonic() > self._deadline):
+            is_ending = self._call.is_cancelled or (self._call.scope and self._call.scope.has_timed_out)
+            if self._is_resting and not (self._is_over or is_ending):
                 await self._wait(scope, is_return=True)
                 self._is_resting = False
 

@@ -59,7 +59,7 @@ class Steps:
         """A `RetryAfter` cools the narrowest limit, and the step stands in line again."""
         journal = self._owner.journal
         while True:
-            reservation = Reservation(self._owner, call, needs, timeout)
+            reservation = Reservation(self._owner, call, needs)
             await reservation.take()
             try:
                 value = await self._try(call, function, timeout, reservation)
@@ -100,6 +100,7 @@ class Steps:
         def run_out() -> None:
             # The cancel that comes right after this is not the function's own, and a replay of it would have none.
             loop.call_soon(lambda: scope.order.close() if scope.order else None)
+            scope.has_timed_out = True
             limit.reschedule(0)
 
         closing = self._owner.store.call_later(loop, timeout, run_out)

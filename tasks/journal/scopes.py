@@ -63,6 +63,7 @@ class Scope:
         "earlier",
         "has_spent",
         "has_steps",
+        "has_timed_out",
         "holds",
         "is_open",
         "is_resumable",
@@ -85,7 +86,7 @@ class Scope:
         self._size = 0
         self.blocked = 0
         """How many of its own waits and steps are under way."""
-        self.is_open = True
+        self.is_open, self.has_timed_out = True, False
         self.is_resumable = False
         """Whether its code goes on from a checkpoint, and so has passed calls that it does not make again."""
         self.has_steps = self.has_spent = False

@@ -31,6 +31,7 @@ MODULES = [
     "depute.web",
     "depute.workers.logs",
     "depute.integrations.langchain",
+    "depute.integrations.langgraph",
     "depute.integrations.openai_agents",
     "depute.integrations.pydantic_ai",
 ]

@@ -1,5 +1,8 @@
 """The snippets of the pages on agent libraries, against the scripted model."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.docs.pages import blocks, execute
@@ -54,8 +57,7 @@ async def test_the_loop_of_ones_own_delegates_and_hears_the_result(app, gates):
 
 
 async def test_the_pydantic_ai_assistant_follows_up():
-    # The scripted server speaks only Chat Completions.
-    first, *rest = (snippet.replace("openai:", "openai-chat:") for snippet in blocks("docs/pydantic-ai.md"))
+    first, *rest = blocks("docs/pydantic-ai.md")
     names = await execute([first], {})
 
     async with names["app"].local():
@@ -77,9 +79,24 @@ async def test_the_langchain_agent_follows_up(app, gates):
 async def test_the_openai_agent_follows_up(app, gates, monkeypatch):
     monkeypatch.setenv("OPENAI_DEFAULT_MODEL", "gpt-5.5")
     monkeypatch.setattr("agents.models._openai_shared._use_responses_by_default", False)
-    names = await execute(blocks("docs/openai-agents.md"), {"app": app})
+    names = await execute(blocks("docs/openai-agents.md")[1:], {"app": app})
 
     async with app.local():
         assert (await names["chat"]("s", "Look into fencing."))[-1]["content"][0]["text"] == "Started."
         gates["answered"].set()
         await until_followed_up(app.session("s"))
+
+
+@pytest.mark.parametrize("page", ["langgraph", "openai-agents", "claude-agent-sdk"])
+def test_a_librarys_first_example_is_a_program_that_prints_its_answer_and_its_tokens(page, models, tmp_path):
+    def look_up(request):
+        tool = call("Glob", pattern="*.py") if "Glob" in request.tools else call("look_up", topic="fencing tokens")
+        return "They fence." if request.replies else [tool]
+
+    models.scripts = dict.fromkeys(["gpt-5.5", "claude-sonnet-4-6"], look_up)
+    (tmp_path / "example.py").write_text(blocks(f"docs/{page}.md")[0])
+
+    ran = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
+
+    assert ran.stdout == "They fence. 20\n", ran.stderr
+    assert models.requests[-1].replies[0].startswith(("notes on fencing tokens", "example.py"))

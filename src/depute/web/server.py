@@ -22,6 +22,7 @@ from depute.web.routes import (
     limits,
     probes,
     runs,
+    schedules,
     sessions,
     signals,
     turns,
@@ -55,7 +56,8 @@ def create_app(
     # The guard checks the token. This only puts it in the OpenAPI document.
     bearer = [Depends(HTTPBearer(auto_error=False))] if access.needs_token else []
     v1 = APIRouter(prefix="/v1", responses=errors.RESPONSES, dependencies=bearer)
-    for module in (sessions, conversations, turns, attempts, exports, executions, runs, signals, limits, fleet):
+    work = (sessions, conversations, turns, attempts, exports, executions, runs, signals, schedules)
+    for module in (*work, limits, fleet):
         v1.include_router(module.router)
     server.include_router(v1)
     server.include_router(signals.callbacks)

@@ -54,7 +54,7 @@ def subagent(
 ) -> Subagent[Any, Out]:
     """Declares the agent as a subagent. Its input is its prompt, as JSON if it is not text."""
     run_options = RunOptions(subagents, retry, stream, request_timeout, overload_retries, limits, reserve)
-    runner = _Runner(agent, deps, usage_limits, run_options)
+    runner = _Runner(agent, deps, run_options, usage_limits=usage_limits)
 
     async def answer(ctx: Context, task: Any, _: RunOptions) -> Out:
         return (await runner.run(ctx, prompt_of(task))).output
@@ -71,6 +71,7 @@ def parent(
     deps: Deps = None,
     subagents: Subagents = None,
     retry: bool = False,
+    schedules: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
     overload_retries: int = OVERLOAD_RETRIES,
@@ -81,7 +82,7 @@ def parent(
 ) -> "Parent[Out]":
     """Makes the agent the parent of the profile's sessions: it answers what they are sent, and their results."""
     run_options = RunOptions(subagents, retry, stream, request_timeout, overload_retries, limits, reserve)
-    runner = _Runner(agent, deps, usage_limits, run_options)
+    runner = _Runner(agent, deps, run_options, usage_limits=usage_limits, schedules=schedules)
 
     @app.continuation(profile=profile, **options)
     async def wake(turn: Turn) -> None:
@@ -112,14 +113,12 @@ class Parent(Generic[Out]):
 
 
 class _Runner(Generic[Out]):
-    def __init__(
-        self, agent: AbstractAgent[Any, Out], deps: Deps, usage_limits: UsageLimits | None, options: RunOptions
-    ) -> None:
+    def __init__(self, agent: AbstractAgent[Any, Out], deps: Deps, options: RunOptions, **more: Any) -> None:
         if not isinstance(agent, AbstractAgent):
             raise InvalidInput(f"this takes the app and a pydantic-ai Agent, not {type(agent).__name__}")
         check_function("deps", deps)
         self._agent, self._deps = agent, deps
-        self._options: dict[str, Any] = vars(options) | {"usage_limits": usage_limits}
+        self._options: dict[str, Any] = vars(options) | more
 
     async def run(self, ctx: Context, prompt: Prompt | None) -> AgentRunResult[Out]:
         return await run(ctx, self._agent, prompt, deps=self._deps(ctx) if self._deps else None, **self._options)

@@ -36,6 +36,7 @@ async def run(
     deps: Any = None,
     subagents: Subagents = (),
     retry: bool = False,
+    schedules: bool = False,
     stream: bool = True,
     request_timeout: float | None = 600,
     overload_retries: int = OVERLOAD_RETRIES,
@@ -62,7 +63,7 @@ async def run(
     identity = unwrap(ctx).owner.identify("agent", [agent.name, prompt if isinstance(prompt, str) else None])
     async with journaled(ctx, identity, options) as journal:
         entries = await unwrap(ctx).parent.own_transcript.read_for_agent() if history else inputs
-        before, tools = transcripts.messages(entries), ctx.tools(options.subagents, retry=retry)
+        before, tools = transcripts.messages(entries), ctx.tools(options.subagents, retry=retry, schedules=schedules)
         opening = [ModelRequest(parts=[transcripts.Results.of(results)])] if prompt is None and results else []
         if prompt is None and not opening and not (before and isinstance(before[-1], ModelRequest)):
             raise InvalidInput("the turn's message has been answered; pass a prompt")
