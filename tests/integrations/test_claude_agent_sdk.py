@@ -75,6 +75,30 @@ async def test_a_built_in_tool_runs_once_after_its_approval_under_a_new_owner(un
     assert (tmp_path / "log.txt").read_text() == "x\n" and len(models.requests) == 2
 
 
+@pytest.mark.parametrize("is_limited", [False, True])
+async def test_a_new_owner_charges_an_answer_that_was_stored_and_not_charged_and_no_other(
+    unloading_app, declare, models, monkeypatch, is_limited
+):
+    from depute.integrations.claude_agent_sdk.requests import Requests
+
+    async def miss_the_second(self, stop_reason, stock=Requests._end_answer):  # noqa: SLF001
+        await (self._end() if len(models.requests) == 2 else stock(self, stop_reason))  # noqa: SLF001
+
+    monkeypatch.setattr(Requests, "_end_answer", miss_the_second)
+    limits = [unloading_app.limit("all", concurrency=5)] * is_limited
+    claude = declare(unloading_app, {"tools": ["Bash"]}, subagents=["echo"], limits=limits)
+    answers = [Say(calls=[call("subagent_info")], tokens=100), Say(calls=[call("Bash", command="touch a")], tokens=20)]
+    models.scripts["m"] = lambda request: [*answers, Say("Done.", tokens=3)][len(request.replies)]
+
+    async with unloading_app.local():
+        session = unloading_app.session("s")
+        attempt = await session.delegate(claude, "go")
+        await answer_for_a_new_owner(attempt, session, True)
+        assert await attempt.result(PATIENCE) == "Done."
+        usage = (await attempt.record()).usage
+    assert (usage.turns, usage.tokens) == (3, 123)
+
+
 async def test_a_cancel_ends_the_command_that_it_runs(app, declare, models, tmp_path):
     claude, noted = declare(app, {"tools": ["Bash"], "allowed_tools": ["Bash"]}), tmp_path / "pid"
     models.scripts["m"] = [[call("Bash", command="sh -c 'echo $$ > pid; exec sleep 100'")]]

@@ -7,6 +7,7 @@ from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 from depute import Depute
 from depute.integrations.pydantic_ai.durability import Durability, journaled
+from depute.integrations.runs.options import RunOptions
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.journal.entries import Failure
 
@@ -28,7 +29,7 @@ class Engine:
         for identity, entry in state["journal"].items():
             await journal.record(identity, entry)
         try:
-            async with journaled(ctx, "/agent", None):
+            async with journaled(ctx, "/agent", RunOptions(request_timeout=None)):
                 state["output"] = (await state["agent"].run(state["prompt"])).output
         except Exception as error:
             state["output"] = error

@@ -7,17 +7,25 @@ import pytest
 from agents import (
     Agent,
     ApplyPatchTool,
+    CustomTool,
     GuardrailFunctionOutput,
+    Model,
+    ModelResponse,
     OpenAIChatCompletionsModel,
     RunConfig,
     RunContextWrapper,
     Runner,
+    ShellCommandOutput,
+    ShellResult,
+    ShellTool,
     ToolOutputImage,
+    Usage,
     function_tool,
     handoff,
     input_guardrail,
 )
 from agents.mcp import MCPServerStdio
+from openai.types.responses import Response
 from pydantic import BaseModel
 
 from depute import InvalidInput, RetryAfter
@@ -135,6 +143,44 @@ async def test_a_tools_image_and_the_runs_context_reach_their_places(app, models
     assert models.requests[-1].messages[-1]["content"] == [
         {"type": "input_image", "image_url": "data:image/png;base64,s"}
     ]
+
+
+async def test_shell_and_custom_tools_are_journaled(unloading_app):
+    ran, inputs = [], []
+    calls = [
+        {"type": "shell_call", "call_id": "a", "status": "completed", "action": {"commands": ["ls"]}},
+        {"type": "custom_tool_call", "call_id": "b", "name": "note", "input": "milk"},
+        {"type": "function_call", "call_id": "c", "name": "deploy", "arguments": "{}"},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]},
+    ]
+
+    class Scripted(Model):
+        stream_response = None
+
+        async def get_response(self, input, **request):
+            inputs.append(input)
+            item = calls[len(inputs) - 1] | {"id": f"item_{len(inputs)}"}
+            response = ModelResponse(output=[], usage=Usage(), response_id=None)
+            response.output = Response.model_construct(output=[item]).output
+            return response
+
+    def shell(request):
+        ran.append("shell")
+        return ShellResult(output=[ShellCommandOutput(stdout="a.py")])
+
+    def note(context, text):
+        ran.append("note")
+        return f"noted {text}"
+
+    tools = [ShellTool(executor=shell), CustomTool("note", "Notes.", note), deploy]
+    agent = subagent(unloading_app, Agent(name="a", model=Scripted(), tools=tools), run_config=CONFIG, stream=False)
+
+    async with unloading_app.local():
+        session = unloading_app.session("s")
+        attempt = await session.delegate(agent, "go")
+        await answer_for_a_new_owner(attempt, session, True)
+        assert await attempt.result(PATIENCE) == "Done."
+    assert ran == ["shell", "note"] and "a.py" in str(inputs[-1]) and "noted milk" in str(inputs[-1])
 
 
 @pytest.mark.heavy

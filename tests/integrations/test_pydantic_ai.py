@@ -11,6 +11,7 @@ from pydantic_ai.models.test import TestModel
 from depute import AttemptFailed, Budget, Depute, InvalidInput
 from depute.integrations.pydantic_ai import messages, parent, run, subagent
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.engine.allowances import allowance_page
 from tests.integrations.clients import attempt_in, model
 from tests.integrations.model_server import Refuse, Say, call, text_of
 from tests.support.waiting import until, until_record
@@ -291,6 +292,26 @@ async def test_rate_limited_siblings_share_one_cooldown_and_repeat_no_finished_r
         assert [result.output for result in await session.wait()] == ["Done."] * 21
         assert {(await attempt.record()).retries_used for attempt in attempts} == {0}
     assert min(answered) - min(refused) >= 2 and len(models.requests) == 61
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_a_limited_agent_costs_what_any_other_does_and_its_limit_sees_that(app, models, stream):
+    day = app.limit("day", cost="5/d")
+    agent = Agent(model("gpt-4o"), tools=[dig])
+    workers = [
+        subagent(app, agent, name="free", stream=stream),
+        subagent(app, agent, name="limited", stream=stream, limits=[day]),
+    ]
+    models.scripts["gpt-4o"] = [Say(calls=[call("dig")], tokens=1000), Say("Done.", tokens=2000)]
+
+    async with app.local():
+        attempts = [await app.session("s").delegate(worker, "go") for worker in workers]
+        await app.session("s").wait()
+        free, held = [(await attempt.record()).usage for attempt in attempts]
+        [allowance] = (await allowance_page(unwrap(app))).allowances
+
+    assert (held.turns, held.tokens) == (free.turns, free.tokens) == (2, 3000) and free.cost > 0
+    assert [held.cost, allowance.cost.used] == pytest.approx([free.cost] * 2)
 
 
 async def test_a_rate_limit_in_an_explicit_turn_is_raised_to_its_caller(app, models):

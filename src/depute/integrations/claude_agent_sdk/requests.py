@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
+from operator import itemgetter
 from typing import Any
 
 from claude_agent_sdk import AssistantMessage, Message, ResultMessage, StreamEvent
@@ -26,6 +27,16 @@ def context_size(entries: list[dict[str, Any]]) -> int:
     return next(filter(None, sizes), 0)
 
 
+async def charge_what_was_missed(run: Run, entries: list[dict[str, Any]]) -> None:
+    """Claude Code stores an answer in its own time, so a worker may have died before it had charged one."""
+    paid = {answer["id"] for answer in run.calls.paid_answers()}
+    answers = (one for one in entries if one["type"] == "assistant" and not one.get("isApiErrorMessage"))
+    sizes = {one["message"]["id"]: _sum(one["message"].get("usage") or {}, _COUNTS) for one in answers}
+    for answer_id, tokens in sizes.items():
+        if tokens and answer_id not in paid:
+            await run.context.spend(turns=1, tokens=tokens, key=answer_id)
+
+
 class Requests:
     """Those of one process."""
 
@@ -46,13 +57,20 @@ class Requests:
         loop = asyncio.get_running_loop()
         allowed, ending = loop.create_future(), loop.create_future()
 
-        async def ask() -> tuple[None, Usage]:
+        async def ask() -> dict[str, Any]:
             self._ending = ending
             allowed.set_result(None)
-            return None, await ending
+            usage = await ending
+            return {"id": self._answer_id if "turns" in usage else new_id("rest"), "usage": usage}
 
-        identity = self._run.owner.identify("model", key=new_id("call"))
-        self._step = self._start(self._run.calls.charged(identity, ask, lambda: self._size + estimate(added, None)))
+        async def step() -> None:
+            run, tokens = self._run, lambda: self._size + estimate(added, None)
+            identity = run.owner.identify("model", key=new_id("call"))
+            answer, paid = await run.calls.answer(identity, ask, tokens, itemgetter("usage"))
+            if paid is None:
+                await run.context.spend(**answer["usage"], key=answer["id"])
+
+        self._step = self._start(step())
         await allowed
 
     async def settled(self) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from functools import partial
-from itertools import count
+from itertools import count, dropwhile
 from typing import Any, Unpack
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
@@ -10,6 +10,7 @@ from claude_agent_sdk import ClaudeAgentOptions
 
 from depute.app import Depute
 from depute.integrations.claude_agent_sdk.process import Process
+from depute.integrations.claude_agent_sdk.requests import charge_what_was_missed
 from depute.integrations.claude_agent_sdk.sessions import TranscriptStore, calls_left
 from depute.integrations.runs.options import AgentOptions, RunOptions, declare, prompt_of
 from depute.integrations.runs.run import Run, plain_text
@@ -80,7 +81,8 @@ class _Conversation:
         for _ in read:
             unheard += [one for one in await steering() if json.dumps(one)[1:-1] not in stored]
         process = partial(Process, run, self._agent, store, steering)
-        if any(entry.get("uuid") == uuid for entry in entries):
+        if own := list(dropwhile(lambda entry: entry.get("uuid") != uuid, entries)):
+            await charge_what_was_missed(run, own)
             for call in calls_left(entries):
                 await process().finish_call(call)
             text, uuid = _GO_ON, str(uuid4())

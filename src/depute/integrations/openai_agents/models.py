@@ -13,6 +13,8 @@ from depute.integrations.runs import model_calls
 from depute.integrations.runs.model_calls import AnswerText, estimate
 from depute.integrations.runs.run import Run
 
+NO_STREAMED_RUNS = "a subagent's agents cannot be run with run_streamed or on_stream; follow attempt.output()"
+
 
 class JournaledModel(Model):
     def __init__(self, run: Run, model: Model, is_streamed: bool) -> None:
@@ -49,7 +51,7 @@ class JournaledModel(Model):
         return _load(await calls.patiently(identity, partial(calls.charged, identity, ask, tokens)))
 
     def stream_response(self, *args: Any, **request: Any) -> AsyncIterator[Any]:
-        raise UserError("a subagent's agents cannot be run with run_streamed or on_stream; follow attempt.output()")
+        raise UserError(NO_STREAMED_RUNS)
 
     async def _stream(self, request: dict[str, Any]) -> ModelResponse:
         settings: ModelSettings = request["model_settings"]

@@ -9,7 +9,7 @@ from inspect import isawaitable
 from itertools import count
 from typing import Any, Unpack, get_origin
 
-from agents import Agent, RunConfig, RunHooks, Runner, RunResult, ToolApprovalItem
+from agents import Agent, RunConfig, RunHooks, Runner, RunResult, ToolApprovalItem, UserError
 from agents.run import (
     DEFAULT_MAX_TURNS,
     AgentRunner,
@@ -22,6 +22,7 @@ from agents.run import (
 
 from depute.app import Depute
 from depute.integrations.openai_agents.copies import Copies, check_tool
+from depute.integrations.openai_agents.models import NO_STREAMED_RUNS
 from depute.integrations.openai_agents.turns import function_tools
 from depute.integrations.runs.approvals import approve
 from depute.integrations.runs.options import (
@@ -154,6 +155,8 @@ class _Runner(AgentRunner):
         return self._runner.run_sync(*args, **options)
 
     def run_streamed(self, *args: Any, **options: Any) -> Any:
+        if _current.get():
+            raise UserError(NO_STREAMED_RUNS)
         return self._runner.run_streamed(*args, **options)
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:

@@ -84,6 +84,13 @@ class ModelCalls:
         stored = entry.parsed()
         return (stored["answer"], stored[_PAID]) if _PAID in stored else (stored, None)
 
+    def paid_answers(self) -> list[Any]:
+        """Those of the caller's scope that were charged inside their steps."""
+        entries, stem = self._owner.journal.entries.items(), f"{self._owner.scope.path}/#model"
+        calls = (entry for one, entry in entries if one.startswith(stem) and "/" not in one[len(stem) :])
+        stored = (entry.parsed() for entry in calls if isinstance(entry, Value))
+        return [one["answer"] for one in stored if _PAID in one]
+
     async def _give_back(self, error: Exception) -> None:
         """A refused call has used nothing. A 429 cools the narrowest limit, so that the calls behind it wait too."""
         overload = overload_of(error)
