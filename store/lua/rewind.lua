@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Cuts a session's transcript back to the start of a turn, and undoes what the dropped turns did.
--- Args: session_id, to, key (a digest). Returns whether it is done. The caller repeats it until then, or a timer does.
+-- Args: session_id, to, key (a digest), opens (to make a session that is not there yet, so that it remembers the key).
+-- Returns whether it is done. The caller repeats it until then, or a timer does.
 local attempts = require("attempts")
 local call = require("call")
 local displacing = require("displacing")
@@ -52,7 +53,11 @@ end
 return call.run(function(args)
   local session = sessions.named(args.session_id)
   if not session then
-    return args.to == 0 or refuse(args.to, 0)
+    if args.to ~= 0 or not args.opens then
+      return args.to == 0 or refuse(args.to, 0)
+    end
+    formats.require_2("rewind a session")
+    session = sessions.open(args.session_id)
   end
   local has_begun = is_repeat(session, args)
   if not (has_begun or session.rewinding) then

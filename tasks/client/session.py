@@ -66,7 +66,7 @@ class Session(Delegator):
         if type(to) is not int or not 0 <= to < 2**40:
             raise InvalidInput(f"rewind takes the position at which a turn began, such as 0, not {to!r:.80}")
         digest = new_id("rewind") if key is None else fingerprint(self._runtime.check_id("key", key))
-        while not await self._runtime.store.rewind(session_id=self.id, to=to, key=digest):
+        while not await self._runtime.store.rewind(session_id=self.id, to=to, key=digest, opens=key is not None):
             pass
 
     def turn(

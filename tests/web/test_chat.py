@@ -1,12 +1,14 @@
 import asyncio
 
 import pytest
+import redis
 from fastapi import FastAPI
 from starlette.authentication import AuthCredentials, AuthenticationBackend, SimpleUser
 from starlette.middleware.authentication import AuthenticationMiddleware
 
 from depute import Depute, InvalidInput
 from depute.web import chat_router
+from depute.web.chat.actions import Chat
 from depute.web.chat.bodies import MAX_BODY_BYTES, MAX_TEXT_BYTES
 from tests.docs.pages import blocks, execute
 from tests.support.chats import answer, reply, said, user
@@ -113,6 +115,36 @@ async def test_a_stop_keeps_the_partial_text_and_its_repeat_spares_the_next_repl
     await streaming.until_shown(*before, "assistant: One two.")
 
 
+async def test_a_stop_that_comes_as_its_reply_ends_spares_the_next(rig, page, monkeypatch):
+    first = await page.start("m1", "hold one")
+    await page.start("m2", "hold two")
+    await rig.until_marked("hold one")
+    holding = Chat._holding
+
+    async def overtaken(chat, message_id):
+        turn = await holding(chat, message_id)
+        rig.open("hold one")
+        await rig.until_marked("hold two")
+        return turn
+
+    monkeypatch.setattr(Chat, "_holding", overtaken)
+    assert await page.post("stop", messageId=first) == 204
+
+    assert (await page.lines())[1:] == ["assistant: re: hold one", "user: hold two", "assistant:  [running]"]
+
+
+async def test_a_reply_that_an_explicit_turn_displaced_ends_with_its_own_text(rig, page):
+    async with page.sending(message("m1", "hold")) as shown:
+        await rig.until_marked("hold")
+        async with rig.app.session("s").turn(interrupt=True) as explicit:
+            rig.open("hold")
+            await explicit.append(user("aside"))
+        assert (await shown.until()).text == "re: hold"
+
+    assert await page.lines() == ["user: hold", "user: aside", "assistant: re: hold"]
+    assert (await page.history())["messages"][-1]["id"] == shown.id
+
+
 async def test_a_stream_ends_when_its_session_is_deleted(rig):
     answer(rig)
     page = await open_page(rig, lease_seconds=1)
@@ -159,6 +191,27 @@ async def test_a_follow_up_reaches_an_open_page_and_can_be_regenerated(rig, page
     assert old != new.id == repeat.id and new.text == repeat.text == "re: a"
     assert await page.lines() == [*before, "assistant: re: a"]
     assert rig.marks.count("woken") == 2
+
+
+async def test_a_follow_up_can_be_regenerated_when_the_reply_before_it_said_nothing(rig):
+    held = rig.held()
+
+    @rig.continuation()
+    async def chat(turn):
+        if turn.inputs:
+            await turn.delegate(held, "a")
+        else:
+            await turn.append(reply(turn.results[0].output))
+
+    page = await open_page(rig)
+    rig.open("a")
+    await page.send("m1", "go")
+    old = (await page.until_shown("user: go", "assistant: re: a"))["messages"][-1]["id"]
+
+    new, repeat = [await page.regenerate(message("m1", "go"), messageId=old) for _ in range(2)]
+
+    assert old != new.id == repeat.id and new.text == repeat.text == "re: a"
+    assert await page.lines() == ["user: go", "assistant: re: a"]
 
 
 @pytest.mark.parametrize("cure", ["retry", "regenerate", "message"])
@@ -216,6 +269,20 @@ async def test_an_edit_that_cannot_be_stored_drops_nothing(rig):
     response = await page.http.post(API, json={"messages": [message("m1", "a" * 70_000)], "messageId": "m1"})
 
     assert response.status_code == 422 and "max_value_bytes" not in response.text
+    assert await page.lines() == ["user: one", "assistant: re: one"]
+
+
+@pytest.mark.parametrize("trigger", ["submit-message", "regenerate-message"])
+async def test_a_full_redis_refuses_an_edit_before_it_drops_anything(rig, page, trigger):
+    await page.send("m1", "one")
+    body = {"messages": [message("m1", "two")], "messageId": "m1", "trigger": trigger}
+
+    with redis.from_url(rig.store.url) as client:
+        client.config_set("maxmemory", 1)
+        response = await page.http.post(API, json=body)
+        client.config_set("maxmemory", 0)
+
+    assert response.status_code == 503
     assert await page.lines() == ["user: one", "assistant: re: one"]
 
 

@@ -92,7 +92,7 @@ function rewinds.go_on(sid)
   else
     timers.clear("rewind", sid)
     turn_starts.go_back(sid, start)
-    session.rewinding = nil
+    session.rewinding, session.latest_turn = nil, start.latest_turn
     sessions.emit(session, { type = "rewound", position = start.position })
     delivery.nudge_all(session)
   end

@@ -37,13 +37,13 @@ local function append_message(sent, turn)
   sent.message = turn_starts.append(turn, { { text = redis.call("HGET", key, "message"), system = sent.is_system } })
   redis.call("HDEL", key, "message", "steering")
   attempts.save(sent)
+  attempts.session(turn).latest_turn = turn.attempt_id
   attempts.emit(sent, "message", { first = sent.message[2], count = 1, position = is_first and turn.position or nil })
 end
 
 function sent_turns.start(turn)
   if not turn.message then
     append_message(turn, turn)
-    attempts.session(turn).latest_turn = turn.attempt_id
   end
 end
 

@@ -1,7 +1,8 @@
 -- Where each turn begins in its session's transcript. A start is stored with the turn's first entry, and has all that
--- a rewind goes back to: {position, order, turn, state}.
+-- a rewind goes back to: {position, order, turn, state, latest_turn}.
 local attempts = require("attempts")
 local keys = require("keys")
+local sessions = require("sessions")
 local transcripts = require("transcripts")
 
 local turn_starts = {}
@@ -12,7 +13,9 @@ function turn_starts.next(sid, order)
   for _, span in ipairs(transcripts.spans(sid, "transcript")) do
     position = position + span[3] - span[2]
   end
-  return { position = position, order = order, state = transcripts.state(sid) }
+  return {
+    position = position, order = order, state = transcripts.state(sid), latest_turn = sessions.load(sid).latest_turn,
+  }
 end
 
 local function has_text(entries)
@@ -25,7 +28,10 @@ end
 
 -- Appends for a turn. Returns the span of the entries, if there are any.
 function turn_starts.append(turn, entries)
-  if turn.turn_order and not turn.position and has_text(entries) then
+  if turn.position and has_text(entries) then
+    -- Turns that displaced it now lie within it, and a cut at one of them would part its message from its reply.
+    redis.call("ZREMRANGEBYSCORE", keys.starts .. turn.sid, ("(%d"):format(turn.position), "+inf")
+  elseif turn.turn_order and has_text(entries) then
     local start = turn_starts.next(turn.sid, turn.turn_order)
     start.turn, turn.position = turn.attempt_id, start.position
     redis.call("ZADD", keys.starts .. turn.sid, start.position, cmsgpack.pack(start))

@@ -126,6 +126,46 @@ async def test_a_key_makes_a_repeat_change_nothing(rig):
     assert await session.transcript() == chat_of("edited")
 
 
+async def test_a_key_is_remembered_even_if_the_session_had_nothing_yet(rig):
+    answer(rig)
+    session = await rig.start()
+    await session.rewind(0, key="k")
+    await said(session, "one")
+
+    await session.rewind(0, key="k")
+
+    assert await session.transcript() == chat_of("one")
+
+
+async def test_a_failed_turn_that_a_rewind_makes_the_latest_can_be_retried(rig):
+    answer(rig, retries=0)
+    session = await rig.start()
+    turn = await session.send("fail")
+    await failure(turn)
+    await said(session, "later")
+
+    await session.rewind(1)
+    rig.open("fail")
+    await (await turn.retry()).result(PATIENCE)
+
+    assert await session.transcript() == chat_of("fail")
+
+
+async def test_a_rewind_never_parts_a_displaced_message_from_its_reply(rig):
+    answer(rig)
+    session = await rig.start()
+    turn = await session.send("hold")
+    await rig.until_marked("hold")
+    async with session.turn(interrupt=True) as explicit:
+        rig.open("hold")
+        await explicit.append("one", "two")
+    await turn.result(PATIENCE)
+
+    with pytest.raises(InvalidInput, match="nearest is 0"):
+        await session.rewind(1)
+    assert await session.transcript() == [user("hold"), "one", "two", reply("hold")]
+
+
 async def test_messages_that_wait_are_answered_after_a_rewind(rig):
     answer(rig)
     session = await rig.start()

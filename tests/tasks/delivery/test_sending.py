@@ -164,6 +164,21 @@ async def test_only_the_latest_turn_can_be_retried(rig):
         await turn.retry()
 
 
+async def test_a_turn_cannot_be_retried_after_a_later_message_has_steered_another(rig):
+    answer(rig, retries=0)
+    session = await rig.start()
+    turn = await session.send("fail")
+    await failure(turn)
+    with pytest.raises(RuntimeError):
+        async with session.turn() as explicit:
+            await session.send("later", if_busy="steer")
+            assert await explicit.messages() == ["later"]
+            raise RuntimeError
+
+    with pytest.raises(Conflict, match="no longer the latest"):
+        await turn.retry()
+
+
 @pytest.mark.parametrize("has_started", [False, True])
 async def test_a_message_goes_ahead_of_a_continuation_that_has_not_started_or_waits_to_retry(rig, has_started):
     rig.held()

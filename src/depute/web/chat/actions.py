@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from depute.records.errors import Conflict
+from depute.records.names import new_id
 from depute.tasks.client.session import Session
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.conversations import PAGE_TURNS, Conversation, ConversationTurn
@@ -50,6 +51,9 @@ class Chat:
         if not turn:
             return await self.send(message_id, text)
         opening = self._opening(turn, message_id)
+        if turn.turn_id and reply_id not in (None, message_id, turn.turn_id) and messages_of(turn)[-1] == opening:
+            with suppress(Refused):  # its own turn said nothing, so the reply below it may be a follow-up
+                return await self.regenerate_follow_up(turn.turn_id, reply_id)
         if _is_repeat(turn, None if reply_id == message_id else reply_id):
             return turn
         await self._rewind(turn, message_id)
@@ -86,7 +90,9 @@ class Chat:
             return await self.session.stop()
         turn = await self._holding(message_id)
         if turn and turn.attempt_id and turn.status == "running":
-            await self.runtime.store.stop_turn(session_id=self.session.id, stop_id=turn.attempt_id)
+            await self.runtime.store.stop_turn(
+                session_id=self.session.id, stop_id=new_id("stop"), turn_id=turn.attempt_id
+            )
         elif turn and turn.attempt_id and turn.status == "waiting":
             await Observer(self.runtime).cancel(turn.attempt_id, "stopped")
 
@@ -127,6 +133,7 @@ class Chat:
         """Drops the turn and all after it, as the client has. Requests that found the same turn rewind only once."""
         if turn.position is None:
             raise Refused(409, "This message has not been answered yet, and cannot be changed. Send a new one.")
+        await self.runtime.store.check_room()  # a full Redis would allow the rewind, and then refuse the message
         for later in reversed((await self._conversation.page(limit=1)).turns):
             is_resent = resent_id is not None and later.key == KEY_PREFIX + resent_id  # by a repeat of this request
             if later.attempt_id and later.kind == "message" and later.position is None and not is_resent:
