@@ -10,6 +10,7 @@ from datetime import date, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Never, Protocol, TypeVar, Unpack, overload
 
+from depute.local import Local, SyncLocal, open_local
 from depute.records.attempts import AttemptRecord, ExecutionStatus
 from depute.records.commands import CommandSpec, Detect, Word
 from depute.records.errors import InvalidInput
@@ -41,7 +42,6 @@ from depute.workers.brokers import with_store_login
 from depute.workers.celery.dotted import support_dotted_target
 from depute.workers.celery.publisher import KombuPublisher
 from depute.workers.embedded import store_url
-from depute.workers.local import local_stack
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -267,9 +267,9 @@ class Depute:
         """What was spent on each UTC day, by definition or by a metadata key that some limit is `per`."""
         return await daily_usage(self._runtime, by, since, until)
 
-    def local(self) -> AbstractAsyncContextManager[None]:
-        """Points the app at a throwaway Redis, with a worker and the sweeps in this process."""
-        return local_stack(self._runtime)
+    def local(self) -> AbstractAsyncContextManager[Local]:
+        """Points the app at a throwaway Redis, with a worker and the sweeps in this process, and a clock to advance."""
+        return open_local(self._runtime, lambda local: local)
 
     def __unwrap__(self) -> Runtime:
         return self._runtime
@@ -337,5 +337,5 @@ class SyncDepute(SyncWrapper):
     ) -> list[DailyUsage]:
         return self._block(self._async.usage(by=by, since=since, until=until))
 
-    def local(self) -> AbstractContextManager[None]:
-        return self._within(self._async.local())
+    def local(self) -> AbstractContextManager[SyncLocal]:
+        return self._within(open_local(unwrap(self._async), SyncLocal))
