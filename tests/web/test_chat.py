@@ -7,8 +7,8 @@ from starlette.authentication import AuthCredentials, AuthenticationBackend, Sim
 from starlette.middleware.authentication import AuthenticationMiddleware
 
 from depute import Depute, InvalidInput
+from depute.tasks.delivery.conversations import Conversation
 from depute.web import chat_router
-from depute.web.chat.actions import Chat
 from depute.web.chat.bodies import MAX_BODY_BYTES, MAX_TEXT_BYTES
 from tests.docs.pages import blocks, execute
 from tests.support.chats import answer, reply, said, user
@@ -119,15 +119,15 @@ async def test_a_stop_that_comes_as_its_reply_ends_spares_the_next(rig, page, mo
     first = await page.start("m1", "hold one")
     await page.start("m2", "hold two")
     await rig.until_marked("hold one")
-    holding = Chat._holding
+    find = Conversation.find
 
-    async def overtaken(chat, message_id):
-        turn = await holding(chat, message_id)
-        rig.open("hold one")
-        await rig.until_marked("hold two")
-        return turn
+    async def overtaken(conversation, **which):
+        if found := await find(conversation, **which):
+            rig.open("hold one")
+            await rig.until_marked("hold two")
+        return found
 
-    monkeypatch.setattr(Chat, "_holding", overtaken)
+    monkeypatch.setattr(Conversation, "find", overtaken)
     assert await page.post("stop", messageId=first) == 204
 
     assert (await page.lines())[1:] == ["assistant: re: hold one", "user: hold two", "assistant:  [running]"]
