@@ -7,8 +7,12 @@ local leases = require("leases")
 local transcripts = require("transcripts")
 
 return call.run(function(args)
-  local name = transcripts.of(leases.fence(args.fence))
+  local attempt = leases.fence(args.fence)
+  local name = transcripts.of(attempt)
   formats.require_2("read a compacted transcript")
-  local state = transcripts.state(name)
-  return { seen = { transcript = state.transcript, system = state.system }, system = transcripts.spans(name, "system") }
+  local state = attempt.seen or transcripts.state(name)
+  return {
+    seen = { transcript = state.transcript, system = state.system },
+    system = transcripts.spans(name, "system", state.system),
+  }
 end)

@@ -2,6 +2,7 @@
 -- Fixes what a read of a transcript shows, so that a replay sees the same.
 -- Args: session_id; or from inside an attempt, fence and identity; compacted; and seen, from a turn that has yet to
 --   commit a compaction. Returns the journal entry, whose value is the spans.
+local attempts = require("attempts")
 local call = require("call")
 local journal = require("journal")
 local sessions = require("sessions")
@@ -15,6 +16,9 @@ return call.run(function(args)
       return {}
     elseif args.seen then
       return transcripts.surviving(name, args.seen)
+    elseif attempt and attempt.seen then
+      attempt.seen = nil
+      attempts.save(attempt)
     end
     return args.compacted and transcripts.compacted(name) or transcripts.spans(name, "transcript")
   end)

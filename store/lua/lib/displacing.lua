@@ -7,6 +7,7 @@ local ready = require("ready")
 local recovery = require("recovery")
 local sent_turns = require("sent_turns")
 local timers = require("timers")
+local transcripts = require("transcripts")
 local turns = require("turns")
 
 local displacing = {}
@@ -32,6 +33,9 @@ local function put_back(session, turn)
     turn.turn_order = nil
     delivery.release_all(turn)
     redis.call("HDEL", keys.content .. turn.attempt_id, "input")
+  elseif not turn.seen then -- its replay reads what it read before, so its summary must not cover the other turn
+    local state = transcripts.state(session.sid)
+    turn.seen = { transcript = state.transcript, system = state.system }
   end
   sent_turns.enqueue(session, turn, 1)
 end

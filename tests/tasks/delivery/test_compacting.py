@@ -154,3 +154,24 @@ async def test_a_compaction_in_a_step_survives_the_death_of_the_turns_worker(fle
 
     await turn.result(PATIENCE)
     assert await session.transcript(compacted=True) == ["summary", reply("compact")]
+
+
+@pytest.mark.parametrize("reads_again", [False, True])
+async def test_a_displaced_turns_summary_covers_only_what_it_has_read(rig, reads_again):
+    @rig.continuation()
+    async def answer(turn) -> None:
+        history = await turn.transcript()
+        rig.mark("read")
+        await rig.gate("go")
+        await turn.compact([f"a summary of {len(await turn.transcript() if reads_again else history)}"])
+
+    session = await rig.start()
+    sent = await session.send("hello")
+    await rig.until_marked("read")
+    async with session.turn(interrupt=True) as turn:
+        await turn.append("explicit")
+    rig.open("go")
+    await sent.result(PATIENCE)
+
+    expected = ["a summary of 2"] if reads_again else ["a summary of 1", "explicit"]
+    assert await session.transcript(compacted=True) == expected
