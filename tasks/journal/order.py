@@ -34,6 +34,7 @@ class Outcome(Protocol):
     """Its stamp, while it is being replayed."""
     is_ready: bool
     """Whether it has ended and is stored."""
+    is_cancelled: bool
 
     @property
     def is_as_recorded(self) -> bool: ...
@@ -105,7 +106,8 @@ class Order:
     @property
     def is_busy(self) -> bool:
         """Whether its code is about to go on."""
-        return self.is_open and bool(self._is_checking or self._fresh or self._log or self._kept)
+        is_ending_a_call = any(outcome.is_cancelled for outcome in self._asked.values())
+        return self.is_open and bool(self._is_checking or self._fresh or self._log or self._kept or is_ending_a_call)
 
     @property
     def is_sequential(self) -> bool:
@@ -240,7 +242,8 @@ class Order:
         outcome.hand_over()
         if outcome is self._kept_in_hand:
             self._kept_in_hand = None
-        if self._fresh or self._kept or self.is_replaying:
+        # Once a timer has fired, only `is_busy` says that the waits which it bounds may be about to end.
+        if self._fresh or self._kept or self.is_replaying or isinstance(outcome, Timer):
             self.review()
 
     def _replay(self) -> bool:

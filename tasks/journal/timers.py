@@ -41,7 +41,7 @@ class Timer:
         self._call: Callback | None = call
         self.recorded = self._if_alike(order.recorded(name))
         self.is_ready = self.recorded is not None
-        self._is_due = self._is_cancelled = False
+        self._is_due = self.is_cancelled = False
         if (unloaded := self._if_alike(order.stamps.get(name))) and "due" in unloaded and order.stamps.is_current(name):
             delay = order.stamps.lease.monotonic(unloaded["due"]) - time.monotonic()
         self.due_at, self._when = time.monotonic() + delay, order.loop.time() + delay
@@ -60,10 +60,10 @@ class Timer:
         return self._when
 
     def cancelled(self) -> bool:
-        return self._is_cancelled
+        return self.is_cancelled
 
     def cancel(self) -> None:
-        self._is_cancelled, self._call = True, None
+        self.is_cancelled, self._call = True, None
         self._handle.cancel()
         self._order.timers.pop(self, None)
         self._order.remove(self)
