@@ -17,7 +17,7 @@ class LimitBindings(Bindings):
         try_id: str,
         limits: Sequence[Mapping[str, str]] | None,
         amounts: Mapping[str, float] | None,
-        is_covered: bool,
+        covered: Sequence[str] | None = None,
     ) -> dict[str, Any] | None: ...
 
     @script

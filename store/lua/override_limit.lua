@@ -38,6 +38,7 @@ return call.run(function(args)
   else
     redis.call("HDEL", keys.limit_overrides, field)
   end
+  limits.reload()
   limits.index(id)
   timers.set(args.tenant and "line" or "review", id, call.now)
   timer_handlers.run_due()

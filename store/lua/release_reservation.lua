@@ -21,9 +21,7 @@ return call.run(function(args)
   if not args.rests then
     reservations.remove(reservation)
   else
-    if reservation.is_settled then
-      reservations.refund(reservation)
-    end
+    reservation.is_lent = true
     reservations.save(reservation)
   end
   lines.serve()

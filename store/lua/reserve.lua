@@ -2,7 +2,7 @@
 -- Takes a try's share of all its limits and budgets at once, or puts it in line. A waiter calls again when it is called
 -- up, and so does a step that has rested.
 -- Args: fence, name (the same for each try of a step), try_id, limits ({name, tenant, rules}, the narrowest first),
---   amounts, is_covered (an enclosing step has reserved from the budgets).
+--   amounts, covered (the meters that enclosing steps have reserved from the budgets).
 -- Returns nothing if it may go on, {stop} if the attempt must not, or {reason, detail} if it has to wait.
 local attempts = require("attempts")
 local call = require("call")

@@ -126,13 +126,26 @@ class Activity:
 
     async def come_back(self, scope: Scope) -> None:
         """Returns once the steps around the scope have again what they gave back while they only waited."""
-        for hold in scope.holds:
-            hold.returning += 1
         try:
-            for hold in () if self._lease.is_lost or self._lease.is_stopping else scope.holds:
-                await hold.come_back(scope)
+            await self._take_again(scope)
+        except asyncio.CancelledError:
+            await self._take_again(scope)  # a step may catch the cancel and go on
+            raise
+
+    async def _take_again(self, scope: Scope) -> None:
+        """All attempts take them in one order, and lend the later ones while they wait for an earlier one.
+
+        Otherwise two could each keep what the other waits for.
+        """
+        kept = []
+        try:
+            for hold in sorted(scope.holds, key=lambda hold: hold.rank):
+                hold.returning += 1
+                kept.append(hold)
+                if not (self._lease.is_lost or self._lease.is_stopping):
+                    await hold.come_back(scope)
         finally:
-            for hold in scope.holds:
+            for hold in kept:
                 hold.returning -= 1
 
     async def resume_if_parked(self) -> None:

@@ -58,7 +58,9 @@ class Reservation:
         outer = held_in(owner.scope)
         if shared := [limit.name for one in outer for limit in one.needs.limits if limit in needs.limits]:
             raise InvalidInput(f"an enclosing step already has the limit {shared[0]!r}; name it in only one of them")
-        self._is_covered = any(one.needs.amounts for one in outer)
+        self._covered = sorted({meter for one in outer for meter in one.needs.amounts or ()})
+        meters = [f"${meter}" for meter in needs.amounts or () if meter not in self._covered]
+        self.rank = min([*meters, *(limit.name for limit in needs.limits)], default="")
         self._lock, self._deadline = asyncio.Lock(), math.inf
         self._is_resting = self._is_over = self._is_under_review = False
         self.returning = 0
@@ -70,6 +72,9 @@ class Reservation:
         except BaseException:
             self.release(is_unused=True)
             raise
+
+    def start_timeout(self) -> None:
+        """Called as the step's own time-out starts. Past that, it takes nothing again."""
         self._deadline = time.monotonic() + (self._timeout or math.inf)
 
     def release(self, *, is_unused: bool = False, cooldown: float | None = None) -> asyncio.Task[None]:
@@ -120,7 +125,7 @@ class Reservation:
                 try_id=self.try_id,
                 limits=limits or None,
                 amounts=self.needs.amounts,
-                is_covered=self._is_covered,
+                covered=self._covered or None,
             )
             if not refusal:
                 return True
@@ -135,6 +140,8 @@ class Reservation:
             async with owner.activity.wait(scope, "limit") as wait:
                 wait.is_return = is_return
                 await wait_until(owner.store, [f"{self.name}:{lease.token}"], is_taken)
+                # The try takes back what the steps around it have lent, once it can lend its own meanwhile.
+                wait.is_return = is_return or self.needs != NOTHING
 
 
 def held_in(scope: Scope) -> list[Reservation]:

@@ -81,12 +81,14 @@ class Steps:
         with owner.enter(call.identity) as call.scope:
             call.scope.earlier = call.earlier
             self._hooks.enter_scope(call.identity)
-            if call.scope.holds:
-                await owner.activity.come_back(call.scope)
             if reservation:
                 call.scope.holds += (reservation,)
+            if call.scope.holds:
+                await owner.activity.come_back(call.scope)
             if owner.activity.is_parked:
                 await owner.activity.resume_if_parked()
+            if reservation:
+                reservation.start_timeout()
             try:
                 if timeout is None:
                     return await owner.run_in_order(function, borrow=True)

@@ -44,6 +44,8 @@ class Held(Protocol):
 
     returning: int
     """How many of its branches are waiting to go on."""
+    rank: str
+    """Its place in the order in which a step and those around it take theirs again."""
 
     def review(self) -> None:
         """Called when something inside the step has begun or ended."""

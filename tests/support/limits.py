@@ -20,6 +20,13 @@ async def until_waiting(rig, name, count, tenant=None):
     await until(check, f"{count} waiters at {name}")
 
 
+async def until_lent(rig, name):
+    async def check():
+        return not (await allowance(rig, name)).running
+
+    await until(check, f"every place of {name} to be given back")
+
+
 async def is_held(attempt, name):
     await until_record(attempt, waiting_reason="limit", waiting_detail=name)
     return attempt

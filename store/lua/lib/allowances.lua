@@ -36,6 +36,21 @@ function allowances.used(allowance, meter)
   return math.max((state[EMPTY_AT[meter]] or 0) - call.now, 0) * rule.amount / rule.window
 end
 
+-- A bucket's time stands for an amount only at the pace at which it leaks, so it is converted when its rule changes.
+-- Earlier receipts are then void.
+function allowances.adopt_rules(allowance)
+  local state = allowance.state
+  state.paces = state.paces or {}
+  for _, meter in ipairs(METERS) do
+    local rule, earlier, empty_at = allowance.rules[meter], state.paces[meter], state[EMPTY_AT[meter]] or 0
+    local pace = rule and rule.window and rule.window / rule.amount
+    if pace and earlier and pace ~= earlier and empty_at > call.now then
+      state[EMPTY_AT[meter]], state.since = call.now + (empty_at - call.now) * pace / earlier, call.now + 1
+    end
+    state.paces[meter] = pace or earlier
+  end
+end
+
 -- When there will be room for the amount, beside what waiters have been promised. That may be in the past, or never.
 local function opens_at(allowance, meter, amount)
   local rule, state = allowance.rules[meter], allowance.state

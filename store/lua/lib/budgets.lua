@@ -78,26 +78,28 @@ function budgets.is_crowded(holder, amounts)
   end
 end
 
-local function wording(holder, meter)
+local function wording(holder, meter, needed)
   local shares, unit = {}, meter:gsub("_", " ")
   for name, usage in pairs(holder.spent_on or {}) do
     shares[#shares + 1] = (usage[meter] or 0) > 0 and ("%s %.12g"):format(name, usage[meter]) or nil
   end
   table.sort(shares)
-  return ("%s has paused at its budget of %s: it has spent %.12g of %.12g%s. Grant another %.12g?"):format(
+  return ("%s has paused at its budget of %s: it has spent %.12g of %.12g%s%s. Grant another %.12g?"):format(
     holder.subagent_name, unit, spent(holder, meter), budgets.limits(holder)[meter],
-    shares[1] and " (" .. table.concat(shares, ", ") .. ")" or "", holder.asks.amounts[meter])
+    shares[1] and " (" .. table.concat(shares, ", ") .. ")" or "",
+    needed > 0 and (", and a step needs %.12g"):format(needed) or "", holder.asks.amounts[meter])
 end
 
--- Pauses the holder's tree, and asks its session, unless that is done.
-function budgets.ask(holder, meter)
+-- Pauses the holder's tree, and asks its session, unless that is done. `needed` is what a step is to reserve.
+function budgets.ask(holder, meter, needed)
   if holder.is_paused then
     return
   end
   questions.delete(holder.budget_question)
   local id = "ask_" .. redis.sha1hex(holder.attempt_id .. call.sequence()):sub(1, 20)
-  local data = { meter = meter, budget = budgets.limits(holder), usage = holder.usage or {}, by_name = holder.spent_on }
-  local body = cjson.encode({ text = wording(holder, meter), data = data, schema = { type = "boolean" } })
+  local usage = add({ turns = 0, tokens = 0, cost = 0 }, holder.usage or {}, 1)
+  local data = { meter = meter, budget = budgets.limits(holder), usage = usage, by_name = holder.spent_on or {} }
+  local body = cjson.encode({ text = wording(holder, meter, needed or 0), data = data, schema = { type = "boolean" } })
   holder.is_paused, holder.budget_question = true, id
   questions.list(holder, { id = id, body = body, meter = meter })
   attempts.emit(holder, "question", { question_id = id })

@@ -34,8 +34,14 @@ function limits.allowance(id)
       id = id, rules = rules, state = docs.load(keys.limiter .. id) or { since = call.now },
       is_overridden = (overrides[1] or overrides[2]) and true,
     }
+    allowances.adopt_rules(loaded[id])
   end
   return loaded[id]
+end
+
+-- After a change of rules, since an earlier call of the same batch may have read them.
+function limits.reload()
+  loaded = {}
 end
 
 function limits.save(allowance)
@@ -63,7 +69,7 @@ function limits.keep(id, is_awaited)
     limits.save(allowance)
   else
     docs.delete(keys.limiter .. id)
-    allowance.state = { since = call.now }
+    allowance.state = { since = call.now, paces = allowance.state.paces }
   end
   if not is_busy and idle_at > call.now then
     timers.set_loosely("line", id, idle_at)
@@ -77,11 +83,11 @@ function limits.page(name, from)
     name and "(#" .. name .. ">" or "+", "BYLEX", "LIMIT", 0, PAGE), PAGE
 end
 
--- The rules have changed, so the waiters of that allowance, and of the limit's later ones, are looked at again.
+-- The rules have changed, so that allowance and the limit's later ones are looked at again, with their waiters.
 function limits.review_from(id)
   local ids = limits.page(limits.parse(id), "[" .. id)
   for _, one in ipairs(ids) do
-    if redis.call("EXISTS", keys.blocked .. one) == 1 then
+    if redis.call("EXISTS", keys.blocked .. one, keys.limiter .. one) > 0 then
       timers.set("line", one, call.now)
     end
   end
@@ -96,6 +102,7 @@ function limits.declare(name, rules, is_workers)
   local earlier = redis.call("HGET", keys.limits, name)
   if not earlier or is_workers and earlier ~= rules then
     redis.call("HSET", keys.limits, name, rules)
+    limits.reload()
     redis.call("ZADD", keys.declared_limits, "GT", call.now, name)
     limits.index(limits.id(name))
     limits.review_from(limits.id(name))

@@ -60,7 +60,7 @@ local function is_closed(line, reservation)
   local holder, amounts = attempts.load(line:sub(2)), reservations.amounts(reservation)
   local exhausted = holder and budgets.exhausted(holder, amounts)
   if exhausted then
-    budgets.ask(holder, exhausted)
+    budgets.ask(holder, exhausted, amounts[exhausted])
   end
   return holder and (holder.is_paused or budgets.is_crowded(holder, amounts))
 end

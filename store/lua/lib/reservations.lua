@@ -1,7 +1,7 @@
 -- What one try of a step takes from its limits and its budgets. It need not name any amounts.
 -- Its state is "waiting" in line, "called" to come and take what is set aside for it, "held", or "resting" while its
 -- step only waits. Once it has `taken_at`, it has been charged to its allowances' windows, and has their `receipts`.
--- `left` is what it reserved and has not spent.
+-- `left` is what it reserved and has not spent. It `is_lent` from when it rests until it is held again.
 local allowances = require("allowances")
 local attempts = require("attempts")
 local budgets = require("budgets")
@@ -28,7 +28,13 @@ function reservations.describe(attempt, args)
   for i, limit in ipairs(args.limits or {}) do
     ids[i] = limits.id(limit.name, limit.tenant)
   end
-  local reserves = next(amounts) ~= nil and not args.is_covered
+  local covered, reserves = {}, false
+  for _, meter in ipairs(args.covered or {}) do
+    covered[meter] = true
+  end
+  for meter in pairs(amounts) do
+    reserves = reserves or not covered[meter]
+  end
   for _, holder in ipairs(budgets.line_of(attempt)) do
     if holder.asks or reserves and holder.budget then
       table.insert(holders, 1, holder.attempt_id)
@@ -37,6 +43,7 @@ function reservations.describe(attempt, args)
   return {
     id = attempt.attempt_id .. "/" .. args.name, name = args.name, attempt_id = attempt.attempt_id,
     try_id = args.try_id, allowances = ids, holders = holders, reserves = reserves, left = amounts,
+    covered = args.covered and covered,
   }
 end
 
@@ -46,16 +53,24 @@ function reservations.demand(reservation)
   return reservation.taken_at and {} or { requests = 1, tokens = left.tokens or 0, cost = left.cost or 0 }
 end
 
+local function uncovered(reservation, amounts)
+  local own = {}
+  for meter, amount in pairs(amounts) do
+    own[meter] = not (reservation.covered and reservation.covered[meter]) and amount or nil
+  end
+  return own
+end
+
 -- What it needs of its budgets.
 function reservations.amounts(reservation)
-  return reservation.reserves and reservation.left or {}
+  return uncovered(reservation, reservation.left)
 end
 
 local function count_in_budgets(reservation, field, amounts, sign)
   for _, id in ipairs(reservation.reserves and reservation.holders or {}) do
     local holder = attempts.load(id)
     if holder then
-      budgets.count(holder, field, amounts, sign)
+      budgets.count(holder, field, uncovered(reservation, amounts), sign)
     end
   end
 end
@@ -112,6 +127,7 @@ function reservations.take(reservation, attempt)
     end
     reservation.taken_at = call.now
   end
+  reservation.is_lent = nil
   reservations.register(reservation, attempt)
   reservations.save(reservation, "held")
 end
@@ -135,19 +151,14 @@ function reservations.spend(reservation, usage)
   reservations.save(reservation)
 end
 
--- After `let_go`, for one that is settled.
-function reservations.refund(reservation)
-  for i, id in ipairs(reservation.allowances) do
-    allowances.refund(limits.allowance(id), reservation.left, reservation.receipts[i])
-  end
-  reservation.left = {}
-end
-
 -- After `let_go`. One that was never settled counts as spent, since its call may have been made.
+-- But a budget may have given what was lent to others, whose spending would then pass it.
 function reservations.remove(reservation)
   if reservation.taken_at and reservation.is_settled then
-    reservations.refund(reservation)
-  elseif reservation.taken_at then
+    for i, id in ipairs(reservation.allowances) do
+      allowances.refund(limits.allowance(id), reservation.left, reservation.receipts[i])
+    end
+  elseif reservation.taken_at and not reservation.is_lent then
     count_in_budgets(reservation, "forfeited", reservation.left, 1)
   end
   redis.call("ZREM", keys.reservations .. reservation.attempt_id, reservation.id)

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 
 import pytest
+from pydantic import BaseModel
 
 from depute import Budget, InvalidInput, LimitExceeded, RetryAfter, StepFailed
 from depute.tasks.core.unwrapping import unwrap
@@ -11,8 +13,8 @@ from depute.tasks.engine.allowances import allowances, override
 from depute.testing import replay as replay_export
 from depute.testing import run
 from tests.support.limits import allowance, at_noon, is_held, later, limit_keys, until_waiting
-from tests.support.rig import UNLOAD, both_styles, ended, failure, replay, until_unloaded
-from tests.support.waiting import until, until_record
+from tests.support.rig import UNLOAD, both_styles, ended, failure, questions, replay, until_unloaded
+from tests.support.waiting import PATIENCE, until, until_record
 
 
 def caller(rig, **options):
@@ -416,3 +418,188 @@ async def test_a_test_of_one_subagent_waits_for_no_limit(rig):
         return [await ctx.step(f"{number}", int, number, limits=["api"]) for number in range(3)]
 
     assert await run(agent) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("rule", ["100000/m", "2000/h", "1000/s", "500/h"])
+async def test_an_override_changes_what_is_allowed_and_not_what_is_used(rig, rule):
+    rig.app.limit("api", tokens="1000/h")
+    start = caller(rig)
+    await rig.start()
+    await (await start("first", "api", **tokens(1000, 1000))).result()
+    waiter = await is_held(await start("second", "api", **tokens(500, 500)), "api")
+
+    await override(unwrap(rig.app), "api", None, {"tokens": rule})
+
+    assert (await allowance(rig, "api")).tokens.used <= 1500
+    if rule == "500/h":
+        await later(rig, 3601)
+        assert 400 < (await allowance(rig, "api")).tokens.used <= 500 and "second" not in rig.marks
+        await later(rig, 3601)
+    await waiter.result(PATIENCE)
+
+
+def nesting(rig):
+    """Two limits of one place each, a caller, and a subagent that has one of them in a step around the other."""
+    for name in "ab":
+        rig.app.limit(name, concurrency=1)
+    start = caller(rig)
+
+    @rig.subagent()
+    async def nested(ctx, job: dict) -> list[int]:
+        async def inner():
+            if job.get("asks"):
+                await ctx.ask("Go on?")
+            return [(await allowance(rig, name)).running for name in "ab"]
+
+        async def outer():
+            return await ctx.step("inner", inner, limits=[job["order"][1]], timeout=job.get("timeout"))
+
+        return await ctx.step("outer", outer, limits=[job["order"][0]])
+
+    async def occupy(name):
+        occupant = await start(name, name, holds=True)
+        await rig.until_marked(name)
+        return occupant
+
+    return nested, occupy
+
+
+async def test_a_new_inner_step_and_one_that_comes_back_never_wait_for_each_other(rig):
+    nested, occupy = nesting(rig)
+    session = await rig.start()
+    first = await session.delegate(nested, {"order": "ab", "asks": True})
+    (question,) = await questions(session)
+    await occupy("b")
+    second = await is_held(await session.delegate(nested, {"order": "ab"}), "b")
+    await occupy("a")
+    rig.open("b")
+    await until_waiting(rig, "a", 1)
+    await session.answer(question.id, True)
+    await until_waiting(rig, "a", 2)
+    rig.open("a")
+
+    assert [await attempt.result(PATIENCE) for attempt in (first, second)] == [[1, 1]] * 2
+
+
+async def test_steps_that_nest_two_limits_in_opposite_orders_never_wait_for_each_other(rig):
+    nested, occupy = nesting(rig)
+    session, attempts = await rig.start(), []
+    for order in ("ba", "ab"):
+        attempts.append(await session.delegate(nested, {"order": order, "asks": True}))
+        asked = await questions(session, len(attempts))
+    occupants = [await occupy(name) for name in "ab"]
+    for question in asked:
+        await session.answer(question.id, True)
+
+    async def both_wait():
+        return sum([(await allowance(rig, name)).waiting for name in "ab"]) == 2
+
+    await until(both_wait)
+    rig.open("a")
+    await ended(occupants[0])
+    await until(both_wait)
+    rig.open("b")
+
+    assert [await attempt.result(PATIENCE) for attempt in attempts] == [[1, 1]] * 2
+
+
+async def test_a_wait_before_a_step_does_not_use_up_the_time_in_which_it_takes_its_place_again(rig):
+    nested, occupy = nesting(rig)
+    session = await rig.start()
+    await occupy("b")
+    attempt = await is_held(await session.delegate(nested, {"order": "ab", "timeout": 2}), "b")
+    await occupy("a")
+    rig.open("b")
+    await until_waiting(rig, "a", 1)
+    await asyncio.sleep(2.1)
+    rig.open("a")
+
+    assert await attempt.result(PATIENCE) == [1, 1]
+
+
+async def test_a_step_that_cancels_its_own_wait_does_not_go_on_without_its_place(rig):
+    rig.app.limit("api", concurrency=1)
+    start, waits = caller(rig), []
+
+    @rig.subagent()
+    async def agent(ctx) -> None:
+        async def ask_model():
+            waits.append(asyncio.current_task())
+            with suppress(asyncio.CancelledError):
+                await ctx.ask("Go on?")
+            rig.mark("went on")
+
+        await ctx.step("model", ask_model, limits=["api"])
+
+    session = await rig.start()
+    attempt = await session.delegate(agent)
+    (question,) = await questions(session)
+    await start("stranger", "api", holds=True)
+    await rig.until_marked("stranger")
+    await session.answer(question.id, True)
+    await until_waiting(rig, "api", 1)
+    waits[0].get_loop().call_soon_threadsafe(waits[0].cancel)
+    await rig.sweep()
+    await asyncio.sleep(0.2)
+
+    assert "went on" not in rig.marks
+    rig.open("stranger")
+    await attempt.result(PATIENCE)
+
+
+async def test_a_step_that_is_cancelled_while_it_waits_to_come_back_ends_at_once(rig):
+    rig.app.limit("api", concurrency=1)
+    start = caller(rig)
+
+    @rig.subagent()
+    async def agent(ctx) -> None:
+        step = asyncio.ensure_future(ctx.step("model", ctx.ask, "Go on?", limits=["api"]))
+        await ctx.receive("enough")
+        step.cancel()
+        await asyncio.wait([step])
+
+    session = await rig.start()
+    attempt = await session.delegate(agent)
+    (question,) = await questions(session)
+    await start("stranger", "api", holds=True)
+    await rig.until_marked("stranger")
+    await session.answer(question.id, True)
+    await until_waiting(rig, "api", 1)
+    await attempt.signal("enough")
+
+    await attempt.result(PATIENCE)
+    await until_waiting(rig, "api", 0)
+
+
+class Items(BaseModel):
+    items: list[int]
+
+
+async def test_nodes_and_fleet_turns_wait_unloaded_and_a_deleted_session_leaves_the_line(rig):
+    rig.app.limit("api", concurrency=1, per="tenant")
+    start, flow = caller(rig), rig.app.workflow("flow", Items)
+
+    @flow.node(each=lambda state: state.items)
+    async def node(ctx, state: Items, item: int) -> None:
+        await ctx.step("model", rig.mark, item, limits=["api"])
+
+    @rig.continuation()
+    async def answer(turn) -> None:
+        await turn.step("model", rig.mark, "turn", limits=["api"])
+
+    await rig.start(unload_seconds=UNLOAD)
+    chat, other, doomed = (rig.session(id, metadata={"tenant": "acme"}) for id in ("chat", "other", "doomed"))
+    await start("holder", "api", "acme", holds=True)
+    await rig.until_marked("holder")
+    await until_unloaded(await doomed.delegate("call", {"name": "never", "limits": ["api"]}))
+    run = await other.start(flow, {"items": [1, 2, 3]}, notify="none")
+    await until_waiting(rig, "api", 4, "acme")
+    turn = await chat.send("Hello")
+    await until_unloaded(turn)
+    await doomed.delete()
+    await until_waiting(rig, "api", 4, "acme")
+    rig.open("holder")
+
+    await asyncio.gather(run.result(PATIENCE), turn.result(PATIENCE))
+    assert (sorted(rig.marks[1:4]), rig.marks[4]) == ([1, 2, 3], "turn")
+    await until(lambda: not limit_keys(rig))

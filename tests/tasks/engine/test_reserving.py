@@ -1,5 +1,7 @@
 """Budgets that hold: reservations, and budgets that ask."""
 
+import asyncio
+
 import pytest
 
 from depute import Budget, Conflict
@@ -7,8 +9,8 @@ from depute.records.options import Policy
 from depute.tasks.core.declarations import Published
 from depute.tasks.core.unwrapping import unwrap
 from depute.testing import replay as replay_export
-from tests.support.limits import limit_keys
-from tests.support.rig import UNLOAD, both_styles, ended, failure, questions, until_unloaded
+from tests.support.limits import allowance, at_noon, limit_keys, until_lent
+from tests.support.rig import UNLOAD, both_styles, ended, failure, questions, replay, until_unloaded
 from tests.support.storage import until_nothing_is_left
 from tests.support.waiting import until, until_record
 
@@ -191,3 +193,97 @@ def test_the_catalogue_keeps_asking_out_of_the_policy_that_format_1_reads(rig):
 
     assert "on_exceeded" not in entry.model_dump_json()
     assert Published(entry).policy == Policy(budget=budget)
+
+
+async def test_a_step_that_has_spent_and_waited_has_the_rest_of_its_reservation_again(rig):
+    rig.app.limit("api", tokens="1500/d")
+    child = family(rig, 600, reserve=600)
+
+    @rig.subagent(budget=Budget(tokens=1500))
+    async def top(ctx) -> list[str]:
+        async def two_calls():
+            await ctx.spend(tokens=100)
+            await ctx.ask("Go on?")
+            started.append(await ctx.delegate(child, 1))
+            await rig.gate("second call")
+            await ctx.spend(tokens=900)
+
+        started = []
+        await ctx.step("model", two_calls, limits=["api"], reserve=Budget(tokens=1000))
+        return await started[0].result()
+
+    session = await rig.start()
+    await at_noon(rig)
+    attempt = await session.delegate(top)
+    (question,) = await questions(session)
+    await until_lent(rig, "api")
+    assert (await allowance(rig, "api")).tokens.used == 1000
+    await session.answer(question.id, True)
+
+    async def child_waits():
+        return any(record.waiting_reason == "budget" for record in await rig.records())
+
+    await until(child_waits)
+    rig.open("second call")
+    assert (await attempt.result(), rig.marks) == (["budget"], [])
+
+
+async def test_a_reservation_that_is_lent_is_not_forfeited_when_its_attempt_is_unloaded(rig):
+    parent = family(rig, 1000)
+
+    @rig.subagent(budget=Budget(tokens=2500))
+    async def top(ctx) -> list[str]:
+        async def oversee():
+            await ctx.ask("Begin?")
+            return await (await ctx.delegate(parent, 1)).result()
+
+        return await ctx.step("oversee", oversee, reserve=Budget(tokens=1500))
+
+    session = await rig.start(unload_seconds=UNLOAD)
+    attempt = await session.delegate(top)
+    await replay(session, attempt)
+    await rig.until_marked(0)
+    await until_unloaded(attempt)
+    rig.open("go")
+
+    assert await attempt.result() == ["completed"]
+
+
+async def test_a_step_that_spent_before_it_was_unloaded_is_replayed_and_spends_again(rig):
+    @rig.subagent()
+    async def agent(ctx) -> None:
+        async def ask_model():
+            await ctx.spend(tokens=rig.mark(10))
+            await asyncio.gather(ctx.ask("Go on?"), ctx.step("other", rig.mark, 0))
+
+        await ctx.step("model", ask_model, reserve=Budget(tokens=100))
+
+    session = await rig.start(unload_seconds=UNLOAD)
+    attempt = await session.delegate(agent)
+    await replay(session, attempt)
+
+    await attempt.result()
+    assert (await attempt.record()).usage.tokens == sum(rig.marks) == 20
+
+
+async def test_an_inner_step_reserves_the_meters_that_no_step_around_it_does(rig):
+    @rig.subagent(budget=Budget(tokens=500, turns=5))
+    async def agent(ctx) -> None:
+        async def outer():
+            await ctx.step("model", rig.mark, "called", reserve=Budget(tokens=1000))
+
+        await ctx.step("outer", outer, reserve=Budget(turns=1))
+
+    record = await failure(await (await rig.start()).delegate(agent))
+    assert (record.failure_category, rig.marks) == ("budget", [])
+
+
+async def test_a_question_before_any_spending_says_what_the_step_needs(rig):
+    parent = family(rig, 100, reserve=500)
+    session = await rig.start()
+    await session.delegate(parent, 1, budget=Budget(tokens=300, on_exceeded="ask"))
+
+    (question,) = await questions(session)
+
+    assert "it has spent 0 of 300, and a step needs 500." in question.text
+    assert (question.data["usage"]["tokens"], question.data["by_name"]) == (0, {})
