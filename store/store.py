@@ -7,7 +7,7 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pydantic_core import from_json, to_json
 
@@ -25,10 +25,10 @@ from depute.records.settings import SHARED, Settings
 from depute.store.bindings.attempts import AttemptBindings
 from depute.store.bindings.fleet import FleetBindings, Role
 from depute.store.bindings.inspection import InspectionBindings
-from depute.store.bindings.journal import JournalBindings
 from depute.store.bindings.limits import LimitBindings
 from depute.store.bindings.objects import ObjectBindings
 from depute.store.bindings.runs import RunBindings
+from depute.store.bindings.schedules import ScheduleBindings
 from depute.store.bindings.sessions import SessionBindings
 from depute.store.connections import check_server
 from depute.store.fleet_settings import from_stored, to_stored
@@ -54,6 +54,10 @@ _REFUSALS = REFUSALS | {
 }
 
 
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
 def key_prefix(namespace: str) -> str:
     """lua/lib/keys.lua names everything under it."""
     return f"depute:{{{namespace}}}:"
@@ -71,7 +75,7 @@ def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
 
 class Store(
     AttemptBindings,
-    JournalBindings,
+    ScheduleBindings,
     SessionBindings,
     RunBindings,
     FleetBindings,
@@ -123,6 +127,14 @@ class Store(
     def close(self) -> None:
         self.pipeline.close()
         self.pubsub.close()
+
+    def call_later(self, loop: asyncio.AbstractEventLoop, seconds: float, callback: Callable[[], object]) -> Timer:
+        """Sets a timer that follows the store's clock, should a test move that. Its callback has an empty context."""
+        return loop.call_later(seconds, callback, context=contextvars.Context())
+
+    def sleep(self, seconds: float) -> Awaitable[None]:
+        """Sleeps on the store's clock, likewise."""
+        return asyncio.sleep(seconds)
 
     def become_worker(self) -> None:
         """From now on it follows no published setting, and publishes its own when it checks in."""

@@ -198,7 +198,7 @@ class Owner:
         async with self.activity.wait(self.scope, "sleep", deadline) as wait:
             if deadline > time.monotonic():
                 wait.block()
-                await asyncio.sleep(deadline - time.monotonic())
+                await self.store.sleep(deadline - time.monotonic())
 
     async def commit(
         self, outcome: Outcome, patience: float = math.inf, before_sending: Callable[[], None] = lambda: None

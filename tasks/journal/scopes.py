@@ -65,6 +65,7 @@ class Scope:
         "earlier",
         "has_spent",
         "has_steps",
+        "has_timed_out",
         "holds",
         "is_open",
         "limit",
@@ -86,7 +87,7 @@ class Scope:
         self._size = 0
         self.blocked = 0
         """How many of its own waits and steps are under way."""
-        self.is_open = True
+        self.is_open, self.has_timed_out = True, False
         self.has_steps = self.has_spent = False
         """Whether the function has come to a step in it, and to a call that charges."""
         self.holds: tuple[Held, ...] = ()

@@ -8,6 +8,7 @@ local delivery = require("delivery")
 local deltas = require("deltas")
 local docs = require("docs")
 local endings = require("endings")
+local idle_agents = require("idle_agents")
 local keys = require("keys")
 local leases = require("leases")
 local mailboxes = require("mailboxes")
@@ -16,6 +17,7 @@ local pubsub = require("pubsub")
 local questions = require("questions")
 local recent_keys = require("recent_keys")
 local runs = require("runs")
+local schedules = require("schedules")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
@@ -49,7 +51,7 @@ local function drop_content(attempt)
   attempt.journal_context = nil
 end
 
-local function remove(attempt)
+local function remove(attempt, keeps_transcript)
   local id, sid = attempt.attempt_id, attempt.sid
   drop_content(attempt)
   delivery.withdraw(attempt)
@@ -57,7 +59,9 @@ local function remove(attempt)
   redis.call("ZREM", keys.by_turn .. sid, id)
   if attempt.kind ~= "turn" and attempts.of_agent(attempts.session(attempt), attempts.agent(attempt)) == attempt then
     redis.call("HDEL", keys.agents .. sid, attempts.agent(attempt))
-    transcripts.remove(transcripts.of(attempt))
+    if not (keeps_transcript and idle_agents.keep(attempt)) then
+      transcripts.remove(transcripts.of(attempt))
+    end
   end
   redis.call("UNLINK", keys.unread .. id)
   redis.call("ZREM", keys.members .. sid, id)
@@ -157,7 +161,7 @@ local function expire_attempt(attempt)
   if again_at then
     redis.call("ZADD", keys.retention, again_at, attempt.attempt_id)
   elseif attempt.retention_status == "expired" then
-    remove(attempt)
+    remove(attempt, true)
   else
     drop_content(attempt)
     attempt.retention_status = "expired"
@@ -166,8 +170,12 @@ local function expire_attempt(attempt)
   end
 end
 
+local function is_busy(session)
+  return session.open > 0 or not session.deleted and redis.call("EXISTS", schedules.aimed_at(session.id)) == 1
+end
+
 local function expire_session(session)
-  local idle_at = (session.open > 0 and call.now or session.active_at) + settings.session_retention
+  local idle_at = (is_busy(session) and call.now or session.active_at) + settings.session_retention
   if idle_at > call.now then
     redis.call("ZADD", keys.retention, idle_at, session.sid)
   else
@@ -176,6 +184,15 @@ local function expire_session(session)
       sessions.delete(session)
     end
   end
+end
+
+-- Whether live work keeps it from expiring, however much time passes.
+function retention.is_in_use(id)
+  local attempt = attempts.load(id)
+  if attempt then
+    return is_needed(attempt)
+  end
+  return not runs.load(id) and is_busy(sessions.load(id))
 end
 
 function retention.expire(id)
@@ -224,6 +241,8 @@ function retention.purge(sid)
     runs.remove(runs.load(id))
   end
   local count = #live + #ended + #planned + (#live == 0 and captures.purge(sid, PAGE) or 0)
+  count = count + schedules.purge(sid, PAGE)
+  count = count > 0 and count or idle_agents.forget(sessions.load(sid), PAGE)
   if count > 0 then
     timers.set("purge", sid, call.now)
     return count

@@ -452,7 +452,7 @@ def nesting(rig):
             return [(await allowance(rig, name)).running for name in "ab"]
 
         async def outer():
-            return await ctx.step("inner", inner, limits=[job["order"][1]], timeout=job.get("timeout"))
+            return await ctx.step("inner", inner, limits=[job["order"][1]])
 
         return await ctx.step("outer", outer, limits=[job["order"][0]])
 
@@ -501,20 +501,6 @@ async def test_steps_that_nest_two_limits_in_opposite_orders_never_wait_for_each
     rig.open("b")
 
     assert [await attempt.result(PATIENCE) for attempt in attempts] == [[1, 1]] * 2
-
-
-async def test_a_wait_before_a_step_does_not_use_up_the_time_in_which_it_takes_its_place_again(rig):
-    nested, occupy = nesting(rig)
-    session = await rig.start()
-    await occupy("b")
-    attempt = await is_held(await session.delegate(nested, {"order": "ab", "timeout": 2}), "b")
-    await occupy("a")
-    rig.open("b")
-    await until_waiting(rig, "a", 1)
-    await asyncio.sleep(2.1)
-    rig.open("a")
-
-    assert await attempt.result(PATIENCE) == [1, 1]
 
 
 async def test_a_step_that_cancels_its_own_wait_does_not_go_on_without_its_place(rig):

@@ -5,6 +5,7 @@ from contextvars import Context
 
 import pytest
 
+from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import PATIENCE
 
 
@@ -27,7 +28,7 @@ async def test_an_attempt_is_not_unloaded_between_its_time_out_and_the_end_of_th
 
     @rig.subagent()
     async def impatient(ctx) -> None:
-        unloading = Context().run(asyncio.ensure_future, unload_at_every_turn(ctx._owner))
+        unloading = Context().run(asyncio.ensure_future, unload_at_every_turn(unwrap(ctx).owner))
         with pytest.raises(TimeoutError):
             await bounded(ctx.step("ask", ctx.ask, "Go on?") if is_in_step else ctx.ask("Go on?"))
         rig.mark(unloading)
