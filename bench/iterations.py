@@ -35,7 +35,8 @@ async def run(attempt: Attempt[None], count: int) -> float:
 
 
 def stored(client: Any) -> int:
-    return sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter())
+    """Leaves out the keys that expire, which are the statistics of the last hours."""
+    return sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter() if client.ttl(key) == -1)
 
 
 async def main(iterations: int) -> None:

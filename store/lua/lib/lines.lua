@@ -19,7 +19,7 @@ local timers = require("timers")
 local PAGE = 32
 
 local lines = {}
-local touched, is_touched = {}, {}
+local touched, is_touched, looks = {}, {}, 2000
 
 function lines.touch(line)
   if not is_touched[line] then
@@ -145,10 +145,11 @@ function lines.of_party(reservation)
   return first(keys.party .. reservation.party).line
 end
 
--- How many wait at an allowance. Past the first thousand parties, each counts as one.
+-- How many wait at an allowance. Past the 2,000th party that one script looks at, each counts as one.
 function lines.length(line)
   local length = redis.call("ZCARD", keys.blocked .. line)
-  for _, id in ipairs(redis.call("ZRANGE", keys.blocked .. line, 0, 999)) do
+  for _, id in ipairs(redis.call("ZRANGE", keys.blocked .. line, "-inf", "+inf", "BYSCORE", "LIMIT", 0, looks)) do
+    looks = looks - 1
     length = length + redis.call("ZCARD", keys.party .. reservations.load(id).party) - 1
   end
   return length
