@@ -65,6 +65,28 @@ async def test_a_callback_takes_only_a_bounded_body_that_fits_and_opens_no_other
     assert await attempt.result() == [{"n": 1}, None, 2**70]
 
 
+async def test_the_read_only_token_gets_no_callback_url_from_an_export(rig):  # noqa: F811
+    @rig.subagent()
+    async def agent(ctx, has_url: bool):
+        if has_url:
+            rig.mark(await ctx.callback_url("paid"))
+        await ctx.receive("paid")
+
+    session, reader = await rig.start(public_url="http://127.0.0.1"), "r" * 32
+    secret, plain = [await session.delegate(agent, has_url) for has_url in (True, False)]
+    await until_record(secret, waiting_reason="signal")
+
+    async with client_of(create_app(rig.app, token=TOKEN, read_token=reader)) as http:
+
+        def export(attempt, token):
+            return http.get(f"/v1/attempts/{attempt.id}/export", headers={"Authorization": f"Bearer {token}"})
+
+        assert rig.marks[0][-64:] not in (refused := await export(secret, reader)).text
+        assert refusal(refused) == (403, "denied")
+        assert rig.marks[0][-64:] in (await export(secret, TOKEN)).text
+        assert (await export(plain, reader)).status_code == 200
+
+
 async def test_the_command_sends_digits_as_text_to_an_attempt_that_waits_for_text(fleet, depute):  # noqa: F811
     app = fleet.load("signals").app
     await fleet.worker()

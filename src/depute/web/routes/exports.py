@@ -2,7 +2,7 @@
 
 import asyncio
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.exporting import Exporter
@@ -12,7 +12,9 @@ router = APIRouter(tags=["attempts"])
 
 
 @router.get("/attempts/{attempt_id}/export", response_model=dict[str, object])
-async def export_attempt(app: App, attempt_id: str) -> Response:
+async def export_attempt(app: App, request: Request, attempt_id: str) -> Response:
     """Its record, input and journal, and all that a replay reads, as one document for `depute.testing.replay`."""
     document = await Exporter(unwrap(app), attempt_id).export()
+    if not request.state.may_write and any("/#callback_url:" in identity for identity in document.journal):
+        raise HTTPException(403, "this token is read-only, and the export has a callback URL, which can send a signal")
     return Response(await asyncio.to_thread(document.model_dump_json), media_type="application/json")
