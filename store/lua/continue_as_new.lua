@@ -16,6 +16,18 @@ local recovery = require("recovery")
 local settings = require("settings")
 local suspects = require("suspects")
 
+-- Its ancestors have counted them too, and would in the end refuse the loop another child.
+local function forget_descendants(attempt)
+  for _, id in ipairs(attempt.descendants and attempt.ancestors or {}) do
+    local ancestor = attempts.load(id)
+    if ancestor and ancestor.descendants then
+      ancestor.descendants = math.max(ancestor.descendants - attempt.descendants, 0)
+      attempts.save(ancestor)
+    end
+  end
+  attempt.descendants = nil
+end
+
 local function forget_iteration(attempt)
   local id = attempt.attempt_id
   journal.clear(attempt)
@@ -28,7 +40,8 @@ local function forget_iteration(attempt)
   if mailboxes.load(mailboxes.id_of(attempt)) then
     mailboxes.open(attempt).secrets = {}
   end
-  attempt.retries_used, attempt.descendants = nil, nil
+  forget_descendants(attempt)
+  attempt.retries_used = nil
 end
 
 return call.run(function(args)

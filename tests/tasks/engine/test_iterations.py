@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from depute import InvalidInput, NotFound, StepFailed
+from depute import InvalidInput, LimitExceeded, NotFound, StepFailed
 from depute.records.settings import KIB
 from depute.testing import replay as replay_export
 from tests.support.buckets import noise
@@ -61,6 +61,24 @@ async def test_retries_and_the_count_of_descendants_start_again_and_the_time_out
     await pass_time(rig.app, 0.6 * DAY)
 
     assert (await failure(attempt)).termination == "timeout"
+
+
+async def test_the_descendants_of_earlier_iterations_do_not_count_against_an_ancestor(rig):
+    echo = rig.echo()
+
+    @rig.subagent()
+    async def loop(ctx, number: int) -> int:
+        await (await ctx.delegate(echo, number)).result()
+        return await ctx.continue_as_new(number + 1) if number < 4 else number
+
+    @rig.subagent()
+    async def parent(ctx) -> int:
+        last = await (await ctx.delegate(loop, 0)).result()
+        with pytest.raises(LimitExceeded, match="max_descendants"):
+            await ctx.delegate(echo, "a third")
+        return last
+
+    assert await (await (await rig.start(max_descendants=2)).delegate(parent)).result() == 4
 
 
 async def test_children_that_were_read_expire_and_redis_does_not_grow(rig):
