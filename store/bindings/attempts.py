@@ -208,6 +208,7 @@ class AttemptBindings(Bindings):
         /,
         *,
         value: bytes,
+        digest: str,
         key: str,
         checked: str | None,
         identity: str | None,

@@ -1,6 +1,6 @@
 #!lua
 -- Sends a signal to a live attempt. Refused while Redis is out of memory.
--- Args: value, key (a digest), checked (the question whose type the value is known to fit), and either a target (an
+-- Args: value, its digest, key, checked (the question whose type the value is known to fit), and either a target (an
 --   attempt or a run) and a name, or a callback ({mailbox, secret}); from inside an attempt, fence and identity.
 -- Returns the journal entry; or {id, body} of a question whose type the caller has to check the value against first.
 local attempts = require("attempts")
@@ -40,7 +40,7 @@ end
 local function send(args)
   local attempt, name = find(args)
   local sent = keys.signalled .. mailboxes.id_of(attempt)
-  local key, digest = redis.sha1hex(name .. "\0" .. args.key):sub(1, 24), redis.sha1hex(args.value):sub(1, 12)
+  local key, digest = redis.sha1hex(name .. "\0" .. args.key):sub(1, 24), args.digest:sub(1, 12)
   local earlier = recent_keys.find(sent, key)
   if earlier == digest then
     return
@@ -59,7 +59,7 @@ local function send(args)
   end
   mailboxes.open(attempt)
   recent_keys.add(sent, key, digest)
-  mailboxes.deliver(attempt, name, args.value)
+  mailboxes.deliver(attempt, name, args.value, call.sequence())
 end
 
 return call.run(function(args)

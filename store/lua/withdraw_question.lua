@@ -20,6 +20,6 @@ return call.run(function(args)
     redis.call("HDEL", journal.key(attempt), args.identity)
   end
   if signal then
-    mailboxes.deliver(attempt, question.name, signal, true)
+    mailboxes.deliver(attempt, question.name, signal, question.signal_sequence)
   end
 end)

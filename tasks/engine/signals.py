@@ -14,7 +14,7 @@ from depute.records.errors import InvalidInput, NotFound
 from depute.records.names import check_seconds, new_id
 from depute.records.schemas import encode_by_schema
 from depute.records.settings import Settings
-from depute.records.values import ANY, codec_for
+from depute.records.values import ANY, codec_for, fingerprint
 from depute.store.bindings.binding import Fence
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.engine.owner import Owner
@@ -73,13 +73,15 @@ class Signal:
         # Its receiver's type is not known yet, so it is taken to be the value's own.
         codec = codec_for(type(value)) if isinstance(value, BaseModel) or is_dataclass(value) else ANY
         self.text = codec.encode("the signal", value, settings)
+        # A repeat may have its fields in another order. With no key, only this very text is ever sent again.
+        self._digest = "" if key is None else fingerprint(ANY.decode("the signal", self.text))
 
     async def send(self, fence: Fence | None, /, *, identity: str | None, **address: Any) -> str:
         """Returns the journal entry. If the attempt is waiting for a certain type, the value has to fit that."""
         checked, text = None, self.text
         while True:
             sending: dict[str, Any] = {"value": text.encode(), "key": self._key, "checked": checked}
-            reply = await self._store.signal(fence, identity=identity, **sending, **address)
+            reply = await self._store.signal(fence, identity=identity, digest=self._digest, **sending, **address)
             if isinstance(reply, str):
                 return reply
             checked = reply["id"]

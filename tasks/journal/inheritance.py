@@ -1,7 +1,7 @@
 """What a retry keeps of the journal of the attempt before it. Nothing here does I/O."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -55,6 +55,25 @@ def has_failed(identity: str, entry: Entry, failed_children: Collection[str]) ->
 def is_inside_finished_step(identity: str, entries: Mapping[str, Entry]) -> bool:
     """Such a step never runs again, so its children and its reads stand, whatever became of them."""
     return any(isinstance(entries.get(path), Value) for path in paths_around(identity.rpartition("/")[0]))
+
+
+def _overtaken_receives(entries: Mapping[str, Entry]) -> set[str]:
+    """Those that come before a `receive` of the same name which has not failed.
+
+    Their failures stand. To wait again would hold up the later signal, and take a newer one ahead of it.
+    """
+    receives = {one: one.rpartition(":") for one in entries if _own_name(one).startswith("#receive:")}
+    latest: dict[str, int] = defaultdict(int)
+    for identity, (stem, _, count) in receives.items():
+        if isinstance(entries[identity], Value):
+            latest[stem] = max(latest[stem], int(count))
+    return {identity for identity, (stem, _, count) in receives.items() if int(count) < latest[stem]}
+
+
+def runs_afresh(failures: Iterable[str], entries: Mapping[str, Entry]) -> list[str]:
+    """Those of the failures that a retry drops."""
+    overtaken = _overtaken_receives(entries)
+    return [one for one in failures if one not in overtaken and not is_inside_finished_step(one, entries)]
 
 
 def find_step(name: str, identities: Collection[str], stamps: Mapping[str, Stamp]) -> str:
@@ -150,9 +169,9 @@ class Inheritance:
                 del self.entries[identity]
 
     def drop_failures(self) -> None:
-        for identity, entry in list(self.entries.items()):
-            if has_failed(identity, entry, ()) and not is_inside_finished_step(identity, self.entries):
-                del self.entries[identity]
+        failures = (identity for identity, entry in self.entries.items() if has_failed(identity, entry, ()))
+        for identity in runs_afresh(failures, self.entries):
+            del self.entries[identity]
 
     def drop_logs_and_charges(self) -> None:
         """The retry has an output of its own. It pays for a step that runs again with nothing kept inside it."""

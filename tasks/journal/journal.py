@@ -16,7 +16,7 @@ from depute.store.store import Store, pages
 from depute.tasks.core.leases import Lease
 from depute.tasks.journal import entries
 from depute.tasks.journal.entries import Child, Entry, Refusal, Value
-from depute.tasks.journal.inheritance import has_failed, is_inside_finished_step
+from depute.tasks.journal.inheritance import has_failed, runs_afresh
 from depute.tasks.journal.stamps import MARK, Script, Stamp, Stamps
 
 E = TypeVar("E", bound=Entry)
@@ -159,5 +159,5 @@ class Journal:
             failed_children.update(one["attempt_id"] for one in ended if one["status"] != "completed")
 
         failures = (identity for identity, entry in under.items() if has_failed(identity, entry, failed_children))
-        afresh = [identity for identity in failures if not is_inside_finished_step(identity, self.entries)]
+        afresh = runs_afresh(failures, self.entries)
         await self.forget(afresh, partial(self.stamps.write, self.stamps.restart(path, retries_used)))

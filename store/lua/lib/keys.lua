@@ -62,7 +62,7 @@ return {
   question = prefix .. "question:",       -- <question> document
   questions = prefix .. "questions:",     -- <sid> or "all", zset: open questions
   mailbox = prefix .. "mailbox:",         -- <origin> document: how many signals wait, and the callbacks' secrets
-  buffered = prefix .. "buffered:",       -- <origin>/<name> list: signals that nobody has received
+  buffered = prefix .. "buffered:",       -- <origin>/<name> zset: "<sequence> <value>" of unreceived signals
   receivers = prefix .. "receivers:",     -- <origin>/<name> zset: the open questions that wait for that signal
   signalled = prefix .. "signalled:",     -- <origin>[~] hash: digest of a signal's key -> digest of the signal
 

@@ -43,8 +43,8 @@ local function count(attempt, name, value, change)
   mailbox.names[name] = left > 0 and left or nil
 end
 
-local function answer(question, value)
-  question.answer = value
+local function answer(question, value, sequence)
+  question.answer, question.signal_sequence = value, sequence
   questions.close(question, "answered")
 end
 
@@ -64,23 +64,24 @@ function mailboxes.receiver(attempt, name)
   end
 end
 
--- Hands a signal to its receiver, or else buffers it: last, or first if it `is_given_back`.
-function mailboxes.deliver(attempt, name, value, is_given_back)
+-- Hands a signal to its receiver, or else buffers it. One that is given back has the `sequence` that it was sent with.
+function mailboxes.deliver(attempt, name, value, sequence)
   local receiver = mailboxes.receiver(attempt, name)
   if receiver then
-    return answer(receiver, value)
+    return answer(receiver, value, sequence)
   end
-  redis.call(is_given_back and "LPUSH" or "RPUSH", keys.buffered .. address(attempt, name), value)
+  redis.call("ZADD", keys.buffered .. address(attempt, name), sequence, ("%d "):format(sequence) .. value)
   count(attempt, name, value, 1)
 end
 
 function mailboxes.receive(attempt, name, question)
   question.signal, question.name = address(attempt, name), name
   questions.open(attempt, question)
-  local value = redis.call("LPOP", keys.buffered .. question.signal)
-  if value then
+  local oldest = redis.call("ZPOPMIN", keys.buffered .. question.signal)[1]
+  if oldest then
+    local sequence, value = oldest:match("^(%d+) (.*)$")
     count(attempt, name, value, -1)
-    answer(question, value)
+    answer(question, value, tonumber(sequence))
   end
 end
 

@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from depute import Conflict, InvalidInput, LimitExceeded, NotFound
+from depute.records.names import new_id
 from depute.testing import replay as replay_export
 from depute.testing import run
 from tests.support.rig import UNLOAD, both_styles, ended, failure, replay, until_unloaded
@@ -118,6 +119,31 @@ async def test_a_receive_that_loses_a_race_takes_no_signal(rig):
     assert sorted(got, key=lambda one: one[0]) == [f"{name}{number}" for name in "ab" for number in range(6)]
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 1, 0)])
+async def test_signals_that_several_cancelled_receives_give_back_keep_their_order(engine, order):
+    attempt, owner = await engine.start()
+    for number in range(4):
+        await owner.store.ask(
+            owner.fence, identity=f"/{number}", question_id=new_id("ask"), body=None, expires_at=None, signal="n"
+        )
+    for number in range(3):
+        await attempt.signal("n", number)
+    for number in (*order, 3):
+        await owner.store.withdraw_question(owner.fence, identity=f"/{number}")
+    await attempt.signal("n", 3)
+
+    assert [await owner.ctx.receive("n") for _ in range(4)] == [0, 1, 2, 3]
+
+
+async def test_a_repeat_is_the_same_value_whatever_the_order_of_its_fields(engine):
+    attempt, owner = await engine.start()
+    await attempt.signal("paid", {"cents": 1, "by": "ann"}, key="k")
+    await attempt.signal("paid", {"by": "ann", "cents": 1}, key="k")
+    await attempt.signal("paid", "last")
+
+    assert [await owner.ctx.receive("paid") for _ in range(2)] == [{"cents": 1, "by": "ann"}, "last"]
+
+
 async def test_the_buffer_is_bounded_in_count_and_in_bytes(rig):
     held = rig.held()
     attempt = await (await rig.start(max_signals=3, max_value_bytes=1000)).delegate(held, "held")
@@ -159,6 +185,33 @@ async def test_a_retry_keeps_what_was_received_what_was_not_and_the_url(rig):
     await until_nothing_is_left(rig.app)
 
 
+@pytest.mark.parametrize("retries", [0, 1])
+async def test_a_retry_does_not_wait_again_ahead_of_a_signal_that_was_received(rig, retries):
+    @rig.subagent(retries=retries)
+    async def agent(ctx) -> list[int]:
+        got = []
+        while len(got) < 2:
+            try:
+                got.append(await ctx.receive("n", int, timeout=0.2))
+            except TimeoutError:
+                rig.mark("missed")
+            if got and "failed" not in rig.marks:
+                await rig.gate("fail")
+                raise ValueError(rig.mark("failed"))
+        return got
+
+    attempt = await (await rig.start()).delegate(agent)
+    await rig.until_marked("missed")
+    for number in (1, 2):
+        await attempt.signal("n", number)
+    rig.open("fail")
+    if not retries:
+        await failure(attempt)
+        attempt = await attempt.retry()
+
+    assert await attempt.result() == [1, 2]
+
+
 async def test_a_parent_signals_its_child_once_across_a_replay(rig):
     @rig.subagent()
     async def child(ctx) -> list[int]:
@@ -167,7 +220,8 @@ async def test_a_parent_signals_its_child_once_across_a_replay(rig):
     @rig.subagent()
     async def parent(ctx) -> list[int]:
         started = await ctx.delegate(child)
-        await until_record(rig.app.attempt(started.id), waiting_reason="signal")
+        if ctx.generation == 1:  # by a later replay the child may have ended
+            await until_record(rig.app.attempt(started.id), waiting_reason="signal")
         await started.signal("n", 1)
         await ctx.ask("Again?")
         await started.signal("n", 2)
