@@ -19,6 +19,8 @@ from depute.tasks.journal.scopes import Scope
 # Branches that start together get this long to begin their steps before the attempt counts as waiting.
 SETTLE_SECONDS = 0.002
 _NEVER = 1e9
+# More turns of the loop than a context call takes from one write to the next.
+_QUIET_TURNS = 5
 # An attempt that is unloaded is woken by room in Redis only if that is its reason, so it must be the first.
 _TELLING: tuple[WaitingReason, ...] = ("store_full", "question", "signal", "budget", "limit", "children")
 
@@ -259,10 +261,21 @@ class Activity:
     def _unload_now(self) -> None:
         spawn(self.unload())
 
+    async def _stays_quiet(self) -> bool:
+        """A branch that has just had an outcome or a reply shows no sign of life until its next turns of the loop."""
+        for order in self._orders():
+            order.review()  # it is then busy for as long as its code goes on
+        for _ in range(_QUIET_TURNS):
+            if self._lease.writes_in_flight:
+                return False
+            await asyncio.sleep(0)
+        return True
+
     async def unload(self) -> None:
         """Drops a function that only waits, unless it is pinned or its wait is over."""
-        lease = self._lease
+        lease, earlier = self._lease, self._waits()
         async with self._lock:
+            is_quiet = await self._stays_quiet()
             waits = self._waits()
             if not self.is_parked or self._working or not waits:
                 return
@@ -271,6 +284,7 @@ class Activity:
             deadline = min(*(wait.deadline for wait in waits), *(timer.due_at for timer in timers), math.inf)
             # A branch that is in the middle of a context call would not go on until another's wait had ended.
             is_needed = self.pins or lease.writes_in_flight or any(order.is_busy for order in orders)
+            is_needed = is_needed or not is_quiet or waits != earlier
             # Code that sets one short timer after another would be replayed over and over.
             is_needed = is_needed or any(t.due_at < time.monotonic() + self._unload_seconds for t in timers)
             for page in () if is_needed else pages(timers):

@@ -1,4 +1,5 @@
 import asyncio
+from contextvars import Context
 from datetime import UTC, datetime
 
 import pytest
@@ -6,11 +7,13 @@ from pydantic import BaseModel, field_validator
 
 from depute import Conflict, InvalidInput, LimitExceeded, NotFound
 from depute.records.names import new_id
+from depute.tasks.core.threads import spawn
+from depute.tasks.core.unwrapping import unwrap
 from depute.testing import replay as replay_export
 from depute.testing import run
 from tests.support.rig import UNLOAD, both_styles, ended, failure, replay, until_unloaded
 from tests.support.storage import until_nothing_is_left
-from tests.support.waiting import until_record
+from tests.support.waiting import PATIENCE, until_record
 
 
 class Payment(BaseModel):
@@ -133,6 +136,37 @@ async def test_signals_that_several_cancelled_receives_give_back_keep_their_orde
     await attempt.signal("n", 3)
 
     assert [await owner.ctx.receive("n") for _ in range(4)] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3, 5])
+async def test_a_race_that_a_kept_signal_has_won_is_not_unloaded_to_wait_for_the_loser(rig, turns):
+    @rig.subagent()
+    async def agent(ctx) -> str:
+        activity = unwrap(ctx).owner.activity
+
+        async def unload_all_the_time():
+            while not loser.done():
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                await activity.unload()
+
+        async def winner():
+            await rig.gate("race")
+            if ctx.generation == 1:
+                asyncio.get_running_loop().call_soon(spawn, unload_all_the_time(), context=Context())
+            return await ctx.receive("won", str)
+
+        loser = asyncio.create_task(ctx.receive("lost"))
+        done, _ = await asyncio.wait([loser, asyncio.create_task(winner())], return_when=asyncio.FIRST_COMPLETED)
+        loser.cancel()
+        return done.pop().result()
+
+    attempt = await (await rig.start()).delegate(agent)
+    await attempt.signal("won", "yes")
+    await until_record(attempt, waiting_reason="signal")
+    rig.open("race")
+
+    assert await attempt.result(PATIENCE) == "yes"
 
 
 async def test_a_repeat_is_the_same_value_whatever_the_order_of_its_fields(engine):
