@@ -286,7 +286,7 @@ class Activity:
 
     async def unload(self) -> None:
         """Drops a function that only waits, unless it is pinned or its wait is over."""
-        lease, earlier = self._lease, self._waits()
+        lease = self._lease
         async with self._lock:
             is_quiet = await self._stays_quiet()
             waits = self._waits()
@@ -297,7 +297,8 @@ class Activity:
             deadline = min(*(wait.deadline for wait in waits), *(timer.due_at for timer in timers), math.inf)
             # A branch that is in the middle of a context call would not go on until another's wait had ended.
             is_needed = self.pins or lease.writes_in_flight or any(order.is_busy for order in orders)
-            is_needed = is_needed or not is_quiet or waits != earlier
+            waiting = set(self.under_way.values())
+            is_needed = is_needed or not is_quiet or any(order.has_call_outside(waiting) for order in orders)
             # Code that sets one short timer after another would be replayed over and over.
             is_needed = is_needed or any(t.due_at < time.monotonic() + self._unload_seconds for t in timers)
             for page in () if is_needed else pages(timers):

@@ -40,7 +40,7 @@ class Call(Generic[T]):
     is_ready = is_cancelled = False
     _order: Order | None = None
     _place: Stamp | None = None
-    _task: asyncio.Task[None] | None = None
+    task: asyncio.Task[None] | None = None
     _is_alone = _is_stamped = _has_begun = _is_in_body = _is_handed_over = _is_undone = False
     _started = 0
     """On the store's clock."""
@@ -195,7 +195,7 @@ class Call(Generic[T]):
             self._wake.set_result(None)
 
     def let_go(self) -> None:
-        if not self._task and not self.is_as_recorded:
+        if not self.task and not self.is_as_recorded:
             self._error, self.is_ready = asyncio.CancelledError(), True
         if self.is_ready:
             self.hand_over()
@@ -211,11 +211,11 @@ class Call(Generic[T]):
 
     def _begin(self) -> None:
         self._has_begun = False
-        self._task = self._lease.loop.create_task(self._run(), context=self._context)
-        lend_thread(self._context, self._caller, self._task)
+        self.task = self._lease.loop.create_task(self._run(), context=self._context)
+        lend_thread(self._context, self._caller, self.task)
 
     def _cancel(self) -> None:
-        order, task, self.is_cancelled = self._order, self._task, True
+        order, task, self.is_cancelled = self._order, self.task, True
         assert order is not None
         if self._is_handed_over:
             return
@@ -233,7 +233,7 @@ class Call(Generic[T]):
 
     def _cancel_body(self) -> None:
         """A body that has its position is left to finish its last write, unless that is to be undone anyway."""
-        task, is_open = self._task, self._order and self._order.is_open
+        task, is_open = self.task, self._order and self._order.is_open
         if not task or (self._lease.is_lost and task.cancelling()):  # a lost lease cancels bodies directly
             return
         if self._has_begun and (not is_open or (self._is_in_body and (self._undo or not self._place))):

@@ -6,7 +6,7 @@ and only then lets new work begin. So both runs see the same things happen, in t
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextvars import Context
 from functools import cached_property
 from heapq import heappop, heappush
@@ -35,6 +35,8 @@ class Outcome(Protocol):
     is_ready: bool
     """Whether it has ended and is stored."""
     is_cancelled: bool
+    task: "asyncio.Task[None] | None"
+    """That runs a call's body."""
 
     @property
     def is_as_recorded(self) -> bool: ...
@@ -108,6 +110,11 @@ class Order:
         """Whether its code is about to go on."""
         is_ending_a_call = any(outcome.is_cancelled for outcome in self._asked.values())
         return self.is_open and bool(self._is_checking or self._fresh or self._log or self._kept or is_ending_a_call)
+
+    def has_call_outside(self, waiting: Container[object]) -> bool:
+        """Whether any of its calls is under way, and in none of those tasks."""
+        tasks = (outcome.task for outcome in self._asked.values())
+        return any(task and not task.done() and task not in waiting for task in tasks)
 
     @property
     def is_sequential(self) -> bool:

@@ -38,6 +38,7 @@ OWNER_SCRIPTS = {
 }
 # Found by signature, so that a new script is tested without being listed: the fence comes before its arguments.
 FENCED = [name for name, member in inspect.getmembers(Store, inspect.isfunction) if "fence" in member.__annotations__]
+FENCED.remove("save_schedule")  # it is no script, and passes its fence to `put_schedule`
 
 
 def test_the_owners_scripts_are_found_by_their_signatures():

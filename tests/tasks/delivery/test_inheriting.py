@@ -53,9 +53,11 @@ async def test_what_a_child_inherited_outlasts_its_parent_and_is_not_its_namesak
             await ctx.append("later")
         return await ctx.transcript()
 
-    session = await rig.start(blob_url=bucket.url, unload_seconds=0.02)
+    session = await rig.start(blob_url=bucket.url, unload_seconds=0.02, max_idle_agents=1)
     first = await session.delegate(founder, [RULE, page], agent_id="founder")
     await ended(first)
+    await pass_time(rig.app, 1)
+    await ended(await session.delegate(founder, ["this makes the founder forget"], agent_id="later"))
     last = rig.app.attempt(rig.marks[0])
     await until_unloaded(last)
     await archived(rig.app)
