@@ -37,6 +37,12 @@ def receipt(name: str, attempt_id: str, notify: str) -> str:
     return f"Started {name} as attempt {attempt_id}. Its result will come by itself, so do not poll for it."
 
 
+def started_by(reply: str) -> str | None:
+    """The attempt that a tool's reply is the receipt of, if it is one."""
+    found = re.match(r"Started \S+ as attempt ([^\s.]+)\. ", reply)
+    return found[1] if found else None
+
+
 def _size(text: str) -> int:
     return len(text.encode())
 
