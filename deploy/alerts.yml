@@ -3,11 +3,22 @@ groups:
   - name: depute
     rules:
       - alert: DeputeUnreachable
-        expr: max(up{job="depute"}) == 0
+        expr: max(up{job="depute"}) == 0 or absent(up{job="depute"})
         for: 1m
         labels: { severity: page }
         annotations:
-          summary: No server answers, or none can reach Redis.
+          summary: No server is found, none answers, or none can reach Redis.
+
+      # A rule whose metric is absent never fires. These are the metrics that every scrape has, even of an idle fleet.
+      - alert: DeputeMetricsAbsent
+        expr: >
+          (absent(depute_workers) or absent(depute_store_full) or absent(depute_sweeps_up) or absent(depute_beat_up)
+          or absent(depute_timers_overdue_seconds) or absent(depute_runs_needing_recovery) or absent(depute_questions_open))
+          and on () max(up{job="depute"}) == 1
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: The job is up but Depute's metrics are missing, so other alerts cannot fire. Check its target and relabelling.
 
       - alert: DeputeStoreFull
         expr: max(depute_store_full) == 1

@@ -45,7 +45,7 @@ class _Tracing:
             self.context.detach(token)
 
     @contextmanager
-    def attempt(self, assignment: Assignment, name: str, carrier: Mapping[str, str]) -> Iterator[None]:
+    def attempt(self, assignment: Assignment, name: str, carrier: Mapping[str, str]) -> Iterator[Any]:
         attributes: dict[str, str | int] = {
             "depute.attempt_id": assignment["attempt_id"],
             "depute.session_id": assignment["session_id"],
@@ -56,9 +56,9 @@ class _Tracing:
         title = name if assignment["kind"] == "turn" else f"{assignment['kind']} {name}"
         with (
             self.under(carrier),
-            self.tracer.start_as_current_span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes),
+            self.tracer.start_as_current_span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes) as span,
         ):
-            yield
+            yield span
 
 
 tracing = cache(_Tracing)
@@ -81,6 +81,19 @@ def attempt_span(assignment: Assignment, name: str, carrier: Mapping[str, str]) 
     """Opens an owner's span, under the span that delegated. It also marks the rest of this task's log records."""
     running.set(assignment)
     return tracing().attempt(assignment, name, carrier) if _in_use() else _NO_SPAN
+
+
+def record_error(error: Exception) -> None:
+    """Puts on the current span what its function raised, which may yet be retried."""
+    if _in_use():
+        tracing().trace.get_current_span().record_exception(error)
+        mark_failed("execution_error", type(error).__name__)
+
+
+def mark_failed(description: str, error_type: str | None) -> None:
+    trace = tracing().trace
+    trace.get_current_span().set_status(trace.StatusCode.ERROR, description)
+    trace.get_current_span().set_attribute("error.type", error_type or description)
 
 
 def span_maker() -> Callable[[str], AbstractContextManager[Any]]:

@@ -8,10 +8,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from depute.records.attempts import Kind
+from depute.records.attempts import ExecutionStatus, Kind
 from depute.records.errors import (
     Conflict,
     ContinuedAsNew,
+    DeputeError,
     Fenced,
     LimitExceeded,
     ResultExpired,
@@ -24,7 +25,8 @@ from depute.records.outcomes import Outcome, describe, format_traceback
 from depute.store.packer import WORKING_FOR
 from depute.store.packing import Bulk, bulky
 from depute.tasks.core.declarations import Declaration
-from depute.tasks.core.telemetry import attempt_span
+from depute.tasks.core.telemetry import attempt_span, mark_failed, record_error
+from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.inheritance import CARRIED
 
@@ -39,6 +41,20 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
 
     `vacate` frees the slot. It is called as the last write is sent, so that the next dequeue shares its round trip.
     """
+    with attempt_span(owner.assignment, declaration.name, owner.traits.trace_context) as span:
+        status = await _run_and_store(owner, declaration, body, vacate)
+        if span is not None and span.is_recording() and status != "completed":
+            # Only the record knows of an ending that the store imposed, such as a timeout.
+            with suppress(DeputeError):
+                record = await Inspector(owner.runtime).record(owner.attempt_id)
+                if record.failure_category and record.generation == owner.assignment["generation"]:
+                    mark_failed(record.failure_category, record.error_type)
+
+
+async def _run_and_store(
+    owner: Owner, declaration: Declaration, body: Body, vacate: Callable[[], None]
+) -> ExecutionStatus | None:
+    """Returns the status that a commit gave the attempt, if it came to one."""
     lease, task = owner.lease, asyncio.current_task()
 
     def interrupt() -> None:
@@ -64,11 +80,12 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
             owner.is_loaded = "inherits" not in owner.assignment
             if not owner.assignment.get("began"):
                 await lease.write(owner.store.begin)
-            with attempt_span(owner.assignment, declaration.name, owner.traits.trace_context):
-                ending = await body(owner, declaration)
+            ending = await body(owner, declaration)
     except GeneratorExit:
         raise
     except BaseException as error:
+        if isinstance(error, Exception):
+            record_error(error)
         # Without its journal or its input the function has not run, and would fare no better in a retry.
         ending = Outcome.of_error(error) if isinstance(error, ResultExpired) and not owner.is_loaded else error
     owner.divergence.on_error = lambda: None
@@ -82,16 +99,19 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
             return None
         if isinstance(ending, ContinuedAsNew):
             try:
-                return await _continue(owner, vacate)
+                await _continue(owner, vacate)
+                return None
             except LimitExceeded as error:
                 ending = Outcome.of_error(error)
         if isinstance(ending, BaseException) and _is_retried(owner, declaration, ending):
-            return await _retry(owner, ending, vacate)
+            await _retry(owner, ending, vacate)
+            return None
         owner.activity.abandon(spare=task)
         outcome = ending if isinstance(ending, Outcome) else Outcome.of_error(ending)
         if outcome.error and not lease.is_stopping:
             log.warning("attempt %s of %s failed: %r", owner.attempt_id, declaration.name, outcome.error)
-        await owner.commit(outcome, before_sending=vacate)
+        return await owner.commit(outcome, before_sending=vacate)
+    return None
 
 
 async def _continue(owner: Owner, vacate: Callable[[], None]) -> None:

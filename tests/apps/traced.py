@@ -1,11 +1,14 @@
+import asyncio
 import logging
 import os
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from pydantic import BaseModel
 
 from depute import Depute
+from tests.support.marks import mark
 
 app = Depute()
 provider = TracerProvider()
@@ -30,3 +33,47 @@ async def parent(ctx) -> None:
 
 @app.continuation()
 async def wake(turn) -> None: ...
+
+
+@app.subagent()
+def exits(ctx) -> None:
+    raise SystemExit(1)
+
+
+@app.subagent()
+async def mistyped(ctx) -> int:
+    return "one"
+
+
+@app.subagent(timeout=0.5)
+async def slow(ctx) -> None:
+    await asyncio.Event().wait()
+
+
+@app.subagent()
+async def lavish(ctx) -> None:
+    await ctx.spend(tokens=2)
+
+
+@app.subagent()
+async def wordy(ctx) -> str:
+    return "a" * 2**21
+
+
+@app.subagent()
+async def stopped(ctx) -> None:
+    mark("stopped")
+    await asyncio.Event().wait()
+
+
+class Nothing(BaseModel):
+    pass
+
+
+app.command("false", ["false"])
+doomed = app.workflow("doomed", Nothing)
+
+
+@doomed.node()
+async def only(ctx, state) -> None:
+    raise RuntimeError("broken")

@@ -3,6 +3,7 @@ import logging
 import subprocess
 import sys
 
+from depute import Budget
 from depute.tasks.core import telemetry
 from depute.workers.logs import TextFormatter
 from tests.support.waiting import until
@@ -76,3 +77,39 @@ with app.sync.local():
     print(app.sync.session("s").delegate(one).result(40))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
+
+
+async def test_the_span_of_an_attempt_is_an_error_however_it_failed(fleet):
+    module, path = fleet.load("traced", lease_seconds=10, max_artifact_bytes=2**20), fleet.folder / "spans"
+    await fleet.worker(SPANS=str(path))
+    session = module.app.session("s", profile="unserved")
+    expected = {
+        "subagent child": "execution_error",
+        "subagent exits": "execution_error",
+        "subagent mistyped": "invalid_result",
+        "subagent slow": "timeout",
+        "subagent lavish": "budget",
+        "subagent wordy": "artifact_quota",
+        "command false": "execution_error",
+        "workflow doomed": "execution_error",
+        "subagent stopped": None,
+    }
+
+    for name in ("child", "exits", "mistyped", "slow", "wordy", "false"):
+        await session.delegate(name)
+    await session.delegate("lavish", budget=Budget(tokens=1))
+    await session.start(module.doomed, {})
+    stopped = await session.delegate("stopped")
+    await fleet.until_marked("stopped")
+    await stopped.cancel()
+
+    def ended():
+        spans = {span["name"]: span for span in map(json.loads, path.read_text().split("\n")[:-1])}
+        return spans.keys() >= expected.keys() and spans
+
+    spans = await until(ended, "every span")
+    for name, category in expected.items():
+        status = {"status_code": "ERROR", "description": category} if category else {"status_code": "UNSET"}
+        assert (name, spans[name]["status"]) == (name, status)
+    assert spans["subagent child"]["attributes"]["error.type"] == "RuntimeError"
+    assert [event["name"] for event in spans["subagent child"]["events"]] == ["exception"]

@@ -186,5 +186,5 @@ def _response(question: Question, given: object) -> types.ElicitResult:
         return types.ElicitResult.model_validate(given)
     except ValidationError:
         raise InvalidInput(
-            f"the response to {question.id} needs an action of accept, decline or cancel, and a content of simple values"
+            f"the response to {question.id} needs an action of accept, decline or cancel, and simple values"
         ) from None
