@@ -8,7 +8,6 @@ x-depute: &depute
     context: .
     args:
       EXTRAS: web
-  init: true
   environment: &environment
     DEPUTE_APP: ${DEPUTE_APP:-agents:app}
     DEPUTE_REDIS_URL: redis://redis:6379/0

@@ -27,6 +27,7 @@ from depute.cli.commands import (
     workflows,
 )
 from depute.cli.exits import report
+from depute.workers.reaping import fork_if_init
 
 _PANELS: dict[str, list[Callable[..., Any]]] = {
     "Try it": [demo.demo, processes.dev],
@@ -120,6 +121,7 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    fork_if_init()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
