@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context, copy_context
+from functools import partial
 
 from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.runtime import Link, Runtime
-from depute.tasks.core.threads import background_loop, spawn
+from depute.tasks.core.threads import background_loop, call, spawn
 from depute.tasks.delivery.continuations import admit
 from depute.tasks.engine.heartbeat import Heartbeat, Load
 from depute.tasks.engine.registration import Registration
@@ -46,8 +47,9 @@ async def local_stack(runtime: Runtime, bodies: Bodies = BODIES, shares_context:
 
     async with AsyncExitStack() as stack:
         redis = embedded_redis()
-        url = await asyncio.to_thread(redis.__enter__)
-        stack.push_async_callback(asyncio.to_thread, redis.__exit__, None, None, None)
+        # On a blocked caller's own thread, since gevent starts a process only from the main one.
+        url = await call(redis.__enter__, borrow=True)
+        stack.push_async_callback(call, partial(redis.__exit__, None, None, None), borrow=True)
         stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit)))
         store, worker = runtime.store, Worker(runtime, runtime.settings.slots, loop, bodies)
         await worker.start()

@@ -4,18 +4,17 @@ import asyncio
 import contextvars
 import inspect
 import os
-import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from depute.records.errors import DeputeError, InvalidInput
+from depute.tasks.core.django_connections import check_async_connections, check_connections, close_connections
 from depute.tasks.core.event_loop import unwatched
+from depute.tasks.core.greenlets import Mailbox, RealThreads, SimpleQueue, is_patched, open_mailbox, start_thread
 
 T = TypeVar("T")
-Mailbox = SimpleQueue[Callable[[], None] | asyncio.Future[Any]]
 
 _ON_THE_LOOP = {"gather", "create_task", "ensure_future", "shield", "wrap_future", "get_running_loop", "get_event_loop"}
 _OFF_THE_LOOP = {"run", "run_until_complete"}
@@ -32,15 +31,25 @@ def background_loop(name: str) -> asyncio.AbstractEventLoop:
     "work" runs attempts, "calls" runs the blocking API, and "maintenance" runs no user code, so nothing stalls it.
     """
     if name not in _loops:
-        loop = asyncio.new_event_loop()
-        if _loops.setdefault(name, loop) is loop:
-            threading.Thread(target=_run_forever, args=(loop,), name=f"depute-{name}", daemon=True).start()
-        else:
-            loop.close()
+        made: SimpleQueue[Exception | None] = SimpleQueue()
+        start_thread(f"depute-{name}", partial(_run_forever, name, made.put))
+        if error := made.get():
+            raise error
     return _loops[name]
 
 
-def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
+def _run_forever(name: str, tell: Callable[[Exception | None], None]) -> None:
+    """The loop is made here, since gevent ties its selector to the thread that makes it."""
+    try:
+        loop = asyncio.new_event_loop()
+    except Exception as error:
+        return tell(error)
+    if is_patched():
+        loop.set_default_executor(RealThreads())
+    is_first = _loops.setdefault(name, loop) is loop
+    tell(None)
+    if not is_first:
+        return loop.close()
     while True:
         # asyncio gives these to whoever awaits the task, and then also lets them end the loop.
         with suppress(SystemExit, KeyboardInterrupt):
@@ -99,7 +108,6 @@ def block_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T])
     if running_loop() is loop:
         coroutine.close()
         raise DeputeError("a blocking call from async code would wait for itself; await its async form instead")
-    mailbox: Mailbox = SimpleQueue()
     context, blocking = contextvars.copy_context(), _blocking.get()
     tasks: list[asyncio.Task[T]] = []
 
@@ -111,13 +119,14 @@ def block_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T])
         if blocking and blocking.loop is loop:
             blocking.admit(task)
 
-    loop.call_soon_threadsafe(start)
-    try:
-        while not isinstance(mail := mailbox.get(), asyncio.Future):
-            mail()
-    except BaseException:  # Ctrl-C, or a signal handler that raised
-        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-        raise
+    with open_mailbox() as mailbox:
+        loop.call_soon_threadsafe(start)
+        try:
+            while not isinstance(mail := mailbox.get(), asyncio.Future):
+                mail()
+        except BaseException:  # Ctrl-C, or a signal handler that raised
+            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            raise
     return tasks[0].result()
 
 
@@ -126,19 +135,22 @@ async def _in_thread(function: Callable[[], Any], borrow: bool, see_out: bool) -
     context.run(_blocking.set, blocking)
     done: asyncio.Future[tuple[Any, BaseException | None]] = blocking.loop.create_future()
 
-    def run() -> None:
+    def run(is_borrowed: bool) -> None:
+        if is_borrowed:
+            check_connections()
         try:
             outcome = context.run(function), None
         except BaseException as error:
             outcome = None, error  # type: ignore[assignment]
+        check_connections() if is_borrowed else close_connections()
         with suppress(RuntimeError):  # the loop has closed
             blocking.loop.call_soon_threadsafe(done.set_result, outcome)
 
     if borrow and caller and caller[0] is asyncio.current_task():
-        caller[1].put(run)
+        caller[1].put(partial(run, is_borrowed=True))
     else:
         # A fresh thread, so that thread-local connections end with the function, and a hung one blocks no exit.
-        threading.Thread(target=run, name="depute-blocking", daemon=True).start()
+        start_thread("depute-blocking", partial(run, is_borrowed=False))
     while not done.done():
         try:
             await asyncio.shield(done)
@@ -174,5 +186,9 @@ async def call(function: Callable[[], Any], *, borrow: bool = False, see_out: bo
     passed on and the function's own end is awaited; without, the thread is left behind.
     """
     is_async = inspect.iscoroutinefunction(function) or _needs_loop(function)
-    result = function() if is_async else await _in_thread(function, borrow, see_out)
-    return await result if isinstance(result, Awaitable) else result
+    check_async_connections()
+    try:
+        result = function() if is_async else await _in_thread(function, borrow, see_out)
+        return await result if isinstance(result, Awaitable) else result
+    finally:
+        check_async_connections()

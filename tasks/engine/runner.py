@@ -25,6 +25,7 @@ from depute.records.outcomes import Outcome, describe, format_traceback
 from depute.store.packer import WORKING_FOR
 from depute.store.packing import Bulk, bulky
 from depute.tasks.core.declarations import Declaration
+from depute.tasks.core.django_connections import attempt_running
 from depute.tasks.core.telemetry import attempt_span, mark_failed, record_error
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
@@ -41,7 +42,7 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
 
     `vacate` frees the slot. It is called as the last write is sent, so that the next dequeue shares its round trip.
     """
-    with attempt_span(owner.assignment, declaration.name, owner.traits.trace_context) as span:
+    with attempt_running(), attempt_span(owner.assignment, declaration.name, owner.traits.trace_context) as span:
         status = await _run_and_store(owner, declaration, body, vacate)
         if span is not None and span.is_recording() and status != "completed":
             # Only the record knows of an ending that the store imposed, such as a timeout.

@@ -9,9 +9,9 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import Any
 
+from depute.tasks.core.greenlets import SimpleQueue, start_thread
 from depute.workers.celery.full_broker import bear_fullness
 
 RUN_TASK = "depute.run"
@@ -55,7 +55,7 @@ class KombuPublisher:
     def __call__(self, wakeups: Mapping[str, int], /) -> None:
         self._wanted.put(wakeups)
         if self._starting.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="depute-wakeups", daemon=True).start()
+            start_thread("depute-wakeups", self._serve)
             atexit.register(self.flush)
 
     def flush(self) -> None:
