@@ -45,7 +45,7 @@ async def mistyped(ctx) -> int:
     return "one"
 
 
-@app.subagent(timeout=0.5)
+@app.subagent()
 async def slow(ctx) -> None:
     await asyncio.Event().wait()
 
