@@ -53,3 +53,14 @@ def test_a_copy_that_has_lost_a_symlink_builds_nothing(checkout, becomes):
 
     assert "has lost its symlinks to store" in done.stdout + done.stderr
     assert (done.returncode, list(checkout.glob("dist/*"))) == (1, [])
+
+
+@pytest.mark.parametrize("has_ensurepip", [True, False])
+def test_ci_installs_python3_venv_where_python_cannot_make_a_venv(has_ensurepip):
+    choosing, installing, _ = (ROOT / ".ci/run").read_text().partition("if [ ${#missing[@]} -gt 0 ]")
+    python = f"python3() {{ {'true' if has_ensurepip else 'false'}; }}\n"
+    assert installing
+
+    missing = subprocess.check_output(["bash", "-c", f'{python}{choosing}echo "${{missing[@]}}"'], text=True).split()
+
+    assert ("python3-venv" in missing) != has_ensurepip

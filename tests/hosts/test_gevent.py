@@ -1,5 +1,8 @@
 import pytest
 
+from tests.store.servers.certificates import Certificates
+from tests.store.servers.nodes import LOGIN, Nodes
+
 
 async def run_client(fleet, *arguments):
     client = fleet.spawn("-m", "tests.apps.green", *arguments)
@@ -20,3 +23,15 @@ async def test_a_patched_process_can_run_its_attempts_locally(fleet):
     fleet.load("green", lease_seconds=10)
 
     await run_client(fleet, "before", "local")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("patched", ["before", "after"])
+async def test_the_same_holds_over_tls(fleet, tmp_path, patched):
+    tls = Certificates(tmp_path)
+    with Nodes() as nodes:
+        node = await nodes.start(tls=tls)
+        fleet.load("green", redis_url=f"rediss://{LOGIN}{node.address}?{tls.query}", lease_seconds=10)
+        await fleet.worker()
+
+        await run_client(fleet, patched)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -58,3 +59,27 @@ async def test_the_first_process_exits_with_the_signal_that_killed_the_worker(fl
 
 def test_the_image_installs_its_init_and_git():
     assert {ENTRYPOINT[0], "git"} <= set(re.search(r"apt-get install (.+)", IMAGE)[1].split())
+
+
+def test_one_ctrl_c_at_a_terminal_arrives_once():
+    program = """
+import os, signal
+from depute.workers.reaping import fork_if_init
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+os.login_tty(0)
+fork_if_init()
+print("ready", flush=True)
+signal.sigwait({signal.SIGINT})
+os.kill(1, signal.SIGTERM)  # it comes back after any SIGINT that PID 1 passes on
+signal.sigwait({signal.SIGTERM})
+os._exit(7 if signal.SIGINT in signal.sigpending() else 0)
+"""
+    ours, theirs = os.openpty()
+    with open(ours, "r+b", buffering=0) as terminal, open(theirs) as stdin:
+        process = subprocess.Popen([*UNSHARE, sys.executable, "-c", program], stdin=stdin)
+        try:
+            assert terminal.readline().strip() == b"ready"
+            terminal.write(b"\x03")
+            assert process.wait(45) == 0
+        finally:
+            process.kill()
