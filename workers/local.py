@@ -5,7 +5,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import Context, copy_context
 from functools import partial
+from typing import cast
 
+from depute.store.local import LocalStore
 from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.runtime import Link, Runtime
 from depute.tasks.core.threads import background_loop, call, spawn
@@ -14,11 +16,15 @@ from depute.tasks.engine.heartbeat import Heartbeat, Load
 from depute.tasks.engine.registration import Registration
 from depute.tasks.engine.runner import Bodies
 from depute.tasks.engine.worker import Worker
+from depute.tasks.schedules.ticks import fire_due
 from depute.workers.embedded import embedded_redis
+from depute.workers.local_clock import LocalClock
 
 
 @asynccontextmanager
-async def local_stack(runtime: Runtime, bodies: Bodies = BODIES, shares_context: bool = False) -> AsyncIterator[None]:
+async def local_stack(
+    runtime: Runtime, bodies: Bodies = BODIES, shares_context: bool = False
+) -> AsyncIterator[LocalClock]:
     """Attempts run on the caller's event loop. The worker serves every queue, remote ones too.
 
     As on a real worker they see none of the caller's context variables, unless it `shares_context`.
@@ -50,11 +56,12 @@ async def local_stack(runtime: Runtime, bodies: Bodies = BODIES, shares_context:
         # On a blocked caller's own thread, since gevent starts a process only from the main one.
         url = await call(redis.__enter__, borrow=True)
         stack.push_async_callback(call, partial(redis.__exit__, None, None, None), borrow=True)
-        stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit)))
-        store, worker = runtime.store, Worker(runtime, runtime.settings.slots, loop, bodies)
+        fire = partial(fire_due, runtime)
+        stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit, fire, LocalStore)))
+        store, worker = cast(LocalStore, runtime.store), Worker(runtime, runtime.settings.slots, loop, bodies)
         await worker.start()
         stack.push_async_callback(worker.stop, 0)
         heartbeat = Heartbeat(runtime, registration, "local", "local", load, serve)
         await heartbeat.beat()
         stack.callback(asyncio.run_coroutine_threadsafe(heartbeat.run(), background_loop("maintenance")).cancel)
-        yield
+        yield LocalClock(runtime.link, store, worker, heartbeat)

@@ -11,7 +11,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from depute.records.errors import NotFound
+from depute.records.errors import InvalidInput, NotFound
+from depute.tasks.core.greenlets import is_patched
 from depute.tasks.core.threads import call, spawn
 
 COLUMNS, LINES = 120, 40
@@ -47,6 +48,8 @@ def _heed_interrupts() -> None:
 
 
 def check_program(program: str, cwd: Path, env: Mapping[str, str]) -> None:
+    if is_patched():  # gevent starts processes only from the main thread
+        raise InvalidInput("a command cannot run in a process that gevent has patched; delegate it to a worker")
     if not os.path.isdir(cwd):
         raise NotFound(f"there is no folder {str(cwd)!r} on this worker; check cwd")
     folders = os.pathsep.join(str(cwd / folder) for folder in os.get_exec_path(env))

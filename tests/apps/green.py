@@ -12,8 +12,9 @@ if __name__ == "__main__":
 import asyncio
 
 import psutil
+import pytest
 
-from depute import Depute
+from depute import Depute, DeputeError
 from tests.support.marks import gate
 
 app = Depute()
@@ -65,6 +66,8 @@ def use():
     for _ in range(30):
         session.delegate(repeat, 100_000).result(40)
     assert psutil.Process().num_fds() < descriptors + 20
+    with pytest.raises(DeputeError, match="delegate it to a worker"), session.turn() as turn:
+        turn.exec(["true"])
     print("all is well")
 
 

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from depute.records.attempts import Record
 from depute.records.names import Name, clip
-from depute.records.options import Options, PositiveCount
+from depute.records.options import Fixed, PositiveCount
 from depute.records.values import fingerprint
 
 METERS = ("requests", "tokens", "cost")
@@ -43,7 +43,7 @@ def _check_key(key: str) -> str:
     return key
 
 
-class Rules(Options):
+class Rules(Fixed):
     """What an allowance allows."""
 
     requests: Annotated[str, AfterValidator(_check_requests)] | None = None

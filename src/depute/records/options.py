@@ -4,7 +4,7 @@ import os
 import random
 import re
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -31,22 +31,29 @@ INHERITANCE: dict[Role, Inheritance] = {
 }
 
 
-class _Fixed(BaseModel):
+class Fixed(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class Options(_Fixed):
+Model = TypeVar("Model", bound=Fixed)
+
+
+def parse_options(kind: type[Model], subject: str, given: Mapping[str, Any]) -> Model:
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise invalid(f"bad option for {subject}", error, kind.model_fields) from None
+    except TypeError as error:  # pydantic passes a dict to the constructor of a Budget or a Worktree
+        raise InvalidInput(f"bad option for {subject}: {error!s:.200}") from None
+
+
+class Options(Fixed):
     @classmethod
     def parse(cls, subject: str, given: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            raise invalid(f"bad option for {subject}", error, cls.model_fields) from None
-        except TypeError as error:  # pydantic passes a dict to the constructor of a Budget or a Worktree
-            raise InvalidInput(f"bad option for {subject}: {error!s:.200}") from None
+        return parse_options(cls, subject, given)
 
 
-class Budget(_Fixed):
+class Budget(Fixed):
     """Limits on what an attempt and its descendants may spend together."""
 
     turns: Count | None = None
@@ -74,7 +81,7 @@ def amounts_of(*budgets: Budget) -> dict[str, float]:
     return amounts
 
 
-class Worktree(_Fixed):
+class Worktree(Fixed):
     """Where an agent's own git worktree and branch begin: a repository on the worker, and a commit in it."""
 
     repo: str = Field(min_length=1, max_length=4096, pattern=r"^[^\x00]+$")
@@ -169,20 +176,25 @@ class Delegation(Options):
     detach: bool = False
 
 
-class DelegateOptions(TypedDict, total=False):
-    """`Delegation` as keyword arguments."""
+class ScheduleOptions(TypedDict, total=False):
+    """What the attempts of a schedule may be given."""
 
-    key: str | None
     agent_id: str | None
     task_id: str | None
     metadata: Mapping[str, Any] | None
     priority: int
-    delay: float | None
     timeout: float | None
     budget: Budget | None
     capabilities: Collection[str] | None
     worktree: Worktree | None
     notify: Notify
+
+
+class DelegateOptions(ScheduleOptions, total=False):
+    """`Delegation` as keyword arguments."""
+
+    key: str | None
+    delay: float | None
     detach: bool
 
 
