@@ -37,10 +37,12 @@ def default_session(folder: Path) -> str:
     return f"mcp-{clip(project.name, 64)}-{hashlib.sha256(bytes(project)).hexdigest()[:8]}"
 
 
-def build_server(app: Depute, session_id: str, subagents: Subagents = None, *, retry: bool = False) -> Server[Any]:
+def build_server(
+    app: Depute, session_id: str, subagents: Subagents = None, *, retry: bool = False, schedules: bool = False
+) -> Server[Any]:
     """The session has a profile of its own, so that no continuation takes the results that the client is owed."""
     session, subagents = app.session(session_id, profile=PROFILE), check_subagents(subagents)
-    tools, tasks, calls = session.tools(subagents, retry=retry), Tasks(unwrap(session)), Calls()
+    tools, tasks, calls = session.tools(subagents, retry=retry, schedules=schedules), Tasks(unwrap(session)), Calls()
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         try:
@@ -65,7 +67,7 @@ def build_server(app: Depute, session_id: str, subagents: Subagents = None, *, r
             # Each call has its own inbox, so that a cancel gives back only what that call took.
             own = app.session(session_id, profile=PROFILE)
             unwrap(own).inbox = inbox
-            return await _call(own.tools(subagents, retry=retry), tasks, context, params)
+            return await _call(own.tools(subagents, retry=retry, schedules=schedules), tasks, context, params)
         return types.CallToolResult(content=[types.TextContent(text="The call was cancelled.")], is_error=True)
 
     server: Server[Any] = Server(
