@@ -81,6 +81,7 @@ async def test_work_that_no_worker_serves_is_reported(fleet):
 
 async def test_the_alerts_and_the_manual_name_only_metrics_that_exist(http):
     exported = {name for name, *_ in await scrape(http)}
+    exported |= set(re.findall(r"# TYPE (\w+) gauge", (await http.get("/metrics")).text))  # some have no series yet
 
     def named(path):
         return set(re.findall(r"\bdepute_[a-z_]+", (ROOT / path).read_text()))
