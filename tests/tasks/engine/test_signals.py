@@ -1,15 +1,19 @@
 import asyncio
+from contextvars import Context
 from datetime import UTC, datetime
 
 import pytest
 from pydantic import BaseModel, field_validator
 
 from depute import Conflict, InvalidInput, LimitExceeded, NotFound
+from depute.records.names import new_id
+from depute.tasks.core.threads import spawn
+from depute.tasks.core.unwrapping import unwrap
 from depute.testing import replay as replay_export
 from depute.testing import run
 from tests.support.rig import UNLOAD, both_styles, ended, failure, replay, until_unloaded
 from tests.support.storage import until_nothing_is_left
-from tests.support.waiting import until_record
+from tests.support.waiting import PATIENCE, until_record
 
 
 class Payment(BaseModel):
@@ -118,6 +122,62 @@ async def test_a_receive_that_loses_a_race_takes_no_signal(rig):
     assert sorted(got, key=lambda one: one[0]) == [f"{name}{number}" for name in "ab" for number in range(6)]
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 1, 0)])
+async def test_signals_that_several_cancelled_receives_give_back_keep_their_order(engine, order):
+    attempt, owner = await engine.start()
+    for number in range(4):
+        await owner.store.ask(
+            owner.fence, identity=f"/{number}", question_id=new_id("ask"), body=None, expires_at=None, signal="n"
+        )
+    for number in range(3):
+        await attempt.signal("n", number)
+    for number in (*order, 3):
+        await owner.store.withdraw_question(owner.fence, identity=f"/{number}")
+    await attempt.signal("n", 3)
+
+    assert [await owner.ctx.receive("n") for _ in range(4)] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3, 5])
+async def test_a_race_that_a_kept_signal_has_won_is_not_unloaded_to_wait_for_the_loser(rig, turns):
+    @rig.subagent()
+    async def agent(ctx) -> str:
+        activity = unwrap(ctx).owner.activity
+
+        async def unload_all_the_time():
+            while not loser.done():
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                await activity.unload()
+
+        async def winner():
+            await rig.gate("race")
+            if ctx.generation == 1:
+                asyncio.get_running_loop().call_soon(spawn, unload_all_the_time(), context=Context())
+            return await ctx.receive("won", str)
+
+        loser = asyncio.create_task(ctx.receive("lost"))
+        done, _ = await asyncio.wait([loser, asyncio.create_task(winner())], return_when=asyncio.FIRST_COMPLETED)
+        loser.cancel()
+        return done.pop().result()
+
+    attempt = await (await rig.start()).delegate(agent)
+    await attempt.signal("won", "yes")
+    await until_record(attempt, waiting_reason="signal")
+    rig.open("race")
+
+    assert await attempt.result(PATIENCE) == "yes"
+
+
+async def test_a_repeat_is_the_same_value_whatever_the_order_of_its_fields(engine):
+    attempt, owner = await engine.start()
+    await attempt.signal("paid", {"cents": 1, "by": "ann"}, key="k")
+    await attempt.signal("paid", {"by": "ann", "cents": 1}, key="k")
+    await attempt.signal("paid", "last")
+
+    assert [await owner.ctx.receive("paid") for _ in range(2)] == [{"cents": 1, "by": "ann"}, "last"]
+
+
 async def test_the_buffer_is_bounded_in_count_and_in_bytes(rig):
     held = rig.held()
     attempt = await (await rig.start(max_signals=3, max_value_bytes=1000)).delegate(held, "held")
@@ -159,6 +219,33 @@ async def test_a_retry_keeps_what_was_received_what_was_not_and_the_url(rig):
     await until_nothing_is_left(rig.app)
 
 
+@pytest.mark.parametrize("retries", [0, 1])
+async def test_a_retry_does_not_wait_again_ahead_of_a_signal_that_was_received(rig, retries):
+    @rig.subagent(retries=retries)
+    async def agent(ctx) -> list[int]:
+        got = []
+        while len(got) < 2:
+            try:
+                got.append(await ctx.receive("n", int, timeout=0.2))
+            except TimeoutError:
+                rig.mark("missed")
+            if got and "failed" not in rig.marks:
+                await rig.gate("fail")
+                raise ValueError(rig.mark("failed"))
+        return got
+
+    attempt = await (await rig.start()).delegate(agent)
+    await rig.until_marked("missed")
+    for number in (1, 2):
+        await attempt.signal("n", number)
+    rig.open("fail")
+    if not retries:
+        await failure(attempt)
+        attempt = await attempt.retry()
+
+    assert await attempt.result() == [1, 2]
+
+
 async def test_a_parent_signals_its_child_once_across_a_replay(rig):
     @rig.subagent()
     async def child(ctx) -> list[int]:
@@ -167,7 +254,8 @@ async def test_a_parent_signals_its_child_once_across_a_replay(rig):
     @rig.subagent()
     async def parent(ctx) -> list[int]:
         started = await ctx.delegate(child)
-        await until_record(rig.app.attempt(started.id), waiting_reason="signal")
+        if ctx.generation == 1:  # by a later replay the child may have ended
+            await until_record(rig.app.attempt(started.id), waiting_reason="signal")
         await started.signal("n", 1)
         await ctx.ask("Again?")
         await started.signal("n", 2)
