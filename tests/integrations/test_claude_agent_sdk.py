@@ -82,7 +82,7 @@ async def test_a_new_owner_charges_an_answer_that_was_stored_and_not_charged_and
     from depute.integrations.claude_agent_sdk.requests import Requests
 
     async def miss_the_second(self, stop_reason, stock=Requests._end_answer):  # noqa: SLF001
-        await (self._end() if len(models.requests) == 2 else stock(self, stop_reason))  # noqa: SLF001
+        await (self._end() if len(models.requests) == 2 else stock(self, stop_reason))
 
     monkeypatch.setattr(Requests, "_end_answer", miss_the_second)
     limits = [unloading_app.limit("all", concurrency=5)] * is_limited
