@@ -32,6 +32,7 @@ async def test_ids_outlive_the_server_and_results_come_with_the_next_reply(fleet
     async with Client(stdio(fleet)) as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert "held: Ends when its gate opens." in tools["delegate"].description
+        assert not any(tool.annotations.read_only_hint for tool in tools.values())  # even subagent_info, below
         first = attempt_in(text_of(await client.call_tool("delegate", {"subagent": "held", "input": "a"})))
         second = attempt_in(text_of(await client.call_tool("delegate", {"subagent": "held", "input": "b"})))
     fleet.open_gate("a")

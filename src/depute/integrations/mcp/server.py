@@ -27,7 +27,6 @@ _INSTRUCTIONS = (
     "connection. If a call only says that work has started, its result comes with a later reply of any of these "
     "tools; call wait_subagent when you have nothing else to do."
 )
-_READ_ONLY = ("subagent_info", "execution")
 
 
 def default_session(folder: Path) -> str:
@@ -55,7 +54,7 @@ def build_server(
                     name=name,
                     description=description,
                     input_schema=schema,
-                    annotations=types.ToolAnnotations(read_only_hint=name in _READ_ONLY),
+                    annotations=types.ToolAnnotations(read_only_hint=False),  # any reply may consume results
                 )
                 for name, description, schema in unwrap(tools).specs(published)
             ]
