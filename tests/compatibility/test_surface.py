@@ -20,7 +20,8 @@ def test_the_package_has_no_other_names_than_its_exports_and_its_modules():
 def test_the_api_page_names_every_public_member_and_argument():
     python = surface.LISTING.read_text("utf-8").partition("\n# Settings")[0]
     own, reached = python.partition("\n# depute.")[0], python.partition("\n# Not exported")[2]
-    reached = re.sub(r"class (Stubs|ContinuationOptions|AgentOptions)\(.*\n(    .*\n)*", "", reached)  # of other modules
+    of_other_modules = r"class (Stubs|ContinuationOptions|AgentOptions)\(.*\n(    .*\n)*"
+    reached = re.sub(of_other_modules, "", reached)
     names = set(re.findall(r"(?:^    (?:async )?|[(,] ?)([a-z]\w*)(?=[:(]|$)", own + reached, re.MULTILINE))
     code = " ".join(re.findall(r"`([^`]+)`", (ROOT / "docs/api.md").read_text("utf-8")))
     assert sorted(names - set(re.findall(r"\w+", code))) == []
