@@ -39,8 +39,9 @@ end
 -- Returns a question to check first, if there is one.
 local function send(args)
   local attempt, name = find(args)
+  local scope = args.callback and args.callback.secret or name -- each iteration's URL has keys of its own
   local sent = keys.signalled .. mailboxes.id_of(attempt)
-  local key, digest = redis.sha1hex(name .. "\0" .. args.key):sub(1, 24), args.digest:sub(1, 12)
+  local key, digest = redis.sha1hex(scope .. "\0" .. args.key):sub(1, 24), args.digest:sub(1, 12)
   local earlier = recent_keys.find(sent, key)
   if earlier == digest then
     return

@@ -28,7 +28,7 @@ async def test_webhooks_reach_a_loop_once_each_while_its_workers_are_killed(flee
             await until(lambda: len(fleet.marks()) > number)  # noqa: B023
             url = fleet.marks()[number][0]
             assert (await stranger.get(url)).status_code == 405
-            assert (await stranger.post(url, json=number, headers={"Idempotency-Key": f"{number}"})).status_code == 204
+            assert (await stranger.post(url, json=number, headers={"Idempotency-Key": "0"})).status_code == 204
             if number == 0:
                 assert await fleet.until_exited(worker) == -signal.SIGKILL
                 assert (await stranger.post(url, json=0, headers={"Idempotency-Key": "0"})).status_code == 204
