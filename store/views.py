@@ -66,7 +66,8 @@ def to_catalogue(rows: list[dict[str, Any]]) -> list[CatalogueEntry]:
 
 def to_fleet(view: dict[str, Any]) -> Fleet:
     workers = [from_json(worker["info"]) | {"seen_at": worker["seen_at"]} for worker in view["workers"]]
-    return Fleet.model_validate(view | {"workers": workers, "unserved": sorted(set(view["unserved"]))})
+    lacking = {name: sorted(set(view[name])) for name in ("unserved", "missing_machines")}
+    return Fleet.model_validate(view | {"workers": workers} | lacking)
 
 
 def _coverage(view: dict[str, Any]) -> Coverage:

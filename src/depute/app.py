@@ -26,6 +26,7 @@ from depute.tasks.client.session import Session
 from depute.tasks.client.sync_wrapper import SyncWrapper
 from depute.tasks.client.turn import Turn
 from depute.tasks.client.workflow_run import WorkflowRun
+from depute.tasks.commands.branches import fetch_for_caller
 from depute.tasks.commands.cleanup import clean_work_dir
 from depute.tasks.core.runtime import Link, Runtime
 from depute.tasks.core.unwrapping import unwrap
@@ -88,7 +89,8 @@ class Depute:
         celery: Celery | None = None,
         **settings: Any,
     ) -> None:
-        self._runtime = Runtime(load_settings(redis_url=redis_url, namespace=namespace, **settings), self._connect)
+        loaded = load_settings(redis_url=redis_url, namespace=namespace, **settings)
+        self._runtime = Runtime(loaded, self._connect, fetch_for_caller)
         self._runtime.lifespans.append(partial(clean_work_dir, self._runtime))
         self._celery = celery
         self._making_celery = threading.Lock()

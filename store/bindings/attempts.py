@@ -68,6 +68,9 @@ class Assignment(TypedDict):
     profile: NotRequired[str]
     traits: NotRequired[str]
     workspace: NotRequired[dict[str, Any]]
+    shares_worktree: NotRequired[bool]
+    branches: NotRequired[list[str]]
+    """The attempts whose branches its earlier owners have fetched."""
     began: NotRequired[bool]
     is_ordered: NotRequired[bool]
     origin_id: NotRequired[str]
@@ -101,6 +104,8 @@ class AttemptBindings(Bindings):
         staged: Mapping[str, Any] | None = None,
         detach: bool = False,
         names_repo: bool = False,
+        is_isolated: bool = False,
+        needs_format_2: str | None = None,
         run_id: str | None = None,
         plan: Mapping[str, Any] | None = None,
         recover_uncertain: bool = False,

@@ -63,7 +63,33 @@ class ExecutionBindings(Bindings):
     async def relay_message(self, fence: Fence, /, *, written: int) -> dict[str, Any] | None: ...
 
     @script
-    async def set_workspace(self, fence: Fence, /, *, workspace: Mapping[str, Any]) -> None: ...
+    async def set_workspace(
+        self, fence: Fence, /, *, workspace: Mapping[str, Any] | None = None, changes: Mapping[str, Any] | None = None
+    ) -> None: ...
 
     @script
-    async def visit_work_dir(self, *, work_dir: str, process: str, removed: str | None) -> str | None: ...
+    async def enter_worktree(self, fence: Fence, /, *, place: Mapping[str, str] | None) -> dict[str, Any]: ...
+
+    @script
+    async def pass_worktree_on(self, fence: Fence, /, *, delay: int) -> bool: ...
+
+    @script
+    async def note_snapshot(
+        self,
+        fence: Fence,
+        /,
+        *,
+        snapshot: Mapping[str, Any],
+        is_base: bool,
+        identity: str | None = None,
+        entry: bytes | None = None,
+    ) -> None: ...
+
+    @script
+    async def read_branches(self, *, ids: Sequence[str]) -> list[dict[str, Any]]: ...
+
+    @script
+    async def note_branch(self, fence: Fence, /, *, attempt_id: str, place: Mapping[str, str]) -> None: ...
+
+    @script
+    async def visit_work_dir(self, *, work_dir: str, process: str, removed: str | None) -> list[str] | None: ...

@@ -79,6 +79,8 @@ class JournalBindings(Bindings):
         body: str | None,
         expires_at: int | None,
         signal: str | None = None,
+        digest: str | None = None,
+        is_tied: bool = False,
     ) -> str: ...
 
     @script

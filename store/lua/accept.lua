@@ -1,12 +1,14 @@
 #!lua
 -- Accepts attempts of one definition: all of them or none. Refused while Redis is out of memory.
 -- Args: session_id, spec, items ({id, input, key, digest, identity, awaited, place, retry_of, delay}), remaining (these
---   and the items of later calls), delay, timeout, inherit, staged, names_repo; from inside an attempt, fence and
---   detach; for a workflow, run_id, and either the plan of a new run or, to resume one, recover_uncertain.
+--   and the items of later calls), delay, timeout, inherit, staged, names_repo, is_isolated, needs_format_2; from
+--   inside an attempt, fence and detach; for a workflow, run_id, and either the plan of a new run or, to resume one,
+--   recover_uncertain.
 -- Returns each item's attempt id, which is an earlier one if it is a repeat.
 local acceptance = require("acceptance")
 local attempts = require("attempts")
 local call = require("call")
+local formats = require("formats")
 local journal = require("journal")
 local keys = require("keys")
 local leases = require("leases")
@@ -64,6 +66,9 @@ return call.run(function(args)
     end
     spec.ancestors = acceptance.ancestors_under(parent)
     acceptance.check_limits(session, spec.ancestors or {}, args.remaining - repeats)
+    if args.needs_format_2 then
+      formats.require_2(args.needs_format_2)
+    end
   end
 
   session = session or sessions.create(args.session_id)

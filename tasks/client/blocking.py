@@ -219,6 +219,15 @@ class SyncExecution(ExecutionFacts, SyncWrapper):
     def _loop(self) -> asyncio.AbstractEventLoop:
         return self._command.owner.lease.loop
 
+    @overload
+    def ask(self, text: str, *, data: object = None, timeout: float | None = None) -> bool: ...
+    @overload
+    def ask(self, text: str, answer_type: type[T], *, data: object = None, timeout: float | None = None) -> T: ...
+    @overload
+    def ask(self, text: str, answer_type: object, *, data: object = None, timeout: float | None = None) -> Any: ...
+    def ask(self, text: str, answer_type: object = bool, **options: Any) -> Any:
+        return self._block(self._async.ask(text, answer_type, **options))
+
     send = blocking(Execution.send)
     wait = blocking(Execution.wait)
     kill = blocking(Execution.kill)
@@ -300,6 +309,7 @@ class SyncContext(ContextFacts, SyncDelegator):
         return self._block(self._async.receive(name, type, **options))
 
     callback_url = blocking(Context.callback_url)
+    diff = blocking(Context.diff)
     now = blocking(Context.now)
     continue_as_new = blocking(Context.continue_as_new)
     sleep = blocking(Context.sleep)

@@ -21,7 +21,7 @@ from depute.tasks.engine.runner import Bodies
 from depute.tasks.engine.subagents import ContinuationDeclaration, SubagentDeclaration
 from depute.tasks.workflows.activations import NodeRunner
 from depute.tasks.workflows.declarations import WorkflowDeclaration
-from depute.tasks.workflows.occurrence import run_workflow
+from depute.tasks.workflows.occurrence import open_run, run_workflow
 
 _VAST = 4
 
@@ -65,7 +65,7 @@ async def run_subagent(owner: Owner, subagent: SubagentDeclaration) -> Outcome:
 async def run_continuation(owner: Owner, continuation: ContinuationDeclaration) -> Outcome:
     await _load_inheritance(owner)
     async with Resources(owner) as resources:
-        inbox = await open_continuation(owner)
+        inbox = await open_continuation(owner, resources.on_read)
         if "origin_id" in owner.assignment:
             await inbox.claim_again()
         link(cause.trace_context for cause in inbox.causes[0 if inbox.inputs else 1 :])
@@ -76,9 +76,11 @@ async def run_continuation(owner: Owner, continuation: ContinuationDeclaration) 
 
 
 async def run_occurrence(owner: Owner, workflow: WorkflowDeclaration[Any]) -> Outcome:
+    if isinstance(run := await open_run(owner), Outcome):
+        return run
     async with Resources(owner) as resources:
         parts = ContextParts.of(resources)
-        return await run_workflow(NodeRunner(owner, parts.steps, partial(with_context, Context(parts))), workflow)
+        return await run_workflow(NodeRunner(owner, parts.steps, partial(with_context, Context(parts))), workflow, run)
 
 
 BODIES: Bodies = {

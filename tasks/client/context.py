@@ -1,5 +1,6 @@
 """What a subagent's function is given."""
 
+import base64
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -45,7 +46,7 @@ class ContextParts(NamedTuple):
     @classmethod
     def of(cls, resources: Resources, inbox: AttemptInbox | None = None) -> Self:
         owner = resources.owner
-        parent = AttemptParent(owner, inbox or AttemptInbox(owner))
+        parent = AttemptParent(owner, inbox or AttemptInbox(owner, resources.on_read))
         return cls(owner, Steps(owner, resources), parent, resources)
 
 
@@ -261,6 +262,14 @@ class Context(ContextFacts, Delegator):
         Raises `CommandFailed` if it fails and `check` is not off, and `TimeoutError` past its `timeout`.
         """
         return Execution(await run_command(self._parts.resources, CommandSpec.parse("exec", {"argv": argv, **options})))
+
+    async def diff(self) -> bytes:
+        """All that has changed in its worktree since the starting commit, committed or not, as a patch for `git apply`.
+
+        New and binary files are in it, and ignored ones are not. Nothing is redacted.
+        """
+        owner, resources = self._owner, self._parts.resources
+        return base64.b64decode(await owner.value(owner.identify("diff"), resources.diff))
 
     async def spend(self, *, turns: int = 0, tokens: int = 0, cost: float = 0, key: str | None = None) -> None:
         """Charges this attempt and its ancestors. Whichever is then past its budget ends, with its descendants."""

@@ -1,6 +1,10 @@
 """The handle of a command."""
 
+from typing import Any, TypeVar, overload
+
 from depute.tasks.commands.command import Command
+
+T = TypeVar("T")
 
 
 class ExecutionFacts:
@@ -28,6 +32,11 @@ class ExecutionFacts:
         """Whether `output` is only the end of what it printed."""
         return self._command.printed.output_truncated
 
+    @property
+    def redacted(self) -> bool:
+        """Whether a secret was replaced in `output`, which then differs from what it printed."""
+        return self._command.printed.redacted
+
 
 class Execution(ExecutionFacts):
     """A command that `ctx.exec` started. In a replay, one that had finished takes no input and needs no kill."""
@@ -44,6 +53,23 @@ class Execution(ExecutionFacts):
     async def send(self, text: str) -> None:
         """Writes the text, as it is, to its input. Once it has exited this does nothing."""
         await self._command.send(text)
+
+    @overload
+    async def ask(self, text: str, *, data: object = None, timeout: float | None = None) -> bool: ...
+    @overload
+    async def ask(self, text: str, answer_type: type[T], *, data: object = None, timeout: float | None = None) -> T: ...
+    @overload
+    async def ask(
+        self, text: str, answer_type: object, *, data: object = None, timeout: float | None = None
+    ) -> Any: ...
+    async def ask(
+        self, text: str, answer_type: object = bool, *, data: object = None, timeout: float | None = None
+    ) -> Any:
+        """Asks a person about this run of the command. If the command is started again, so is the question.
+
+        Raises `Conflict` if the command ends first, and `TimeoutError` if no answer comes in time.
+        """
+        return await self._command.ask(text, answer_type, data, timeout)
 
     async def wait(self) -> int:
         """Closes its input, unless that is a terminal, and returns its exit code.

@@ -2,18 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
-from depute.records.commands import EXEC, CommandEnding, CommandSpec
-from depute.records.errors import CommandFailed, Conflict, Denied
+from depute.records.commands import EXEC, CommandEnding, CommandSpec, checked_exit_code
+from depute.records.errors import Conflict, Denied
 from depute.records.names import check_text
-from depute.records.plain import plain
 from depute.tasks.commands.live import LiveCommand
 from depute.tasks.commands.recorder import Recorder
 from depute.tasks.commands.resources import Resources
+from depute.tasks.core.threads import spawn
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.questions import Asking
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Entry, FailedCommand, Refusal, Value
-
-_QUOTED_BYTES = 1500
 
 
 class Command:
@@ -54,6 +55,42 @@ class Command:
 
         await self._call("kill", stop)
 
+    async def ask(self, text: str, answer_type: Any, data: object, timeout: float | None) -> Any:
+        """The call is the command's nth question, whatever its wording, and so keeps its position in a replay.
+
+        The question's entry is of this execution and this wording, so no other can be handed its answer.
+        """
+        owner, asking = self.owner, Asking(self.owner, text, answer_type, data, timeout)
+        identity = owner.identify("ask_about", self._identity)
+        asked = f"{identity}/#ask:{self.printed.execution_id}:{asking.digest}"
+
+        async def body(call: Call[Any]) -> Any:
+            try:
+                return await self._until_answered(asking, asked)
+            except (Conflict, TimeoutError):
+                if not call.recorded:  # a stamp without the error, which another execution must not be handed
+                    await call.write()
+                raise
+
+        return await owner.call(identity, body, undo=lambda call: asking.withdraw(asked, call.write))
+
+    async def _until_answered(self, asking: Asking, identity: str) -> Any:
+        live, journal = self._source, self.owner.journal
+        if isinstance(live, LiveCommand) and not live.over.done():
+            answering = spawn(asking.until_valid(identity, is_tied=True))
+            try:
+                await asyncio.wait([answering, live.over], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                answering.cancel()
+                await asyncio.wait([answering])
+            if not answering.cancelled():
+                return answering.result()
+            await asking.withdraw(identity, self.owner.lease.write)
+            await journal.forget(asking.entries(identity))
+        elif asking.is_settled(identity):
+            return await asking.until_valid(identity)
+        raise Conflict("the command has ended, so its question is withdrawn")
+
     async def _call(self, name: str, act: Callable[[LiveCommand], Awaitable[object]]) -> None:
         """A command that the journal has the ending of needs nothing done, but the call keeps its position."""
 
@@ -68,25 +105,14 @@ class Command:
 
     def exit_code(self) -> int:
         """Of a command that has ended. Raises if it timed out, or with `check` if it failed by itself."""
-        ending = self.ending
-        assert ending is not None
-        if ending.timed_out:
-            raise TimeoutError(f"{ending.label} was ended after {self._spec.timeout} s{_quote(ending)}")
-        if ending.exit_code and self._spec.check and not ending.was_killed:
-            message = f"{ending.label} exited with code {ending.exit_code}{_quote(ending)}"
-            raise CommandFailed(message, ending.execution_id, ending.exit_code, ending.output)
-        return ending.exit_code
+        assert self.ending is not None
+        return checked_exit_code(self._spec, self.ending)
 
     async def until_ended(self) -> None:
         if isinstance(self._source, LiveCommand):
             await asyncio.shield(self._source.task)
         if not self.ending:
             raise asyncio.CancelledError
-
-
-def _quote(ending: CommandEnding) -> str:
-    end = plain(ending.output[-4 * _QUOTED_BYTES :]).encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()
-    return f"; its output ends:\n{end}" if end else ""
 
 
 def _journaled_ending(entry: Entry) -> CommandEnding:
@@ -106,6 +132,7 @@ async def run_command(resources: Resources, spec: CommandSpec, *, is_steered: bo
         raise Denied(
             "this attempt is read_only, so it cannot run a command that writes; pass writes=False if it only reads"
         )
+    owner.secrets.add(spec.env or {})
     identity = owner.identify("exec", [spec.argv, spec.cwd, spec.env, spec.input, spec.pty, spec.background], spec.key)
 
     async def body(call: object) -> Command:

@@ -1,7 +1,6 @@
 """A session's execution records: reading them, and recording terminals that Depute did not start."""
 
 import builtins
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -24,7 +23,7 @@ from depute.records.executions import (
 )
 from depute.records.names import check_seconds, check_text, new_id
 from depute.records.outcomes import describe
-from depute.records.redaction import Redactor
+from depute.records.redaction import Redactor, Secrets
 from depute.store.store import present
 from depute.store.views import to_execution, to_page
 from depute.tasks.commands.restoring import restoring
@@ -118,7 +117,7 @@ class Executions:
         """Says that an outside terminal is out of sight. One that has exited stays so."""
         settings = await self._runtime.store.fresh_settings()
         check_text("the reason", reason, settings.max_reason_bytes, "max_reason_bytes")
-        return await self._capture(execution_id, {"unknown_reason": Redactor(os.environ).redact(reason)})
+        return await self._capture(execution_id, {"unknown_reason": self._redactor().redact(reason)})
 
     def _scope(self, listing: str, *within: str) -> tuple[str, ...]:
         return (listing, self._runtime.settings.namespace, self._session_id, *within)
@@ -176,7 +175,7 @@ class Executions:
 
     async def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         capture = Capture.parse("a capture", given).model_dump(exclude_none=True)
-        redact, limit = Redactor(os.environ).redact, (await self._runtime.store.fresh_settings()).max_value_bytes
+        redact, limit = self._redactor().redact, (await self._runtime.store.fresh_settings()).max_value_bytes
         for field in capture.keys() & {"label", "explanation"}:
             capture[field] = redact(capture[field])
         texts = {
@@ -184,6 +183,9 @@ class Executions:
             for field in capture.keys() & {"fragment", "snapshot", "screen", "detection"}
         }
         return {"capture": capture, **texts}
+
+    def _redactor(self) -> Redactor:
+        return Redactor(Secrets(self._runtime.settings.secret_env, self._runtime.settings.plain_env))
 
     async def _capture(
         self, execution_id: str, capture: dict[str, Any], creates: bool = False, **texts: bytes

@@ -46,6 +46,17 @@ def _heed_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+def _named_pipe(path: Path) -> tuple[int, int]:
+    """It gets its name once it has a reader, since one without is taken for that of a dead command."""
+    draft = path.with_suffix(".new")
+    os.mkfifo(draft, 0o600)
+    reader = os.open(draft, os.O_RDONLY | os.O_NONBLOCK)
+    writer = os.open(draft, os.O_WRONLY)
+    os.set_blocking(reader, True)
+    draft.rename(path)
+    return reader, writer
+
+
 def check_program(program: str, cwd: Path, env: Mapping[str, str]) -> None:
     if not os.path.isdir(cwd):
         raise NotFound(f"there is no folder {str(cwd)!r} on this worker; check cwd")
@@ -85,10 +96,11 @@ class Process:
         self._cleanup = ExitStack()
         self._group: int | None = None
 
-    async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+    async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], pipe: Path | None = None) -> None:
+        """The watcher's pipe is made at `pipe`, if other processes are to find it."""
         loop = asyncio.get_running_loop()
         with ExitStack() as theirs:
-            watched, tether = os.pipe()
+            watched, tether = _named_pipe(pipe) if pipe else os.pipe()
             theirs.callback(os.close, watched)
             _tethers.add(tether)
             self._cleanup.callback(os.close, tether)

@@ -51,6 +51,10 @@ class Recorder(Writer):
         return self._size > self._limit
 
     @property
+    def redacted(self) -> bool:
+        return self._redactor.has_redacted
+
+    @property
     def output(self) -> str:
         return (self._kept[-_CUT_OUTPUT_BYTES:] if self.output_truncated else self._kept).decode(errors="ignore")
 

@@ -1,15 +1,21 @@
 """All that one owner has going on its worker beside its function: commands, a log and a worktree."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from depute.records.commands import CommandSpec
-from depute.tasks.commands.live import LiveCommand
+from depute.records.commands import CommandSpec, checked_exit_code
+from depute.records.errors import Conflict
+from depute.records.results import StoredResult
+from depute.tasks.commands.branches import fetch_branches
+from depute.tasks.commands.live import SETUP, LiveCommand
 from depute.tasks.commands.turn_log import TurnLog
 from depute.tasks.commands.worktrees import Checkout
 from depute.tasks.commands.writers import Log
 from depute.tasks.engine.owner import Owner
+from depute.tasks.journal.entries import Value
+from depute.tasks.journal.scopes import SNAPSHOT
 
 
 class Resources:
@@ -40,9 +46,25 @@ class Resources:
     def command(self, identity: str, spec: CommandSpec, is_steered: bool) -> LiveCommand:
         """Starts a command. A step that is tried again finds the background command of its last try instead."""
         if identity not in self._commands:
-            self._commands[identity] = LiveCommand(self.owner, self.log, self.workspace, identity, spec, is_steered)
+            self._commands[identity] = LiveCommand(
+                self.owner, self.log, self.workspace, self._checkout, identity, spec, is_steered
+            )
             self._commands[identity].task.add_done_callback(lambda _: self._commands.pop(identity))
         return self._commands[identity]
+
+    async def diff(self) -> Value:
+        if not self._checkout:
+            raise Conflict("this attempt has no worktree, and so no diff; delegate it with worktree=Worktree(repo)")
+        return await self._checkout.diff()
+
+    async def on_read(self, results: Sequence[StoredResult], identity: str | None) -> None:
+        """Makes what these attempts did to files this one's too, before the wait of that identity returns."""
+        owner, snapshots = self.owner, self._checkout and self._checkout.snapshots
+        if pushed := [result.attempt_id for result in results if result.has_branch]:
+            await fetch_branches(owner.runtime, pushed, self.workspace, owner.lease)
+        is_shared = any(result.shares_snapshots for result in results)
+        if snapshots and is_shared and identity and identity + SNAPSHOT not in owner.journal.entries:
+            await snapshots.take(identity)
 
     async def __aenter__(self) -> Self:
         """Gives the attempt its worktree, if it is to have one and has none yet, and a turn its earlier text."""
@@ -51,9 +73,25 @@ class Resources:
             await self.turn_log.take_over()
         needs_one = "workspace" in owner.assignment or owner.traits.worktree or owner.traits.isolation == "worktree"
         if needs_one and not self.worktree:
-            checkout = Checkout(owner)
-            self.worktree, self._checkout = await checkout.enter(), checkout
+            self._checkout = Checkout(owner, self._set_up)
+            await self._checkout.enter()
+            self.worktree = self._checkout.folder
+        if branches := owner.assignment.get("branches"):  # a finished step does not read its children's results again
+            await fetch_branches(owner.runtime, branches, self.workspace, owner.lease)
         return self
+
+    async def _set_up(self, argv: Sequence[str]) -> None:
+        assert self._checkout is not None
+        spec = CommandSpec.parse("setup", {"argv": argv})
+        command = LiveCommand(self.owner, self.log, self._checkout.folder, self._checkout, SETUP, spec)
+        try:
+            await asyncio.shield(command.task)
+        except asyncio.CancelledError:
+            command.stop()
+            await asyncio.wait([command.task])
+            raise
+        assert command.ending is not None
+        checked_exit_code(spec, command.ending)
 
     async def __aexit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
         if kind is None and isinstance(self._log, TurnLog):
@@ -68,12 +106,14 @@ class Resources:
         if isinstance(self._log, TurnLog):
             self._log.pass_step(path)
 
-    async def leave_scope(self) -> None:
-        """Stores what a step or an activation has logged, which a replay will skip, and ends a node's commands."""
+    async def leave_scope(self, has_finished: bool) -> None:
+        """Ends a node's commands, and stores what a replay will skip of a step or an activation: its log and files."""
         if self._commands and not self.owner.is_in_step:
             await self._stop_commands(self.owner.scope.path)
         if self._log:
             await self._log.flush()
+        if has_finished and self._checkout and self._checkout.snapshots:
+            await self._checkout.snapshots.take(self.owner.scope.path)
 
     async def close(self) -> None:
         """Ends them all, before the owner's last write. A lost lease can store nothing, and kills the commands."""
@@ -83,7 +123,7 @@ class Resources:
         if self._log:
             await self._log.close()
         if self._checkout:
-            await self._checkout.note_commit()
+            await self._checkout.leave()
 
     async def _stop_commands(self, path: str = "") -> None:
         if commands := [command for identity, command in self._commands.items() if identity.startswith(f"{path}/")]:

@@ -1,6 +1,5 @@
 """What one owner of a turn logs. It goes to the turn's output, and in the same writes to its session's deltas."""
 
-import os
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ class TurnLog(Log):
         settings = owner.runtime.settings
         self._draft = Draft(settings.max_delta_bytes, settings.max_deltas, self._is_finished)
         # The output skips what a replay logs again and the draft does not, so each has a redactor of its own.
-        self._draft_redactor = Redactor(os.environ)
+        self._draft_redactor = Redactor(owner.secrets)
         self._path = ""
         """Of the scope whose text that redactor may be keeping back."""
         self._has_output = False

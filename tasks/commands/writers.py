@@ -1,7 +1,6 @@
 """An owner's writes to an execution record: batched, in order, and fenced."""
 
 import asyncio
-import os
 from collections import Counter
 from typing import Any, Literal
 
@@ -102,7 +101,7 @@ class Log(Writer):
 
     def __init__(self, owner: Owner) -> None:
         super().__init__(owner)
-        self._redactor = Redactor(os.environ)
+        self._redactor = Redactor(owner.secrets)
         self._counts: Counter[str] = Counter()
         self._journaled = 0
         self._identities: list[str] = []

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -12,6 +12,7 @@ from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CONTINUATION
 from depute.records.names import check_id
 from depute.records.options import DEFAULT_QUEUE
+from depute.records.results import StoredResult
 from depute.records.settings import Settings
 from depute.store.store import Store
 from depute.tasks.core.catalogue import Catalogue
@@ -27,6 +28,7 @@ class Publisher(Protocol):
     def __call__(self, wakeups: Mapping[str, int], /) -> None: ...
 
 
+OnRead = Callable[["Runtime", Sequence[StoredResult]], Awaitable[None]]
 Admit = Callable[[Store, Catalogue, str, str], Awaitable[None]]
 
 
@@ -60,7 +62,9 @@ os.register_at_fork(before=_linking.acquire, after_in_parent=_linking.release, a
 
 
 class Runtime:
-    def __init__(self, settings: Settings, connect: Callable[[], Link]) -> None:
+    def __init__(self, settings: Settings, connect: Callable[[], Link], on_read: OnRead) -> None:
+        self.on_read = on_read
+        """Awaited when a session's own process has taken results, before it is given them."""
         self.own_settings = settings
         self.declarations: dict[str, Declaration] = {}
         """By route. One name may stand in several versions, and the last to be declared gets new work."""

@@ -1,12 +1,15 @@
 """Spans and the log context of an attempt. No span is made unless the process has set a tracer provider."""
 
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from depute.records.outcomes import describe
+from depute.records.redaction import redact_error
 from depute.store.bindings.attempts import Assignment
 
 running: ContextVar[Assignment | None] = ContextVar("depute_running", default=None)
@@ -22,6 +25,10 @@ def _is_loaded() -> bool:
 def _in_use() -> bool:
     # Being loaded says little: redis-py and FastAPI load the API wherever it is installed.
     return _is_loaded() and tracing().has_provider()
+
+
+def _type_name(error: Exception) -> str:
+    return f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
 
 
 class _Tracing:
@@ -45,6 +52,22 @@ class _Tracing:
             self.context.detach(token)
 
     @contextmanager
+    def span(self, title: str, **options: Any) -> Iterator[None]:
+        """Records an error as the tracer would, but without secrets."""
+        with self.tracer.start_as_current_span(
+            title, record_exception=False, set_status_on_exception=False, **options
+        ) as span:
+            try:
+                yield
+            except Exception as error:
+                text = describe(error)
+                trace = redact_error("".join(traceback.format_exception(error)))
+                facts = {"exception.message": text.partition(": ")[2], "exception.stacktrace": trace}
+                span.add_event("exception", {"exception.type": _type_name(error), **facts})
+                span.set_status(self.trace.StatusCode.ERROR, text)
+                raise
+
+    @contextmanager
     def attempt(self, assignment: Assignment, name: str, carrier: Mapping[str, str]) -> Iterator[None]:
         attributes: dict[str, str | int] = {
             "depute.attempt_id": assignment["attempt_id"],
@@ -54,10 +77,7 @@ class _Tracing:
             "depute.route": assignment["route"],
         }
         title = name if assignment["kind"] == "turn" else f"{assignment['kind']} {name}"
-        with (
-            self.under(carrier),
-            self.tracer.start_as_current_span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes),
-        ):
+        with self.under(carrier), self.span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes):
             yield
 
 
@@ -86,7 +106,7 @@ def attempt_span(assignment: Assignment, name: str, carrier: Mapping[str, str]) 
 def span_maker() -> Callable[[str], AbstractContextManager[Any]]:
     """Opens a span with a title. An attempt asks once, since it is slow to find that nothing is traced."""
     if _in_use():
-        return lambda title: tracing().tracer.start_as_current_span(title)
+        return tracing().span
     return lambda title: _NO_SPAN
 
 

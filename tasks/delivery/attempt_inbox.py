@@ -1,7 +1,7 @@
 """The inboxes of a running attempt and of a turn, whose waits are fenced and journaled."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,14 +15,17 @@ from depute.tasks.journal.inheritance import CARRIED, replacement_of
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import DEADLINE, Scope
 
+OnRead = Callable[[Sequence[StoredResult], str | None], Awaitable[None]]
 _CONSUMED_WITH_ENTRY = 50
 
 
 class AttemptInbox(Inbox):
     """An attempt consumes its children's results, together with the entry that says which it read."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner, on_read: OnRead) -> None:
+        """`on_read` is awaited with the results that a wait is about to return, and with its identity."""
         super().__init__(owner.runtime)
+        self._on_read = on_read
         self.owner, self._journal, self._store = owner, owner.journal, owner.store
         self._taking: dict[str, list[str]] = {}
         """What each wait has set out to take, until it returns. No wait beside it takes those too."""
@@ -72,7 +75,9 @@ class AttemptInbox(Inbox):
             # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
             for page in pages(taken[_CONSUMED_WITH_ENTRY:]):
                 await owner.lease.write(self._store.consume, ids=page)
-            return await read(await read_results(self._store, taken))
+            results = await read_results(self._store, taken)
+            await self._on_read(results, identity)
+            return await read(results)
 
         try:
             return await owner.call(identity, body, undo=self._undo)
@@ -126,10 +131,15 @@ class TurnInbox(AttemptInbox):
     """A turn claims its session's results. Its commit delivers them."""
 
     def __init__(
-        self, owner: Owner, opened_with: list[StoredResult], results: list[Result], causes: list[ContinuationCause]
+        self,
+        owner: Owner,
+        on_read: OnRead,
+        opened_with: list[StoredResult],
+        results: list[Result],
+        causes: list[ContinuationCause],
     ) -> None:
         """It is opened with the results that were pending, as they are stored and as `results` that were read."""
-        super().__init__(owner)
+        super().__init__(owner, on_read)
         self._opened_with, self.results, self.causes = opened_with, results, causes
         self.inputs: list[Any] = []
         """The message that it answers, if it was sent one."""

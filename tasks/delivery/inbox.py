@@ -104,7 +104,10 @@ class Inbox:
         finally:
             self._release(wait.id, wait.watched.difference(taken))
         try:
-            return await read([wait.results[one] for one in taken])
+            results = [wait.results[one] for one in taken]
+            if self._consumer(wait):
+                await self._runtime.on_read(self._runtime, results)
+            return await read(results)
         except BaseException:
             if ids is None:  # whoever named the attempts can ask for them again
                 self._release(wait.id, taken)

@@ -10,11 +10,12 @@ from depute.records.errors import Conflict, DeputeError, Fenced, StoreFull, Turn
 from depute.records.names import new_id
 from depute.records.outcomes import Outcome
 from depute.records.prompt import nameable
+from depute.records.redaction import SECRETS
 from depute.records.results import ContinuationCause, StoredResult
 from depute.store.bindings.attempts import Assignment
 from depute.store.store import present
 from depute.tasks.core.waiting import deadline_in, wait_until
-from depute.tasks.delivery.attempt_inbox import TurnInbox
+from depute.tasks.delivery.attempt_inbox import OnRead, TurnInbox
 from depute.tasks.delivery.continuations import CAUSES
 from depute.tasks.delivery.inbox import read_results
 from depute.tasks.delivery.parents import SessionParent
@@ -23,14 +24,18 @@ from depute.tasks.delivery.transcripts import read_entries
 from depute.tasks.engine.owner import Owner
 
 
-async def _inbox_of(owner: Owner, stored: list[StoredResult], causes: list[ContinuationCause]) -> TurnInbox:
-    return TurnInbox(owner, stored, [await result_of(owner.runtime, one) for one in stored], causes)
+async def _inbox_of(
+    owner: Owner, on_read: OnRead, stored: list[StoredResult], causes: list[ContinuationCause]
+) -> TurnInbox:
+    await on_read(stored, None)
+    return TurnInbox(owner, on_read, stored, [await result_of(owner.runtime, one) for one in stored], causes)
 
 
-async def open_continuation(owner: Owner) -> TurnInbox:
+async def open_continuation(owner: Owner, on_read: OnRead) -> TurnInbox:
     """Reads its message, if it was sent one, and the results that were claimed for it when it was admitted."""
     causes = CAUSES.validate_json(owner.assignment["attachment"])
-    inbox = await _inbox_of(owner, await read_results(owner.store, [cause.attempt_id for cause in causes]), causes)
+    stored = await read_results(owner.store, [cause.attempt_id for cause in causes])
+    inbox = await _inbox_of(owner, on_read, stored, causes)
     if span := owner.assignment.get("inputs"):
         inbox.inputs = await owner.store.persist(partial(read_entries, owner.store, [span]))
     return inbox
@@ -54,7 +59,8 @@ class ExplicitTurn:
             pending = nameable([StoredResult.model_validate(result) for result in assignment["pending"]])
             ids = [result.attempt_id for result in pending]
             taken = await self._lease.write(owner.store.consume, ids=ids) if ids else []
-            self._inbox = await _inbox_of(owner, [result for result in pending if result.attempt_id in taken], [])
+            runtime, stored = owner.runtime, [result for result in pending if result.attempt_id in taken]
+            self._inbox = await _inbox_of(owner, lambda results, _: runtime.on_read(runtime, results), stored, [])
             if self._lease.is_lost or self._lease.is_stopping:
                 raise await self._lost()
         except BaseException as error:
@@ -64,12 +70,15 @@ class ExplicitTurn:
                 raise await self._lost() from None
             raise
         self._watch.enter_context(self._lease.watching(self._stop))
+        self._outer_secrets = SECRETS.get()
+        SECRETS.set(owner.secrets)
         return self._inbox
 
     async def close(self, error: BaseException | None, clean_up: Callable[[], Awaitable[None]]) -> None:
         """Commits the turn, or fails it with the block's error. `clean_up` is awaited first, under the lease."""
         lease, owner, task = self._lease, self._inbox.owner, asyncio.current_task()
         self._watch.close()
+        SECRETS.set(owner.secrets)  # a blocking caller opens and closes it in different tasks
         if self._has_cancelled and self._task:
             self._task.uncancel()
         try:
@@ -89,6 +98,7 @@ class ExplicitTurn:
                 raise await self._lost() from None
             raise
         finally:
+            SECRETS.set(self._outer_secrets)
             owner.has_ended = True
             self._link.leases.close(lease)
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -14,6 +14,7 @@ from depute.records.errors import Conflict, DeputeError, ObjectStoreUnavailable,
 from depute.records.names import clip
 from depute.records.outcomes import Outcome, commit_fingerprint
 from depute.records.prompt import MAX_PROMPT_BYTES
+from depute.records.redaction import Secrets
 from depute.records.traits import Traits
 from depute.store.bindings.attempts import Addition, Assignment, for_store
 from depute.store.packing import Bulk, bulky
@@ -60,6 +61,11 @@ class Owner:
         """Of its next iteration, once its function has called `continue_as_new`."""
         self.takers: dict[asyncio.Task[Any], asyncio.Future[None]] = {}
         """The tasks that are in a call which gives back what it has taken if it is cancelled, and each call's end."""
+        self.secrets = Secrets(runtime.settings.secret_env, runtime.settings.plain_env)
+        self.commands: tuple[Callable[[], Coroutine[Any, Any, None]], ...] = ()
+        """For each command that is running, what ends it politely before a hand-over."""
+        self.unasked: dict[str, str] = {}
+        """By identity, the ids of the questions that an earlier owner left open, until its function comes to them."""
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,53 +14,100 @@ from depute.records.watching import Question
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.waiting import wait_until
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.unasked import withdraw_unasked
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Refusal, Value
 from depute.tasks.journal.journal import Effect
+from depute.tasks.journal.stamps import Script
 
 _AGAIN = "/#again"
 
 
+class Asking:
+    """A question that has been checked, and can be put to a person."""
+
+    def __init__(self, owner: Owner, text: str, answer_type: Any, data: object, timeout: float | None) -> None:
+        settings = owner.runtime.settings
+        self._owner, self._timeout, self._codec = owner, timeout, codec_for(answer_type)
+        check_text("the question", text, settings.max_message_bytes, "max_message_bytes")
+        check_seconds("timeout", timeout)
+        self._text, self._asked = text, {"text": text, "data": data, "schema": self._codec.schema()}
+        self._body = JSON.encode("the question's data", self._asked, settings)
+        self.digest = fingerprint([text, data])
+
+    async def until_valid(self, identity: str, *, is_tied: bool = False) -> Any:
+        """A question that `is_tied` to this owner is withdrawn if the owner is lost."""
+        owner, body = self._owner, self._body
+        while True:
+            answer = await until_answered(owner, identity, body, self._timeout, digest=self.digest, is_tied=is_tied)
+            try:
+                return self._codec.decode("the last answer", answer)
+            except InvalidInput as error:  # the answerer has only the schema, which cannot hold every rule of a type
+                again = self._asked | {"text": f"{self._text} ({error})"}
+                body = JSON.encode("the question's data", again, owner.runtime.settings)
+                identity += _AGAIN
+
+    def is_settled(self, identity: str) -> bool:
+        """Whether the journal has what came of it, so that `until_valid` would ask nobody."""
+        while isinstance(entry := self._owner.journal.entries.get(identity), Value) and "answer" in entry.parsed():
+            with suppress(InvalidInput):
+                self._codec.decode("the last answer", entry.parsed()["answer"])
+                return True
+            identity += _AGAIN
+        return isinstance(entry, Refusal)
+
+    async def withdraw(self, identity: str, write: Script) -> None:
+        """The question may have been opened by a write whose reply never came."""
+        journal = self._owner.journal
+        while isinstance(entry := journal.entries.get(identity), Value) and "answer" in entry.parsed():
+            identity += _AGAIN
+        if not isinstance(entry, Refusal):
+            journal.drop(identity)
+            await write(self._owner.store.withdraw_question, identity=identity)
+
+    async def drop_other_wording(self, identity: str) -> None:
+        """Under a key, a replay may ask something else than the journal has.
+
+        A person who has yet to answer gets the new wording. An answer stands, unless a command is running: that has
+        been started again, and may be asking for leave to do another thing.
+        """
+        owner, entries = self._owner, self._owner.journal.entries
+        if not isinstance(entry := entries.get(identity), Value) or entry.parsed().get("digest") in (None, self.digest):
+            return
+        await self.withdraw(identity, owner.lease.write)  # which leaves the store's entry if it has been answered
+        if owner.commands:
+            await owner.journal.forget(self.entries(identity))
+
+    def entries(self, identity: str) -> list[str]:
+        """The identities of the question and of its repeats."""
+        known = [identity, *(one for one in self._owner.journal.entries if one.startswith(identity + _AGAIN))]
+        return [*known, max(known) + _AGAIN]  # only the store may have that one
+
+
 async def ask(owner: Owner, text: str, answer_type: Any, data: object, timeout: float | None, key: str | None) -> Any:
-    settings, codec = owner.runtime.settings, codec_for(answer_type)
-    check_text("the question", text, settings.max_message_bytes, "max_message_bytes")
-    check_seconds("timeout", timeout)
-    asked = {"text": text, "data": data, "schema": codec.schema()}
-    body = JSON.encode("the question's data", asked, settings)
+    asking = Asking(owner, text, answer_type, data, timeout)
     identity = owner.identify("ask", [text, data], key)
 
-    async def until_valid(call: Call[Any]) -> Any:
-        asking, wording = identity, body
-        while True:
-            answer = await until_answered(owner, asking, wording, timeout)
-            try:
-                return codec.decode("the last answer", answer)
-            except InvalidInput as error:  # the answerer has only the schema, which cannot hold every rule of a type
-                wording = JSON.encode("the question's data", asked | {"text": f"{text} ({error})"}, settings)
-                asking += _AGAIN
+    async def body(call: Call[Any]) -> Any:
+        await asking.drop_other_wording(identity)
+        return await asking.until_valid(identity)
 
-    return await owner.call(identity, until_valid, undo=partial(_withdraw, owner))
-
-
-async def _withdraw(owner: Owner, call: Call[Any]) -> None:
-    """The question may have been opened by a write whose reply never came."""
-    asking, journal = call.identity, owner.journal
-    while isinstance(entry := journal.entries.get(asking), Value) and "answer" in entry.parsed():
-        asking += _AGAIN
-    if not isinstance(entry, Refusal):
-        journal.drop(asking)
-        await call.write(owner.store.withdraw_question, identity=asking)
+    return await owner.call(identity, body, undo=lambda call: asking.withdraw(identity, call.write))
 
 
 async def until_answered(
-    owner: Owner, identity: str, body: str | None, timeout: float | None, signal: str | None = None
+    owner: Owner, identity: str, body: str | None, timeout: float | None, signal: str | None = None, **facts: Any
 ) -> str:
     journal = owner.journal
     while True:
         expires_at = None if timeout is None else owner.lease.store_time(time.monotonic() + timeout)
         opening = Effect(
-            partial(owner.store.ask, question_id=new_id("ask"), body=body, expires_at=expires_at, signal=signal)
+            partial(
+                owner.store.ask, question_id=new_id("ask"), body=body, expires_at=expires_at, signal=signal, **facts
+            )
         )
+        if identity not in journal.entries and owner.unasked:  # so that nobody sees the old one beside the new
+            await withdraw_unasked(owner)
         asked = await journal.value(identity, opening)
         if "answer" in asked:
             return str(asked["answer"])
@@ -71,7 +119,7 @@ async def until_answered(
             missed = f"no signal {signal!r} came" if signal else f"question {asked['id']} got no answer"
             error = TimeoutError(f"{missed} within {timeout} s")
             await journal.record(identity, Refusal.of(error), replace=True)
-        else:  # it was withdrawn with an earlier occurrence of this run, or by another call with its key
+        else:  # it was withdrawn with an earlier owner or occurrence, or by another call with its key
             await journal.forget([identity])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from depute.records.encoding.surveys import Limit
 from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.names import check_text, milliseconds, new_id
-from depute.records.options import Delegation, narrowed
+from depute.records.options import Delegation, has_options, narrowed
 from depute.records.traits import Traits
 from depute.records.values import JSON, fingerprint
 from depute.store.bindings.attempts import Item
@@ -76,6 +76,8 @@ class Request:
             "inherit": None if traits.context_inheritance == "none" else traits.context_inheritance,
             "detach": given.detach or None,
             "names_repo": bool(given.worktree) or None,
+            "is_isolated": traits.isolation == "worktree" or None,
+            "needs_format_2": "heed worktree options" if has_options(given.worktree) else None,
         }
 
     @property

@@ -20,11 +20,13 @@ from depute.records.errors import (
 from depute.records.names import milliseconds
 from depute.records.options import backoff
 from depute.records.outcomes import Outcome, describe, format_traceback
+from depute.records.redaction import SECRETS
 from depute.store.packer import WORKING_FOR
 from depute.store.packing import bulky
 from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.telemetry import attempt_span
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.unasked import withdraw_unasked_soon
 from depute.tasks.journal.inheritance import CARRIED
 
 Body = Callable[[Owner, Any], Awaitable[Outcome]]
@@ -50,6 +52,7 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
 
     owner.divergence.on_error = interrupt
     WORKING_FOR.set(lease.fence)
+    SECRETS.set(owner.secrets)
     owner.store.packer.is_allowed = True  # no worker takes work before it has raised the format
     ending: Outcome | BaseException
     try:
@@ -58,6 +61,7 @@ async def execute(owner: Owner, declaration: Declaration, body: Body, vacate: Ca
                 raise asyncio.CancelledError
             if owner.assignment["generation"] > 1 and "inherits" not in owner.assignment:
                 await owner.journal.load()
+                withdraw_unasked_soon(owner)
             if "attachment" in owner.assignment and declaration.kind != "workflow":
                 owner.assignment["attachment"] = await owner.store.packer.unpack(owner.assignment["attachment"])
             owner.is_loaded = "inherits" not in owner.assignment

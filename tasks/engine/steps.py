@@ -24,8 +24,8 @@ class StepHooks(Protocol):
     def enter_scope(self, path: str) -> None:
         """Called as each try begins."""
 
-    async def leave_scope(self) -> None:
-        """Awaited inside each try, as it ends."""
+    async def leave_scope(self, has_finished: bool) -> None:
+        """Awaited inside each try, as it ends. One that is cancelled has not finished."""
 
     def pass_step(self, path: str) -> None:
         """Called as a step's caller goes on, whether the step ran or was replayed."""
@@ -49,12 +49,16 @@ class Steps:
             self._hooks.enter_scope(call.identity)
             if owner.activity.is_parked:
                 await owner.activity.resume_if_parked()
+            has_finished = True
             try:
                 if timeout is None:
                     return await owner.run_in_order(function, borrow=True)
                 return await self._call_within(timeout, call.scope, function)
+            except (asyncio.CancelledError, GeneratorExit):
+                has_finished = False
+                raise
             finally:
-                await self._hooks.leave_scope()
+                await self._hooks.leave_scope(has_finished)
 
     async def _call_within(self, timeout: float, scope: Scope, function: Callable[[], Any]) -> Any:
         loop = asyncio.get_running_loop()

@@ -216,6 +216,8 @@ class Worker:
             self.changed.set()
 
     async def _hand_over(self, owners: list[Owner]) -> None:
+        if endings := [spawn(end()) for owner in owners for end in owner.commands]:
+            await asyncio.wait(endings)
         for owner in owners:
             owner.lease.hear("lost")
             self._owners.discard(owner)

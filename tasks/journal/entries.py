@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 from depute.records.commands import CommandEnding
 from depute.records.errors import REFUSALS, StepFailed, lineage
 from depute.records.outcomes import describe
+from depute.records.redaction import redact_error
 from depute.store.bindings.attempts import Addition
 
 _VALUE = '{"value":'
@@ -58,7 +59,7 @@ class Refusal:
 
     @classmethod
     def of(cls, error: Exception) -> Self:
-        return cls(type(error).__name__, str(error))
+        return cls(type(error).__name__, redact_error(str(error)))
 
     def error(self) -> Exception:
         return _RAISES[self.refused](self.message)

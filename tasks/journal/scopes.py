@@ -13,6 +13,8 @@ from depute.store.bindings.attempts import Addition
 from depute.tasks.journal.order import Order
 
 DEADLINE = "/#deadline"
+SNAPSHOT = "/#snapshot"
+"""Follows the identity of a call. The entry has the snapshot of the worktree that was taken as the call finished."""
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
 
 

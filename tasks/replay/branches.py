@@ -84,12 +84,12 @@ def branches_of(document: ExportedAttempt, journal: Journal) -> dict[str, Branch
     for field in document.journal:
         name = field.removeprefix(MARK)
         path, _, own = name.rpartition("/")
-        if document.run and path and not own.startswith(("#log", "#restart", "#timer:")):
+        if document.run and path and not own.startswith(("#log", "#restart", "#timer:", "#snapshot")):
             callers.add(f"/{path.split('/')[1]}")
         stamp = stamps.get(name)
         # A sleep or a question has its entry from the start, and its stamp only at the end.
         has_ended = stamp or is_step(name) or not document.is_ordered
-        if name == field and has_ended and not own.startswith(("#log:", "#state")):
+        if name == field and has_ended and not own.startswith(("#log:", "#state", "#snapshot")):
             finished[path].append(name)
         elif name != field and stamp and _is_ordered_call(stamp) and stamps.is_current(name):
             ordered[name[: stamp["scope"]]].append(name)

@@ -1,11 +1,12 @@
 """The parts of the engine that begin work without the store, each changed to stop there."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from depute.records.commands import CommandSpec
+from depute.records.results import StoredResult
 from depute.store.bindings.attempts import Assignment
 from depute.tasks.commands.live import LiveCommand
 from depute.tasks.commands.resources import Resources
@@ -15,6 +16,7 @@ from depute.tasks.engine.divergence import Divergence
 from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.steps import StepHooks, Steps
 from depute.tasks.journal.calls import Call
+from depute.tasks.journal.entries import Value
 from depute.tasks.journal.scopes import spell
 
 T = TypeVar("T")
@@ -38,7 +40,7 @@ class Watch(Protocol):
 
 
 class _WouldStart(Exception):
-    """The journal has no ending of a command."""
+    """The journal has no ending of a command, or no patch."""
 
 
 class _Divergence(Divergence):
@@ -103,3 +105,9 @@ class GuardedSteps(Steps):
 class GuardedResources(Resources):
     def command(self, identity: str, spec: CommandSpec, is_steered: bool) -> LiveCommand:
         raise _WouldStart
+
+    async def diff(self) -> Value:
+        raise _WouldStart
+
+    async def on_read(self, results: Sequence[StoredResult], identity: str | None) -> None:
+        """It has no clone to fetch a branch into."""

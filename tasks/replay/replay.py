@@ -31,7 +31,7 @@ from depute.tasks.replay.guards import CALLING, GuardedOwner, GuardedResources, 
 from depute.tasks.replay.offline import OfflineLink, OfflineStore
 from depute.tasks.workflows.activations import NodeRunner
 from depute.tasks.workflows.declarations import WorkflowDeclaration
-from depute.tasks.workflows.occurrence import run_workflow
+from depute.tasks.workflows.occurrence import open_run, run_workflow
 
 T = TypeVar("T")
 
@@ -151,13 +151,15 @@ class Replay:
 
     async def _call_function(self) -> Outcome:
         owner, declaration, workspace = self._owner, self._declaration, self._record.workspace
-        resources = GuardedResources(owner, Path(workspace.path) if workspace else None)
-        inbox = await open_continuation(owner) if isinstance(declaration, ContinuationDeclaration) else None
+        resources = GuardedResources(owner, Path(workspace.path, workspace.folder) if workspace else None)
+        is_turn = isinstance(declaration, ContinuationDeclaration)
+        inbox = await open_continuation(owner, resources.on_read) if is_turn else None
         parts = ContextParts.of(resources, inbox)._replace(steps=GuardedSteps(owner, resources))
         if isinstance(declaration, WorkflowDeclaration):
             self._prepare_nodes(declaration)
             runner = NodeRunner(owner, parts.steps, partial(with_context, Context(parts)))
-            return await run_workflow(runner, declaration)
+            run = await open_run(owner)
+            return run if isinstance(run, Outcome) else await run_workflow(runner, declaration, run)
         self._running[""] = self._branches[""]
         if isinstance(declaration, ContinuationDeclaration):
             await owner.run_in_order(with_context(Turn(parts), declaration.function), see_out=True)

@@ -1,6 +1,7 @@
 """One occurrence of a run: wave after wave from its latest checkpoint, each committed as the next."""
 
 import random
+import re
 from functools import partial
 from itertools import groupby
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from depute.records.errors import InvalidInput, LimitExceeded
 from depute.records.names import clip, milliseconds
 from depute.records.outcomes import MAX_ERROR_BYTES, Outcome, format_traceback
 from depute.records.prompt import MAX_EXPORT_BYTES
+from depute.records.redaction import redact_error
 from depute.records.states import BadUpdate
 from depute.records.workflows import NodeOutcome, NodeState
 from depute.store.bindings.runs import News
@@ -19,6 +21,7 @@ from depute.store.packing import bulky
 from depute.store.store import present
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.entries import Value
+from depute.tasks.journal.scopes import SNAPSHOT
 from depute.tasks.workflows.activations import NodeRunner, Wave, node_state
 from depute.tasks.workflows.declarations import WorkflowDeclaration
 from depute.tasks.workflows.history import Frame, RunView, frame_at
@@ -28,19 +31,27 @@ from depute.tasks.workflows.starting import program_of
 _LEAST_BYTES_BETWEEN_WHOLES = 4096
 _SWEEPS_BETWEEN_TRIES = 2
 _FITTED_STATE = "/#state"
+# Those of the nodes that always run. They hold what the failed node left half done.
+_SNAPSHOT_AFTER_FAILURE = re.compile(rf"/\d+-.*{SNAPSHOT}", re.DOTALL)
 
 
-async def run_workflow(runner: NodeRunner, workflow: WorkflowDeclaration[Any]) -> Outcome:
-    owner = runner.owner
+async def open_run(owner: Owner) -> RunView | Outcome:
+    """Reads the run and readies its journal, which says what files to put back. An outcome if it cannot go on."""
     view = await owner.store.persist(partial(owner.store.read_run, run_id=owner.origin_id, full=True))
     if "uncertain" in view:
         nodes = ", ".join(map(repr, sorted(set(view["uncertain"].values()))))
         error = f"HostProcessLost: node {nodes} was interrupted and has recoveries=0; check its effect, then resume"
         return Outcome("failed", "error", "host_process_lost", error=clip(error, MAX_ERROR_BYTES))
-    frame = await owner.store.persist(partial(frame_at, owner.store, owner.origin_id, view["head"]))
     if view.get("resumed"):
         await owner.journal.load()
         await owner.journal.restart()
+        await owner.journal.forget(list(filter(_SNAPSHOT_AFTER_FAILURE.fullmatch, owner.journal.entries)))
+    return view
+
+
+async def run_workflow(runner: NodeRunner, workflow: WorkflowDeclaration[Any], view: RunView) -> Outcome:
+    owner = runner.owner
+    frame = await owner.store.persist(partial(frame_at, owner.store, owner.origin_id, view["head"]))
     try:
         _check_nodes(workflow, view, frame)
         state = await _fitted_state(owner, workflow, frame)
@@ -70,7 +81,8 @@ async def _fitted_state(owner: Owner, workflow: WorkflowDeclaration[Any], frame:
 
 async def _leave_to_another_revision(owner: Owner, error: InvalidInput) -> NoReturn:
     delay = milliseconds(owner.runtime.settings.sweep_seconds * _SWEEPS_BETWEEN_TRIES * random.uniform(0.5, 1))
-    await owner.lease.write(owner.store.retry, delay=delay, reason="revision", detail=clip(str(error), 512))
+    detail = clip(redact_error(str(error)), 512)
+    await owner.lease.write(owner.store.retry, delay=delay, reason="revision", detail=detail)
     await owner.lease.stop("lost")
 
 

@@ -1,6 +1,7 @@
 """What `depute show` tells of one attempt."""
 
 from collections.abc import Awaitable
+from pathlib import PurePosixPath
 from typing import Any
 
 from depute.app import Depute
@@ -48,7 +49,7 @@ def _facts(record: AttemptRecord, detail: str) -> dict[str, object]:
     def amounts(meters: dict[str, Any]) -> str:
         return ", ".join(f"{meter} {amount:,}" for meter, amount in meters.items())
 
-    status, capabilities = record.execution_status, record.permitted_capability_ids
+    status, capabilities, workspace = record.execution_status, record.permitted_capability_ids, record.workspace
     return {
         "Attempt": record.attempt_id,
         "Name": f"{record.subagent_name} ({record.kind}, version {record.version}, queue {record.queue})",
@@ -61,6 +62,9 @@ def _facts(record: AttemptRecord, detail: str) -> dict[str, object]:
         "Retried by": record.retried_by,
         "Agent": record.agent_id != record.attempt_id and record.agent_id,
         "Task": record.linked_task_id,
+        "Worktree": workspace and f"{PurePosixPath(workspace.path, workspace.folder)} on {workspace.host}",
+        "Branch": workspace and f"{workspace.branch} at {workspace.commit[:12]}",
+        "Remote ref": workspace and workspace.remote_ref,
         "Accepted": f"{record.accepted_at.astimezone():%Y-%m-%d %H:%M:%S %Z}",
         "Priority": record.priority,
         "Retries": record.retries_used,

@@ -148,7 +148,10 @@ def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Setting
 
     for route in fleet.unserved:
         yield _finding("work", "failure", f"{route} has work that cannot start: {why_unserved(route, fleet)}")
-    if not fleet.unserved:
+    for machine in fleet.missing_machines:
+        cure = "start a worker with its work_dir, or that work fails after worktree_wait_seconds"
+        yield _finding("work", "failure", f"work is waiting for machine {machine}, which has its worktree; {cure}")
+    if not (fleet.unserved or fleet.missing_machines):
         yield _finding("work", "ok", f"{fleet.counts['open']:,} open, and all that is ready has a worker")
     for name in (entry.name for entry in catalogue if entry.paused):
         yield _finding("work", "warning", f"{name} is paused; `depute unpause {name}` lets it start")

@@ -27,6 +27,7 @@ _WAITS = {
     "children": "waiting for its children",
     "question": "waiting for an answer",
     "turn": "its message waits for the turns ahead of it to end",
+    "machine": "waiting for a machine that has a clone of its repository",
     "store_full": f"store_full: waiting for room in Redis; {MAKE_ROOM}",
 }
 
@@ -75,6 +76,10 @@ class Explainer:
             return why_unserved(f"{record.queue}/{record.subagent_name}@{record.version}", self.fleet)
         if record.waiting_reason == "object_store":
             return f"waiting for the object store: {one_line(record.waiting_detail or '', 400)}"
+        if record.waiting_reason == "machine" and record.waiting_detail:
+            return f"waiting for machine {one_line(record.waiting_detail, 200)}, which has its worktree"
+        if record.waiting_reason == "remote":
+            return f"waiting for its git remote: {one_line(record.waiting_detail or '', 400)}"
         if record.waiting_reason == "signal":
             return f"waiting for the signal {one_line(record.waiting_detail or '', 200)}"
         if record.waiting_reason == "revision":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ from depute.records.errors import InvalidInput
 
 if TYPE_CHECKING:
     from depute.app import Depute
-    from depute.records.options import Notify
+    from depute.records.options import Notify, Worktree
     from depute.tasks.client.session import Session
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -51,6 +52,16 @@ Priority = Annotated[int, typer.Option(metavar="N", help="From -1000 to 1000. Hi
 Delay = Annotated[float | None, typer.Option(metavar="SECONDS", help="Start no sooner than this.")]
 MaxWait = Annotated[float | None, typer.Option(metavar="SECONDS", help="Wait only so long. The work goes on.")]
 
+Repo = Annotated[
+    str | None,
+    typer.Option("--worktree", metavar="REPO", help="Run in a new git worktree of this folder on the worker."),
+]
+Ref = Annotated[str | None, typer.Option("--ref", metavar="REF", help="Where the worktree begins. By default, HEAD.")]
+Snapshots = Annotated[bool, typer.Option("--snapshots", help="Put the worktree's files back before a replay.")]
+GitRemote = Annotated[
+    str | None, typer.Option("--remote", metavar="NAME", help="Push the snapshots and the branch to this git remote.")
+]
+
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on. Any but loopback needs a token.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 takes a free one.")]
 Level = StrEnum("Level", ["debug", "info", "warning", "error", "critical"])
@@ -68,6 +79,18 @@ def parent_session(app: Depute, session_id: str | None, profile: str) -> tuple[S
     if session_id is None:
         return app.session("cli", profile=profile), "none"
     return app.session(session_id, profile=profile), "wake"
+
+
+def read_worktree(repo: str | None, ref: str | None, snapshots: bool, remote: str | None) -> Worktree | None:
+    """A path that begins with . or .. starts from here. Any other relative one starts from the worker's folder."""
+    from depute.records.options import Worktree
+
+    if repo is None:
+        if ref is not None or snapshots or remote is not None:
+            raise InvalidInput("--ref, --snapshots and --remote need --worktree")
+        return None
+    folder = os.path.abspath(repo) if repo.partition("/")[0] in (".", "..") else repo
+    return Worktree(folder, "HEAD" if ref is None else ref, snapshots=snapshots, remote=remote)
 
 
 def read_filters(

@@ -76,6 +76,8 @@ async def why_waiting(app: Depute, attempt: Attempt[Any]) -> list[str]:
     explainer = await Explainer.read(Inspector(unwrap(app)), record.parent_session_id)
     asked = [f"{one.text} (depute answer {one.id} ANSWER)" for one in explainer.questions_of(record)]
     is_stuck = record.waiting_reason in ("unserved", "paused", "revision", "store_full")
+    if record.waiting_reason in ("machine", "remote"):
+        return [*asked, explainer.explain(record)]
     return [*asked, record.waiting_detail or explainer.explain(record)] if is_stuck else asked
 
 

@@ -36,6 +36,8 @@ WaitingReason = Literal[
     "store_full",
     "turn",
     "signal",
+    "machine",
+    "remote",
 ]
 
 
@@ -117,6 +119,10 @@ class Workspace(Record):
     branch: str
     commit: str
     """Where it began, and once the attempt's function has ended, where that left it."""
+    folder: str = ""
+    """The subfolder of `path` that the attempt works in."""
+    remote_ref: str | None = None
+    """Where the remote has the branch, once the attempt's function has ended."""
 
 
 class AttemptRecord(Record):

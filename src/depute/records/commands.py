@@ -8,11 +8,15 @@ from typing import Annotated, Any, TypedDict
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from depute.records.attempts import Record
+from depute.records.errors import CommandFailed
 from depute.records.names import PositiveSeconds
 from depute.records.options import Options
+from depute.records.plain import plain
+from depute.records.redaction import redact_error
 from depute.records.turn_states import Detectable
 
 EXEC = "exec"
+_QUOTED_BYTES = 1500
 Word = str | PathLike[str]
 Pattern = str | re.Pattern[str]
 Detect = Mapping[Detectable, Pattern | Sequence[Pattern]]
@@ -55,6 +59,8 @@ class CommandSpec(Options):
     writes: bool = True
     detect: dict[Detectable, Patterns] | None = None
     key: Any = None
+    redact: bool = True
+    inherit_env: bool = True
 
 
 class ExecOptions(TypedDict, total=False):
@@ -71,6 +77,8 @@ class ExecOptions(TypedDict, total=False):
     writes: bool
     detect: Detect | None
     key: str | None
+    redact: bool
+    inherit_env: bool
 
 
 class CommandEnding(Record):
@@ -83,3 +91,21 @@ class CommandEnding(Record):
     output_truncated: bool
     timed_out: bool
     was_killed: bool
+    redacted: bool = False
+
+
+def checked_exit_code(spec: CommandSpec, ending: CommandEnding) -> int:
+    """Raises if the command timed out, or with `check` if it failed by itself."""
+    if ending.timed_out:
+        raise TimeoutError(f"{ending.label} was ended after {spec.timeout} s{_quote(ending)}")
+    if ending.exit_code and spec.check and not ending.was_killed:
+        message = f"{ending.label} exited with code {ending.exit_code}{_quote(ending)}"
+        raise CommandFailed(message, ending.execution_id, ending.exit_code, ending.output)
+    return ending.exit_code
+
+
+def _quote(ending: CommandEnding) -> str:
+    """It is redacted before it is cut, even if the output was not, since half a secret would not be found later."""
+    text = plain(redact_error(ending.output)[-4 * _QUOTED_BYTES :])
+    end = text.encode()[-_QUOTED_BYTES:].decode(errors="ignore").strip()
+    return f"; its output ends:\n{end}" if end else ""

@@ -62,4 +62,6 @@ class Fleet(Record):
     """Attempts that are open, completed, failed and cancelled."""
     unserved: list[str]
     """Routes with ready work that no live worker serves."""
+    missing_machines: list[str] = []
+    """Work directories, as `workspace.host` names them, that have the worktree of ready work and no live worker."""
     artifact_bytes: int = 0

@@ -3,10 +3,10 @@
 import os
 import random
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from depute.records.errors import InvalidInput, invalid
 from depute.records.names import Name, PositiveSeconds, Seconds
@@ -29,6 +29,7 @@ INHERITANCE: dict[Role, Inheritance] = {
     "implement": "full",
     "custom": "none",
 }
+_MAX_SETUP_CHARACTERS = 16_384
 
 
 class _Fixed(BaseModel):
@@ -71,17 +72,52 @@ def narrowed(budget: Budget, other: Budget | None) -> Budget:
     return Budget(**limits)
 
 
+def _as_commands(setup: Any) -> Any:
+    if not isinstance(setup, list | tuple) or not all(isinstance(argv, list | tuple) for argv in setup):
+        raise ValueError("it is a list of commands, each a list of arguments, such as [['npm', 'ci']]")
+    commands = [[os.fspath(word) if isinstance(word, os.PathLike) else word for word in argv] for argv in setup]
+    if len(repr(commands)) > _MAX_SETUP_CHARACTERS:
+        raise ValueError(f"it may have {_MAX_SETUP_CHARACTERS:,} characters; put the rest in a script")
+    return commands
+
+
+_Argv = Annotated[tuple[Annotated[str, Field(pattern=r"^[^\x00]*$")], ...], Field(min_length=1)]
+
+
 class Worktree(_Fixed):
-    """Where an agent's own git worktree and branch begin: a repository on the worker, and a commit in it."""
+    """Where an agent's own git worktree and branch begin: a folder of a repository on the worker, and a commit in it.
+
+    With `snapshots` a replay first puts the files back as its last finished step left them. A `remote` of the
+    repository gets those snapshots and the finished branch, so that other machines can go on. `setup` has commands to
+    run after each fresh checkout.
+    """
 
     repo: str = Field(min_length=1, max_length=4096, pattern=r"^[^\x00]+$")
     ref: str = Field(min_length=1, max_length=1024, pattern=r"^[^\x00]+$")
+    snapshots: bool = Field(False, strict=True)
+    remote: str | None = Field(None, max_length=1024, pattern=r"^[^\x00-\x20-][^\x00-\x1f]*$")
+    setup: Annotated[tuple[_Argv, ...], BeforeValidator(_as_commands)] = ()
 
-    def __init__(self, repo: str | os.PathLike[str], ref: str = "HEAD") -> None:
+    def __init__(
+        self,
+        repo: str | os.PathLike[str],
+        ref: str = "HEAD",
+        *,
+        snapshots: bool = False,
+        remote: str | None = None,
+        setup: Sequence[Sequence[str | os.PathLike[str]]] = (),
+    ) -> None:
+        folder = os.fspath(repo) if isinstance(repo, os.PathLike) else repo
+        options = {"snapshots": snapshots or remote is not None, "remote": remote, "setup": setup}
         try:
-            BaseModel.__init__(self, repo=os.fspath(repo) if isinstance(repo, os.PathLike) else repo, ref=ref)
+            BaseModel.__init__(self, repo=folder, ref=ref, **options)
         except ValidationError as error:
             raise invalid("bad worktree", error) from None
+
+
+def has_options(worktree: Worktree | None) -> bool:
+    """Whether it has more than format 1 knows of."""
+    return worktree is not None and bool(worktree.snapshots or worktree.setup)
 
 
 class Spending(Options):

@@ -12,6 +12,7 @@ from depute.records.attempts import Ending, FailureCategory, Termination
 from depute.records.causes import cause_in, cause_of
 from depute.records.errors import Denied, leaves, matches
 from depute.records.names import clip
+from depute.records.redaction import redact_error
 
 TEXT, JSON = "text/plain", "application/json"
 MAX_ERROR_BYTES = 2048
@@ -32,9 +33,9 @@ def result_digest(content: str | None = None, error: str | None = None) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """The exception's type and message, bounded."""
+    """The exception's type and message, bounded and without secrets."""
     try:
-        message = str(error)
+        message = redact_error(str(error))
     except Exception:
         message = "(its message cannot be printed)"
     if isinstance(error, BaseExceptionGroup):
@@ -49,7 +50,7 @@ def format_traceback(error: BaseException) -> str:
         first = next((at for at, frame in enumerate(link.stack) if not frame.filename.startswith(_ENGINE)), 0)
         del link.stack[:first]
         chain += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
-    return clip("".join(chain[0].format())[::-1], MAX_TRACEBACK_BYTES)[::-1]
+    return clip(redact_error("".join(chain[0].format()))[::-1], MAX_TRACEBACK_BYTES)[::-1]
 
 
 @dataclass(frozen=True, slots=True)

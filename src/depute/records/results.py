@@ -61,6 +61,10 @@ class StoredResult(_Ended):
     report: Json[RunReport] | None = None
     exports: Json[dict[str, Export]] | None = None
     delivered_claim_id: str | None = None
+    has_branch: bool = False
+    """Whether it has pushed one to a git remote."""
+    shares_snapshots: bool = False
+    """Whether it worked in its parent's worktree, and that has snapshots."""
     committed: tuple[str, int, int] | None = None
     """Of a sent turn, in place of content: where its entries are in the transcript's log."""
 

@@ -6,10 +6,11 @@ import re
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic_core import from_json
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from depute.records.errors import invalid
 from depute.records.names import Name, PositiveSeconds, Seconds
@@ -23,6 +24,15 @@ _PREFIX = "DEPUTE_"
 _COMMAND_LINE_VARIABLES = ("APP", "LOG_JSON", "MCP_TOKEN", "READ_TOKEN", "TOKEN")
 # Kubernetes sets these for each service whose name starts with "depute".
 _SERVICE_LINK = re.compile(r"_(SERVICE_HOST|PORT)(_|$)")
+
+
+def _as_names(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    return from_json(given) if given.startswith('["') or given == "[]" else given.replace(",", " ").split()
+
+
+_Variables = Annotated[tuple[Annotated[str, Field(pattern=r"^[^=\s]+$")], ...], NoDecode, BeforeValidator(_as_names)]
 
 
 class Settings(BaseSettings):
@@ -134,6 +144,10 @@ class Settings(BaseSettings):
     """Where a worker keeps worktrees and dropped output."""
     worktree_wait_seconds: PositiveSeconds = 600
     """How long an attempt waits for a worker that can reach its worktree, before it fails."""
+    secret_env: _Variables = ()
+    """Environment variables whose values are redacted, whatever they are named."""
+    plain_env: _Variables = ()
+    """Environment variables whose values are not redacted, though they look like secrets."""
 
     delta_retention_seconds: Seconds = 3600
     """How long a turn's streamed text is kept after its last delta."""

@@ -2,12 +2,16 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic_core import from_json, to_json
 
+from depute.records.commands import EXEC
 from depute.records.errors import Denied
-from depute.records.options import INHERITANCE, Delegation, Inheritance, Isolation, Policy, Role, Worktree
+from depute.records.options import INHERITANCE, Delegation, Inheritance, Isolation, Policy, Role, Worktree, has_options
 
 DELEGATE = "delegate"
+# A format 1 client could not read a record whose `worktree` had options, and ignores a name that it does not know.
+_WITH_OPTIONS = "worktree_2"
 
 
 class Traits(BaseModel):
@@ -21,7 +25,7 @@ class Traits(BaseModel):
     role: Role = "custom"
     isolation: Isolation = "shared"
     read_only: bool = False
-    worktree: Worktree | None = None
+    worktree: Worktree | None = Field(default=None, validation_alias=AliasChoices("worktree", _WITH_OPTIONS))
     context_inheritance: Inheritance = "none"
     permitted_capability_ids: list[str] | None = None
     """None is every capability."""
@@ -32,6 +36,10 @@ class Traits(BaseModel):
 
     def dump(self) -> str | None:
         text = self.model_dump_json(exclude_defaults=True)
+        if has_options(self.worktree):
+            fields = from_json(text)
+            fields[_WITH_OPTIONS] = fields.pop("worktree")
+            text = to_json(fields).decode()
         return None if text == "{}" else text
 
     def allows(self, capability: str) -> bool:
@@ -44,6 +52,8 @@ class Traits(BaseModel):
 
     def for_child(self, policy: Policy, options: Delegation) -> "Traits":
         self.require(DELEGATE)
+        if options.worktree and options.worktree.setup:
+            self.require(EXEC)
         if more := [capability for capability in options.capabilities or () if not self.allows(capability)]:
             raise Denied(f"a child cannot have capabilities that its parent lacks: {', '.join(more)}")
         grants = (self.permitted_capability_ids, policy.capabilities, options.capabilities)

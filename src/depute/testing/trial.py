@@ -158,7 +158,7 @@ class Trial:
         settings = original.own_settings
         if not settings.public_url:
             settings = settings.model_copy(update={"public_url": "https://depute.invalid"})
-        runtime = Runtime(settings, original.connect)
+        runtime = Runtime(settings, original.connect, original.on_read)
         runtime.is_strict_about_order = True
 
         @asynccontextmanager

@@ -10,7 +10,7 @@ local runs = require("runs")
 local settings = require("settings")
 local timers = require("timers")
 local transcripts = require("transcripts")
-local work_dirs = require("work_dirs")
+local worktrees = require("worktrees")
 
 local KEPT_BY_A_RETRY = {
   "kind", "subagent_name", "version", "queue", "recoveries", "traits", "profile", "priority", "notify", "budget",
@@ -64,12 +64,18 @@ local function begin_occurrence(args, attempt, session, state)
   end
 end
 
+-- A retry or a resume goes on from the files and the branches that the attempt before it had.
 local function find_worktree(args, attempt, parent, previous)
+  local goes_on = previous and (attempt.retry_of or args.run_id and not args.plan)
+  if goes_on then
+    attempt.branches = previous.branches
+    attempt.snapshots = previous.snapshots and { base = previous.snapshots.base, last = previous.snapshots.last }
+  end
   if previous and previous.workspace and not previous.workspace.is_parents then
-    work_dirs.take_over(attempt, previous)
+    worktrees.take_over(attempt, previous, { goes_on = goes_on, goes_back = args.from_step })
     docs.save(keys.attempt .. previous.attempt_id, previous)
   elseif attempt.parent_attempt_id and parent.workspace and parent.queue == attempt.queue and not args.names_repo then
-    work_dirs.share(attempt, parent)
+    worktrees.share(attempt, parent, args.is_isolated)
   end
 end
 

@@ -1,4 +1,5 @@
 -- The journal: one opaque entry for each thing that a function did, written with its effect.
+local attempts = require("attempts")
 local leases = require("leases")
 local objects = require("objects")
 local stamps = require("stamps")
@@ -16,6 +17,10 @@ function journal.id(attempt)
 end
 
 function journal.clear(attempt)
+  if attempt.snapshots then
+    attempt.snapshots.base = attempt.snapshots.last
+    attempts.save(attempt)
+  end
   objects.drop_all(journal.id(attempt))
   redis.call("UNLINK", journal.key(attempt))
   suspects.clear(attempt)

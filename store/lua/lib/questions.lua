@@ -50,6 +50,28 @@ function questions.close(question, state)
   ready.wake(attempts.load(question.attempt_id))
 end
 
+local function open_and_tied(attempt)
+  local found = {}
+  for _, id in ipairs(attempt.owner.questions or {}) do
+    local question = questions.load(id)
+    found[#found + 1] = question and question.state == "open" and id or nil
+  end
+  return found
+end
+
+-- A question about a running command must not outlast the owner that has the command.
+function questions.tie(attempt, question)
+  attempt.owner.questions = open_and_tied(attempt)
+  table.insert(attempt.owner.questions, question.id)
+  attempts.save(attempt)
+end
+
+function questions.withdraw_tied(attempt)
+  for _, id in ipairs(open_and_tied(attempt)) do
+    questions.close(questions.load(id), "withdrawn")
+  end
+end
+
 -- Does a share, and leaves the rest to a timer.
 function questions.withdraw_all(attempt)
   local scan = redis.call("SSCAN", keys.asked .. attempt.attempt_id, attempt.withdraw_from or 0, "COUNT", PAGE)

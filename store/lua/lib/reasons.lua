@@ -2,7 +2,7 @@
 -- sleep, with the reason at the start of its detail.
 local reasons = {}
 
-local NEW = { store_full = true, signal = true }
+local NEW = { store_full = true, signal = true, machine = true }
 
 -- Returns the `waiting_for` and the `waiting_detail` to store.
 function reasons.stored(reason, detail)

@@ -2,6 +2,7 @@
 local attempts = require("attempts")
 local endings = require("endings")
 local leases = require("leases")
+local questions = require("questions")
 local ready = require("ready")
 local statuses = require("statuses")
 local suspects = require("suspects")
@@ -16,6 +17,7 @@ function recovery.disown(attempt, event)
   end
   attempts.note(attempt, event)
   tally.count(attempt, event)
+  questions.withdraw_tied(attempt)
   leases.revoke(attempt)
   attempt.execution_status = "waiting"
   statuses.index(attempt)

@@ -19,7 +19,7 @@ local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
 local transcripts = require("transcripts")
-local work_dirs = require("work_dirs")
+local worktrees = require("worktrees")
 
 local PAGE, MOST_KEEPERS = 50, 32
 
@@ -33,7 +33,7 @@ local function drop_content(attempt)
   end
   content.drop_result(attempt)
   if attempt.workspace then
-    work_dirs.expire(attempt)
+    worktrees.expire(attempt)
   end
   if attempt.has_asked then
     questions.remove_all(id)

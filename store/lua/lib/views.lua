@@ -7,6 +7,7 @@ local limiters = require("limiters")
 local reasons = require("reasons")
 local runs = require("runs")
 local turns = require("turns")
+local work_dirs = require("work_dirs")
 
 local views = {}
 
@@ -33,6 +34,8 @@ local function waiting_reason(attempt)
     return attempt.waiting_for
   elseif tonumber(redis.call("ZSCORE", keys.served, attempts.route(attempt)) or 0) < call.now then
     return "unserved"
+  elseif work_dirs.missing(attempt.lane) then
+    return "machine"
   end
   return limiters.closed(name) or limiters.session_is_full(name, attempt.sid) and "session_concurrency" or "queued"
 end
@@ -48,7 +51,7 @@ end
 
 -- All that a parent needs of a finished attempt.
 function views.result(attempt)
-  local result = attempt.result_ref
+  local result, workspace = attempt.result_ref, attempt.workspace or {}
   local run = attempt.run_id and redis.call("HMGET", keys.content .. attempt.attempt_id, "report", "exports") or {}
   return add_content({
     report = run[1] or nil, exports = run[2] or nil,
@@ -61,6 +64,8 @@ function views.result(attempt)
     content_type = result.content_type, digest = result.digest, size_bytes = result.size_bytes,
     has_artifact = attempt.artifact and true, expired = attempt.retention_status == "expired" or nil,
     delivered_claim_id = attempt.delivered_claim_id, committed = attempt.is_sent and attempt.committed or nil,
+    has_branch = workspace.remote_ref and not workspace.is_parents or nil,
+    shares_snapshots = workspace.holder and workspace.snapshots,
   }, attempt)
 end
 
@@ -85,7 +90,7 @@ function views.record(attempt, brief)
   for field, value in pairs(attempt) do
     view[field] = value
   end
-  view.owner, view.owner_lease = nil, lease_of(attempt)
+  view.owner, view.sharing, view.owner_lease = nil, nil, lease_of(attempt)
   view.parent_session_id = attempts.session(attempt).id
   view.untyped_error = views.untyped_error(attempt)
   if attempt.run_id and not attempt.terminal_at then
@@ -94,8 +99,10 @@ function views.record(attempt, brief)
   view.waiting_reason, view.waiting_detail = reasons.shown(waiting_reason(attempt), attempt.waiting_detail)
   if attempt.is_queued and view.waiting_reason == "unserved" then
     view.waiting_detail = ("no live worker has a continuation for the profile '%s'"):format(attempt.profile)
+  elseif attempt.lane and view.waiting_reason == "machine" then
+    view.waiting_detail = attempt.workspace.host
   elseif attempt.owner and attempt.owner.stalled then
-    view.waiting_reason, view.waiting_detail = "object_store", attempt.owner.stalled
+    view.waiting_reason, view.waiting_detail = attempt.owner.stalled_on or "object_store", attempt.owner.stalled
   end
   if attempt.delivery_claim then
     local lease = lease_of(attempts.load(attempt.delivery_claim.claim_id))
@@ -113,7 +120,9 @@ function views.assignment(attempt)
     agent_id = attempts.agent(attempt), session_id = attempts.session(attempt).id,
     kind = attempt.kind, route = attempts.route(attempt), profile = attempt.profile, traits = attempt.traits,
     generation = attempt.generation, began = attempt.owner.began, now = call.now,
-    workspace = attempt.workspace, is_ordered = attempt.is_ordered,
+    workspace = attempt.workspace, is_ordered = attempt.is_ordered, branches = attempt.branches,
+    shares_worktree = attempt.workspace and attempt.workspace.holder and true
+      or attempt.sharing and attempt.sharing.is_shared,
     inherits = attempt.inherits, origin_id = attempt.origin_id, inputs = attempt.message,
     iteration = attempt.iteration,
     recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from depute import Conflict, Depute, InvalidInput, LimitExceeded, NotFound
-from depute.records.redaction import Redactor
+from depute.records.redaction import Redactor, Secrets
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import until
 from tests.tasks.commands.reading import client_of
@@ -262,7 +262,7 @@ def test_a_secret_is_redacted_wherever_the_stream_is_split():
 
     for first in range(len(text)):
         for second in range(first, len(text)):
-            redactor = Redactor(secrets | {"PATH": "harmless", "SHORT_KEY": "abc"})
+            redactor = redactor_of(secrets | {"PATH": "harmless", "SHORT_KEY": "abc"})
             pieces = [redactor.feed(text[:first]), redactor.feed(text[first:second])]
             pieces.append(redactor.feed(text[second:], final=True))
             assert "".join(pieces) == "abc [redacted] [redacted] [redacted] [redacted] harmless abcde"
@@ -272,7 +272,13 @@ def test_a_release_shows_at_most_five_characters_of_a_secret_and_loses_no_other_
     text = "a sk-very-secret b sk-v c"
     for first in range(len(text)):
         for second in range(first, len(text)):
-            redactor = Redactor({"A_TOKEN": "sk-very-secret"})
+            redactor = redactor_of({"A_TOKEN": "sk-very-secret"})
             pieces = (text[:first], text[first:second], text[second:])
             shown = "".join(redactor.feed(piece) + redactor.release() for piece in pieces)
             assert re.fullmatch(r"a (|s|sk|sk-|sk-v|sk-ve)(\[redacted\])+ b sk-v c", shown)
+
+
+def redactor_of(environment):
+    secrets = Secrets()
+    secrets.add(environment)
+    return Redactor(secrets)

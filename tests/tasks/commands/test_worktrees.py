@@ -1,6 +1,5 @@
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,10 +9,7 @@ from depute import AttemptFailed, Depute, InvalidInput, Worktree, testing
 from depute.tasks.core.unwrapping import unwrap
 from tests.apps.commands import GIT
 from tests.support.waiting import until, until_record
-
-
-def git(folder, *arguments):
-    return subprocess.run([*GIT, *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
+from tests.tasks.commands.repositories import git
 
 
 @pytest.fixture
@@ -162,7 +158,7 @@ async def test_an_attempt_resumes_only_where_its_worktree_is_and_fails_if_that_i
 
     first.kill()
     for attempt in (kept, lost):
-        await until_record(attempt, execution_status="waiting", waiting_reason="queued")
+        await until_record(attempt, execution_status="waiting", waiting_reason="machine")
     shutil.rmtree((await lost.record()).workspace.path)
     await (await module.app.session("c").delegate(module.printer, "the other worker takes newer work")).result(60)
     assert (await kept.record()).generation == 1

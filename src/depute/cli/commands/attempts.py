@@ -14,6 +14,7 @@ from depute.cli.options import (
     Delay,
     DryRun,
     ErrorType,
+    GitRemote,
     Key,
     MaxWait,
     Meta,
@@ -22,11 +23,15 @@ from depute.cli.options import (
     ParentId,
     Priority,
     Profile,
+    Ref,
+    Repo,
     Since,
+    Snapshots,
     Until,
     check_ids_or_filters,
     parent_session,
     read_filters,
+    read_worktree,
 )
 from depute.printing import as_text, note, print_json, print_text
 from depute.records.errors import AttemptFailed, Conflict, NotFound
@@ -50,6 +55,10 @@ async def delegate(
     priority: Priority = 0,
     delay: Delay = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail the attempt after this.")] = None,
+    worktree: Repo = None,
+    ref: Ref = None,
+    snapshots: Snapshots = False,
+    remote: GitRemote = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a subagent, and print the attempt's id or its result."""
@@ -60,12 +69,13 @@ async def delegate(
 
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
+    source = read_worktree(worktree, ref, snapshots, remote)
     schema = (await unwrap(app).resolve(name)).entry().input_schema
     settings = await unwrap(app).store.fresh_settings()
     value = None if input is None else read_value(input, schema, settings, f"the input of {name}")
     parent, notify = parent_session(app, session, profile)
     started = await parent.delegate(
-        name, value, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify
+        name, value, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify, worktree=source
     )
     # An observer's handle, so that the session still gets the result.
     attempt = app.attempt(started.id)

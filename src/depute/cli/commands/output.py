@@ -14,7 +14,7 @@ from depute.cli.options import (
     AttemptId,
 )
 from depute.printing import note, one_line, print_json, print_table
-from depute.records.errors import NotFound
+from depute.records.errors import InvalidInput, NotFound
 from depute.records.plain import PlainStream, plain
 
 if TYPE_CHECKING:
@@ -71,13 +71,19 @@ async def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the attempt ends.")] = False,
     screen: Annotated[bool, typer.Option("--screen", help="Show its terminal as it looks now.")] = False,
     raw: Annotated[bool, typer.Option("--raw", help="Keep control sequences, which then drive your terminal.")] = False,
+    tree: Annotated[bool, typer.Option("--tree", help="Add its descendants' output, and mark each line.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print what an attempt has logged and what its commands have printed."""
     from depute.cli.runs import attempt_id_of
+    from depute.cli.tree_logs import print_tree
 
+    if tree and screen:
+        raise InvalidInput("--screen shows one terminal, so it cannot go with --tree")
     app = get_app(context)
     attempt = app.attempt(await attempt_id_of(app, attempt_id))
+    if tree:
+        return await print_tree(app, await attempt.record(), follow, raw, as_json)
     await (_print_screen(app, attempt, follow, as_json) if screen else _print_output(attempt, follow, raw, as_json))
 
 

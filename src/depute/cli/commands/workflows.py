@@ -13,12 +13,17 @@ from depute.cli.options import (
     AsJson,
     Cursor,
     Delay,
+    GitRemote,
     Key,
     MaxWait,
     ParentId,
     Priority,
     Profile,
+    Ref,
+    Repo,
+    Snapshots,
     parent_session,
+    read_worktree,
 )
 from depute.printing import as_text, note, print_json, print_text, print_view
 from depute.records.errors import AttemptFailed, InvalidInput
@@ -79,6 +84,10 @@ async def start(
     priority: Priority = 0,
     delay: Delay = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Fail each occurrence after this.")] = None,
+    worktree: Repo = None,
+    ref: Ref = None,
+    snapshots: Snapshots = False,
+    remote: GitRemote = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a workflow, and print the run's id or its final state."""
@@ -87,8 +96,11 @@ async def start(
     app = get_app(context)
     check_seconds("--max-wait", max_wait)
     parent, notify = parent_session(app, session, profile)
+    source = read_worktree(worktree, ref, snapshots, remote)
     given = await _read_object(app, state, f"the state of {name}")
-    run = await parent.start(name, given, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify)
+    run = await parent.start(
+        name, given, key=key, priority=priority, delay=delay, timeout=timeout, notify=notify, worktree=source
+    )
     await _report(app, run.id, wait, max_wait, as_json)
 
 

@@ -14,6 +14,8 @@ const REASONS = {
   queued: ["queued", "It is in line for a free slot."],
   unserved: ["no worker", "No live worker serves this name and version on its queue."],
   object_store: ["object store", "It waits until the object store can be used again."],
+  machine: ["for a machine", "It is waiting for a machine that has its worktree, or a clone to make one from."],
+  remote: ["git remote", "It waits until its git remote can be used again."],
   revision: ["revision mismatch", "It waits for a worker whose revision of the workflow fits its state and nodes."],
   concurrency: ["at its limit", "As many attempts of this name are running as its concurrency allows."],
   session_concurrency: ["at its limit", "Its session runs as many attempts of this name as it may."],
@@ -34,8 +36,15 @@ export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].spl
 export const badge = (state, text = words(state)) => h("span.badge", { class: tone(state) }, text);
 export const reason = (name) => REASONS[name] ?? [words(name), ""];
 
+/** Why an attempt waits: in a few words, and in a sentence. */
+export function whyWaiting({ waiting_reason, waiting_detail }) {
+  return waiting_reason === "machine" && waiting_detail
+    ? [`for machine ${waiting_detail}`, `Waiting for machine ${waiting_detail}, which has its worktree.`]
+    : reason(waiting_reason);
+}
+
 export function status(record) {
-  const why = record.waiting_reason ? reason(record.waiting_reason)[0] : words(record.failure_category ?? "");
+  const why = record.waiting_reason ? whyWaiting(record)[0] : words(record.failure_category ?? "");
   return h("span.status", badge(record.execution_status), why && h("span.muted", why));
 }
 

@@ -4,7 +4,7 @@ import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { between, bytes, counted, duration, number, words } from "../format.js";
 import { followOutput } from "../output.js";
-import { attemptLink, badge, block, card, choices, facts, heading, listLink, reason, runLink } from "../parts.js";
+import { attemptLink, badge, block, card, choices, facts, heading, listLink, runLink, whyWaiting } from "../parts.js";
 import { sessionLink, status, table, time } from "../parts.js";
 import { timeline } from "../timeline.js";
 import { findAttempts } from "./attempts.js";
@@ -166,7 +166,7 @@ export function attemptPage(id) {
     const [isLive, hasFailed] = [!record.terminal_at, record.execution_status === "failed"];
     const cancel = cancelButton("Cancel attempt", url, "It stops, with all its descendants. Its parent is told.");
     const above = [listLink({ name: record.subagent_name }, record.kind), " / ", h("code", id)];
-    const why = record.waiting_reason && reason(record.waiting_reason)[1];
+    const why = record.waiting_reason && whyWaiting(record)[1];
     const took = [counted(record.generation, "owner"), duration(between(record.accepted_at, record.terminal_at))];
     const printed = output?.view() || (isLive && note("Nothing yet. What it logs or runs appears here as it happens."));
     const main = [

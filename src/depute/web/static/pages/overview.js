@@ -58,6 +58,14 @@ function concerns(overview) {
       h("code", queue),
       ".",
     );
+  const missing = (machine) =>
+    concern(
+      `machine ${machine}`,
+      "unserved",
+      "no machine",
+      ["Waiting for machine ", h("code", machine), ": it has the worktree of work that is ready"],
+      "Start a worker with its work directory, or that work fails after worktree_wait_seconds.",
+    );
   const recovery = (run) =>
     concern(
       run.run_id,
@@ -92,6 +100,7 @@ function concerns(overview) {
     isStalled &&
       concern("sweeps", "failed", "no sweeps", "Nothing recovers lost work or fires timers", "Start beat or a worker."),
     ...load.backlogs.filter((row) => row.held_by === "unserved").map(unserved),
+    ...fleet.missing_machines.map(missing),
     ...overview.needs_recovery.map(recovery),
     ...overview.questions.map(questionRow),
     ...overview.suppressed.map(suppressed),
