@@ -28,7 +28,8 @@ async def _inbox_of(
     owner: Owner, on_read: OnRead, stored: list[StoredResult], causes: list[ContinuationCause]
 ) -> TurnInbox:
     await on_read(stored, None)
-    return TurnInbox(owner, on_read, stored, [await result_of(owner.runtime, one) for one in stored], causes)
+    results = [await result_of(owner.runtime, one, may_be_replay=owner.may_be_replay) for one in stored]
+    return TurnInbox(owner, on_read, stored, results, causes)
 
 
 async def open_continuation(owner: Owner, on_read: OnRead) -> TurnInbox:

@@ -16,7 +16,9 @@ from depute.records.outcomes import Outcome, describe
 from depute.tasks.client.attempt import Attempt
 from depute.tasks.client.bodies import call_subagent, run_subagent
 from depute.tasks.client.context import Context, ContextParts
+from depute.tasks.client.execution import Execution
 from depute.tasks.client.session import Session
+from depute.tasks.commands.command import Command
 from depute.tasks.commands.resources import Resources
 from depute.tasks.core.declarations import Declaration, result_type_of
 from depute.tasks.core.runtime import Runtime
@@ -47,6 +49,15 @@ async def _play(stub: object, *args: object) -> Any:
     return await call(partial(stub, *args)) if callable(stub) else stub
 
 
+class _StubbedExecution(Execution):
+    def __init__(self, command: Command, trial: "Trial") -> None:
+        super().__init__(command)
+        self._trial = trial
+
+    async def ask(self, text: str, answer_type: Any = bool, *, timeout: float | None = None, **options: Any) -> Any:
+        return await super().ask(text, answer_type, timeout=self._trial.timeout_of(text, timeout), **options)
+
+
 class _StubbedContext(Context):
     def __init__(self, resources: Resources, trial: "Trial") -> None:
         super().__init__(ContextParts.of(resources))
@@ -64,11 +75,10 @@ class _StubbedContext(Context):
         await asyncio.sleep(0)
 
     async def ask(self, text: str, answer_type: Any = bool, *, timeout: float | None = None, **options: Any) -> Any:
-        if self._trial.uses("answers", text) and self._trial.stubs["answers"][text] is TimeoutError:
-            if timeout is None:
-                raise self._trial.fail(f"the question {text!r} has no timeout, so it cannot time out")
-            timeout = 0
-        return await super().ask(text, answer_type, timeout=timeout, **options)
+        return await super().ask(text, answer_type, timeout=self._trial.timeout_of(text, timeout), **options)
+
+    async def exec(self, argv: Any, **options: Any) -> Execution:
+        return _StubbedExecution(unwrap(await super().exec(argv, **options)), self._trial)
 
     async def receive(self, name: str, type: Any = JsonValue, *, timeout: float | None = None, **options: Any) -> Any:
         trial, owner = self._trial, self._owner
@@ -146,6 +156,14 @@ class Trial:
     def uses(self, kind: str, name: str) -> bool:
         self._unused.discard((kind, name))
         return name in self.stubs[kind]
+
+    def timeout_of(self, question: str, timeout: float | None) -> float | None:
+        """A question whose stub is `TimeoutError` times out at once."""
+        if not self.uses("answers", question) or self.stubs["answers"][question] is not TimeoutError:
+            return timeout
+        if timeout is None:
+            raise self.fail(f"the question {question!r} has no timeout, so it cannot time out")
+        return 0
 
     def fail(self, message: str) -> AssertionError:
         """Fails the test, even if the subagent catches the error."""
