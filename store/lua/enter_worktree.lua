@@ -7,7 +7,9 @@ local attempts = require("attempts")
 local call = require("call")
 local leases = require("leases")
 local ready = require("ready")
+local reasons = require("reasons")
 local recovery = require("recovery")
+local settings = require("settings")
 local work_dirs = require("work_dirs")
 local worktrees = require("worktrees")
 
@@ -21,42 +23,49 @@ local function waits_above(other, attempt)
   end
 end
 
--- It also forgets the owners that have gone.
-local function is_busy(users, attempt)
-  local looks, found = 0, nil
+-- Returns whether another attempt has it in use, and whether one is at work in it. It forgets owners that have gone.
+local function look_at(users, attempt)
+  local looks, is_used, is_busy = 0, nil, nil
   for id, token in pairs(users) do
     looks = looks + 1
     if looks > LOOKS then
-      return true
+      return true, true
     end
     local other = attempts.load(id)
     if not (other and other.owner and other.owner.token == token) then
       users[id] = nil
-    elseif other ~= attempt and not waits_above(other, attempt) then
-      found = true
+    elseif other ~= attempt then
+      is_used, is_busy = true, is_busy or not waits_above(other, attempt) or nil
     end
   end
-  return found
+  return is_used, is_busy
 end
 
 local function move(workspace, place)
   workspace.host, workspace.repo, workspace.path = place.host, place.repo, place.path
 end
 
+-- Not at once: if that machine is only silent, this worker would take the attempt again.
+local function send_after(attempt, place)
+  move(attempt.workspace, place)
+  if recovery.disown(attempt, "handed_over") then
+    attempt.waiting_for, attempt.waiting_detail = reasons.stored("machine", place.host)
+    ready.defer(attempt, attempt.waiting_for, call.now + settings.sweep)
+  end
+  return { is_elsewhere = true }
+end
+
 return call.run(function(args)
   local attempt, place = leases.fence(args.fence), args.place
   local holder = worktrees.holder(attempt)
   local sharing, current = worktrees.sharing(holder), holder.workspace
+  local is_used, is_busy = look_at(sharing.users or {}, attempt)
   attempts.save(holder)
   attempts.save(attempt)
   if place and (place.host ~= current.host or place.repo ~= current.repo) then
     local must_follow = current.remote and sharing.is_shared and current.queue == attempt.queue
-    if must_follow and place.host ~= current.host and not work_dirs.is_silent(current.host) then
-      move(attempt.workspace, current)
-      if recovery.disown(attempt, "handed_over") then
-        ready.add(attempt)
-      end
-      return { is_elsewhere = true }
+    if must_follow and place.host ~= current.host and (is_used or not work_dirs.is_silent(current.host)) then
+      return send_after(attempt, current)
     end
     worktrees.add_place(holder, current)
     move(current, place)
@@ -71,6 +80,6 @@ return call.run(function(args)
   return {
     base = attempt.snapshots and attempt.snapshots.base, latest = latest,
     by_others = latest and latest.by ~= attempts.agent(attempt) and latest or sharing.before,
-    has_moved = sharing.has_moved, is_busy = is_busy(sharing.users or {}, attempt),
+    has_moved = sharing.has_moved, is_busy = is_busy,
   }
 end)

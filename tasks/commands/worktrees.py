@@ -162,7 +162,8 @@ class Checkout:
         owner, known, named = self._owner, self._workspace, self._owner.traits.worktree
         path = None if known.get("snapshots") else self._existing_path()
         directory, repo = WorkDirectory.open(owner.runtime.settings), await self._clone()
-        if named and await call(partial(git.find_repo, git.folder_of(named.repo))) != repo:
+        is_comparable = "remote" in known or directory.id == known["host"]
+        if named and is_comparable and await call(partial(git.find_repo, git.folder_of(named.repo))) != repo:
             raise Conflict(f"this agent has a worktree of {repo}; use another agent_id for another repository")
         place = {"host": directory.id, "repo": repo, "path": str(directory.place("worktrees", self._name))}
         self._workspace = known | ({} if path else place)

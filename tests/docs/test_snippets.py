@@ -15,6 +15,7 @@ from celery import Celery
 import depute
 from depute.testing import run
 from tests.docs.pages import PAGES, blocks, execute
+from tests.tasks.commands.repositories import git, make_repo
 
 EXPORTS = {name: getattr(depute, name) for name in depute.__all__}
 
@@ -41,8 +42,9 @@ def test_every_snippet_is_python_and_imports_only_what_is_exported(page):
     [
         ("delivery", "Look into fencing."),
         ("agents", "['Staging first.']"),
-        ("limits", ""),
+        ("limits", "Grant another 300?"),
         ("conversations", ""),
+        ("named-limits", " acme 1200 0.012"),
         ("long-running", "7 by "),
     ],
 )
@@ -140,7 +142,25 @@ async def test_the_examples_of_commands_run(tmp_path, capsys):
         await execute(snippets, EXPORTS | {"app": app, "session": app.session("s"), "token": "t"})
 
     printed = capsys.readouterr().out
-    assert "1 passed" in printed and "42" in printed
+    assert "1 passed" in printed and "42" in printed and "got y" in printed
+
+
+@pytest.mark.heavy
+async def test_the_examples_of_worktrees_merge_a_fix(tmp_path, capsys):
+    git(tmp_path, "clone", "--bare", make_repo(tmp_path / "first", {"README": ""}), "remote.git")
+    git(tmp_path, "clone", "-c", "user.name=a", "-c", "user.email=a@example.com", "remote.git", "shop")
+
+    async with following("worktrees") as (names, rest):
+        await execute([snippet.replace("/srv/repos", str(tmp_path)) for snippet in rest], names)
+
+    assert capsys.readouterr().out == "Fixed the cart.\n\n"
+
+
+async def test_the_example_of_secrets_redacts_unless_told_not_to(monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "")
+    names = await execute(blocks("docs/secrets.md"), {})
+
+    assert await run(names["read_code"]) == ["import [redacted]\n", "import postgres\n"]
 
 
 @pytest.mark.heavy

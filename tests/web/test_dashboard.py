@@ -9,7 +9,9 @@ from urllib.parse import quote
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from depute import Worktree
 from tests.support.waiting import PATIENCE, until
+from tests.tasks.commands.repositories import make_repo
 from tests.web.conftest import serve
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(300)]
@@ -194,3 +196,19 @@ async def test_an_attempts_page_stands_while_the_object_store_is_away(page, flee
     await expect(card(page, "Input")).to_contain_text("cannot use the object store")
     bucket.start()
     await expect(card(page, "Input")).to_contain_text("large large")
+
+
+async def test_the_dashboard_names_the_machine_that_work_waits_for(page, fleet, tmp_path):
+    session = fleet.load("coders").app.session("s")
+    url, north = await asyncio.gather(serve(fleet), fleet.worker())
+    attempt = await session.delegate("editor", "a", worktree=Worktree(make_repo(tmp_path / "repo", {"notes": ""})))
+    await fleet.until_marked("a")
+    await fleet.worker(DEPUTE_WORK_DIR=str(tmp_path / "elsewhere"))
+
+    north.kill()
+
+    waiting = f"Waiting for machine {(await attempt.record()).workspace.host}"
+    await page.goto(url)
+    await expect(card(page, "Needs a person")).to_contain_text(waiting)
+    await page.goto(f"{url}#/attempts/{attempt.id}")
+    await expect(page.get_by_text(f"{waiting}, which has its worktree.")).to_be_visible()

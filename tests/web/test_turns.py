@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from depute.tasks.core.unwrapping import unwrap
@@ -63,7 +65,7 @@ async def test_a_session_has_one_turn_unless_the_next_interrupts(http, pending):
     second = (await http.post(TURNS, json={"interrupt": True})).json()
 
     assert len(second["results"]) == 1
-    assert refusal(await call(http, first, "commit", entries=["stale"])) == (409, "conflict")
+    assert refusal(await call(http, first, "commit", entries=["stale"])) == (409, "conflict", "turn_stopped")
     assert (await http.get("/v1/sessions/s/transcript")).json() == []
 
 
@@ -96,5 +98,29 @@ async def test_a_cancelled_turn_learns_of_it_when_it_renews(http):
 
     await http.post("/v1/sessions/s/cancel")
 
-    assert refusal(await call(http, turn, "renew")) == (409, "conflict")
-    assert refusal(await call(http, turn, "commit")) == (409, "conflict")
+    assert refusal(await call(http, turn, "renew")) == (409, "conflict", "turn_stopped")
+    assert refusal(await call(http, turn, "commit")) == (409, "conflict", "turn_stopped")
+
+
+async def test_a_stopped_turn_is_a_conflict_that_says_so(http):
+    turn = (await http.post(TURNS)).json()
+
+    assert (await http.post("/v1/sessions/s/stop")).status_code == 204
+
+    for verb in ("renew", "commit"):
+        assert refusal(await call(http, turn, verb)) == (409, "conflict", "turn_stopped")
+
+
+async def test_after_a_restart_of_redis_a_turn_commits_through_a_second_server(fleet, redis):
+    first, second = (fleet.load("web", lease_seconds=60).app for _ in range(2))
+    async with client_of(create_app(first)) as one, client_of(create_app(second)) as other:
+        turn = (await one.post(TURNS)).json()
+        redis.kill()
+        # Only the first server has calls interrupted, and more of them than the second would repeat one.
+        renewals = await asyncio.gather(*(call(one, turn, "renew") for _ in range(10)))
+        assert set(map(refusal, renewals)) == {(503, "store_unavailable")}
+        redis.start()
+        assert (await call(one, turn, "renew")).status_code == 204
+
+        assert (await call(other, turn, "commit", entries=["a"])).status_code == 204
+        assert (await one.get("/v1/sessions/s/transcript")).json() == ["a"]

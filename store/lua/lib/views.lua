@@ -1,5 +1,6 @@
 -- What scripts tell their callers about an attempt.
 local attempts = require("attempts")
+local budgets = require("budgets")
 local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
@@ -91,6 +92,10 @@ function views.record(attempt, brief)
     view[field] = value
   end
   view.owner, view.sharing, view.owner_lease = nil, nil, lease_of(attempt)
+  if attempt.asks then
+    view.budget = budgets.limits(attempt)
+    view.budget.on_exceeded = "ask"
+  end
   view.parent_session_id = attempts.session(attempt).id
   view.untyped_error = views.untyped_error(attempt)
   if attempt.run_id and not attempt.terminal_at then
@@ -124,7 +129,7 @@ function views.assignment(attempt)
     shares_worktree = attempt.workspace and attempt.workspace.holder and true
       or attempt.sharing and attempt.sharing.is_shared,
     inherits = attempt.inherits, origin_id = attempt.origin_id, inputs = attempt.message,
-    iteration = attempt.iteration,
+    iteration = attempt.iteration, may_pause = attempt.may_pause,
     recoveries = attempt.recoveries, retries_used = attempt.retries_used, run_id = attempt.run_id,
   }
 end

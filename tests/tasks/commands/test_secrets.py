@@ -1,8 +1,12 @@
 import pytest
 import redis
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel
 
 from depute import AttemptFailed, Depute, InvalidInput, testing
+from depute.tasks.core.telemetry import tracing
 from depute.tasks.core.unwrapping import unwrap
 from tests.tasks.commands.reading import text_of
 
@@ -106,3 +110,16 @@ async def test_no_error_and_no_later_log_stores_a_secret(app, where, caplog):
     stored = all_stored(app)
     assert b"[redacted]" in stored and b"tok-" not in stored
     assert "tok-" not in caplog.text
+
+
+def test_a_span_has_its_error_without_secrets(monkeypatch):
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    monkeypatch.setattr(tracing(), "tracer", provider.get_tracer("test"))
+
+    with pytest.raises(ValueError), tracing().span("step"):
+        raise ValueError(f"bad {TOKEN}")
+
+    [span] = spans.get_finished_spans()
+    assert span.status.description == "ValueError: bad [redacted]" and TOKEN not in span.to_json()
+    assert span.events[0].attributes["exception.stacktrace"].endswith("ValueError: bad [redacted]\n")
