@@ -25,14 +25,14 @@ def edit(folder: Path, step: int, files: int) -> None:
 
 
 @app.subagent()
-async def editor(ctx: Context, files: int) -> list[float]:
-    """Returns how long each step took, with its snapshot and its writes to Redis."""
-    milliseconds = []
+async def editor(ctx: Context, files: int) -> tuple[list[float], float]:
+    """Returns how long each step took with its snapshot, and the processor time of one, in the worker and in git."""
+    milliseconds, used_before = [], sum(os.times()[:4])
     for step in range(STEPS):
         began = time.perf_counter()
         await ctx.step(f"edit {step}", edit, ctx.workspace, step, files)
         milliseconds.append((time.perf_counter() - began) * 1000)
-    return milliseconds
+    return milliseconds, (sum(os.times()[:4]) - used_before) * 1000 / STEPS
 
 
 def make_clone(folder: Path) -> Path:
@@ -59,8 +59,8 @@ async def measure(client: Depute, clone: Path) -> None:
         ("100 files changed", 100, Worktree(clone, snapshots=True)),
         ("1 file changed, and pushed to a remote on the same disk", 1, Worktree(clone, remote="origin")),
     ]:
-        times = await (await client.session("bench").delegate("editor", files, worktree=worktree)).result()
-        report(title, p50_ms=statistics.median(times), p90_ms=statistics.quantiles(times, n=10)[8], max_ms=max(times))
+        times, cpu = await (await client.session("bench").delegate("editor", files, worktree=worktree)).result()
+        report(title, p50_ms=statistics.median(times), p90_ms=statistics.quantiles(times, n=10)[8], cpu_ms=cpu)
 
 
 def main() -> None:

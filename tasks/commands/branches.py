@@ -50,11 +50,11 @@ async def fetch_branches(runtime: Runtime, attempt_ids: Sequence[str], folder: P
 def _clones(workspace: dict[str, Any], folder: Path) -> set[str]:
     """The repository that its `Worktree` names here, and the reader's own if that is of the same project."""
     found = set()
-    for candidate in (git.folder_of(workspace["source"]), str(folder)):
+    for candidate in (named := git.folder_of(workspace["source"]), str(folder)):
         with suppress(DeputeError):
             repo = git.find_repo(candidate)
             is_same_remote = git.find_remote(repo, workspace["remote"]) == workspace["url"]
-            if is_same_remote or git.has_commit(repo, workspace["start"]):
+            if candidate == named or is_same_remote or git.has_commit(repo, workspace["start"]):
                 found.add(repo)
     return found
 

@@ -47,7 +47,7 @@ class State(NamedTuple):
     tip: str | None
     """Of the attempt's branch, which the agent may have left."""
     folders: list[str]
-    """Those that have no files for git to keep."""
+    """Those that have no files for git to keep. Each ends with a slash, but for a repository that has no commit yet."""
     operation: dict[str, str]
 
     @property
@@ -92,7 +92,8 @@ class Files:
             self._restore_head(state)
             # First, so that it is the snapshot's .gitignore which says what to spare.
             self._git("read-tree", "--reset", "-u", "--no-recurse-submodules", state.files)
-            spared = ("--exclude=/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", folder) for folder in state.folders)
+            repositories = (folder for folder in state.folders if not folder.endswith("/"))
+            spared = ("--exclude=/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", folder) for folder in repositories)
             clean = ("clean", "-ffdq", *spared)
             for _ in range(2):  # the first may remove a new .gitignore
                 self._git(*clean)
@@ -185,7 +186,9 @@ class Files:
         inside = []
         with suppress(OSError):
             inside = list(islice((self._path / folder).iterdir(), _MAX_FOLDERS))
-        if not inside or any(one.name == ".git" or one.is_symlink() or not one.is_dir() for one in inside):
+        if any(one.name == ".git" for one in inside):
+            yield folder.removesuffix("/")
+        elif not inside or any(one.is_symlink() or not one.is_dir() for one in inside):
             yield folder
         else:
             for one in inside:

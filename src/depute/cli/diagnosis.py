@@ -10,7 +10,7 @@ from redis import RedisError
 
 from depute.app import Depute
 from depute.cli.explaining import why_unserved, worker_name
-from depute.printing import counted, duration
+from depute.printing import counted, duration, one_line
 from depute.records.attempts import Record
 from depute.records.errors import DeputeError, InvalidInput, StoreUnavailable
 from depute.records.fleet import CatalogueEntry, Fleet, Override
@@ -160,6 +160,15 @@ def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Setting
         yield _finding("artifacts", "warning", f"{usage}; past that large results fail, so raise artifact_quota_bytes")
 
 
+async def check_remotes(inspector: Inspector) -> list[Finding]:
+    """Looks at the newest 1,000 running attempts, and says nothing unless one waits for its git remote."""
+    running = (await inspector.page(status="running", limit=1000)).records
+    if not (waiting := [record for record in running if record.waiting_reason == "remote"]):
+        return []
+    example = f"such as {waiting[0].attempt_id}: {one_line(waiting[0].waiting_detail or '', 400)}"
+    return [_finding("work", "failure", f"a git remote holds up {counted(len(waiting), 'attempt')}, {example}")]
+
+
 def check_settings(overrides: list[Override]) -> Iterator[Finding]:
     for one in overrides:
         differences = ", ".join(f"{name}={own:.15g} (not {one.published[name]:.15g})" for name, own in one.own.items())
@@ -252,6 +261,7 @@ async def diagnose(app: Depute) -> list[Finding]:
             findings.append(_finding("memory", "failure", f"Redis is full, and refuses new work; {MAKE_ROOM}"))
         overrides = await inspector.overrides()
         findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), unwrap(app).settings)
+        findings += await check_remotes(inspector)
         findings += check_settings(overrides)
         findings += await check_objects(unwrap(app).store)
     except StoreUnavailable as error:

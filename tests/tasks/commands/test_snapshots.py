@@ -7,10 +7,12 @@ import pytest
 from pydantic import BaseModel
 
 from depute import AttemptFailed, Conflict, Denied, InvalidInput, LimitExceeded, Worktree, testing
+from depute.cli.diagnosis import check_remotes
 from depute.records.traits import Traits
 from depute.tasks.commands import git as plumbing
 from depute.tasks.commands.files import Files
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import until, until_record
 from tests.tasks.commands.repositories import git, make_repo, refs, sh
 
@@ -54,6 +56,7 @@ STATES = {
 }
 DAMAGE = """git rebase --abort || git merge --abort || true
 echo half >> notes; mkdir -p made/deep; echo x > made/.gitignore; echo x > made/deep/x; rm -rf pkg empty .gitignore
+[ ! -d 'a [b]' ] || echo x > 'a [b]/c/half'
 git add notes; git commit -qm half; git checkout -q --detach; git init -q cloned; git branch -f work"""
 
 
@@ -205,6 +208,8 @@ async def test_work_waits_while_the_remote_is_down_and_journals_nothing_that_it_
     record = await until_record(attempt, waiting_reason="remote")
     assert "git push origin" in record.waiting_detail
     assert not [identity for identity in (await attempt.export())["journal"] if "edit" in identity]
+    [finding] = await check_remotes(Inspector(unwrap(app)))
+    assert finding.level == "failure" and attempt.id in finding.text and "git push origin" in finding.text
     away.rename(remote)
     assert await attempt.result(60) == "edit "
     [ref] = refs(remote, "refs/depute/snapshots")
