@@ -1,6 +1,7 @@
 """The names that `depute` exports. Whatever is added here stays for good."""
 
 from depute.app import Depute, SyncDepute
+from depute.local import Local, SyncLocal
 from depute.records.attempts import AttemptRecord
 from depute.records.errors import (
     AttemptCancelled,
@@ -23,6 +24,7 @@ from depute.records.executions import ExecutionRecord, OutputPage
 from depute.records.limits import DailyUsage, Limit
 from depute.records.options import Budget, Worktree
 from depute.records.results import ContinuationCause, Result
+from depute.records.schedules import Schedule
 from depute.records.states import Append, Collect, Merge, Sum
 from depute.records.watching import AgentProcess, Event, Question, RailRow
 from depute.records.workflows import Action, Checkpoint, HistoryPage, RunStatus, Sequence
@@ -76,6 +78,7 @@ __all__ = [
     "InvalidInput",
     "Limit",
     "LimitExceeded",
+    "Local",
     "Merge",
     "NotFound",
     "OutputPage",
@@ -86,6 +89,7 @@ __all__ = [
     "ResultExpired",
     "RetryAfter",
     "RunStatus",
+    "Schedule",
     "Sequence",
     "Session",
     "StepFailed",
@@ -96,6 +100,7 @@ __all__ = [
     "SyncContext",
     "SyncDepute",
     "SyncExecution",
+    "SyncLocal",
     "SyncSession",
     "SyncToolset",
     "SyncTurn",

@@ -14,6 +14,7 @@ from depute.records.limits import Limit
 from depute.records.names import check_id
 from depute.records.options import DEFAULT_QUEUE
 from depute.records.results import StoredResult
+from depute.records.schedules import ScheduleSpec
 from depute.records.settings import Settings
 from depute.store.store import Store
 from depute.tasks.core.catalogue import Catalogue
@@ -31,15 +32,18 @@ class Publisher(Protocol):
 
 OnRead = Callable[["Runtime", Sequence[StoredResult]], Awaitable[None]]
 Admit = Callable[[Store, Catalogue, str, str], Awaitable[None]]
+Fire = Callable[[Store, Catalogue, list[dict[str, Any]]], Awaitable[None]]
 
 
 class Link:
     """One process's connections and background duties."""
 
-    def __init__(self, settings: Settings, url: str, publisher: Publisher, admit: Admit) -> None:
-        """`admit` starts a session's continuation, when a sweep finds that one is due."""
+    def __init__(
+        self, settings: Settings, url: str, publisher: Publisher, admit: Admit, fire: Fire, kind: type[Store] = Store
+    ) -> None:
+        """`admit` starts a session's continuation, and `fire` schedules' ticks, when a sweep finds them due."""
         self.pid = os.getpid()
-        self.store: Store = Store(
+        self.store: Store = kind(
             settings,
             url,
             on_wakeups=publisher,
@@ -48,7 +52,9 @@ class Link:
         )
         self.leases: LeaseRenewer = LeaseRenewer(self.store)
         self.catalogue = Catalogue(self.store)
-        self.sweeper: Sweeper = Sweeper(self.store, partial(admit, self.store, self.catalogue))
+        self.sweeper: Sweeper = Sweeper(
+            self.store, partial(admit, self.store, self.catalogue), partial(fire, self.store, self.catalogue)
+        )
 
     def close(self) -> None:
         self.leases.stop()
@@ -75,6 +81,8 @@ class Runtime:
         self.named: dict[str, Declaration] = {}
         """The last that was declared under each name."""
         self.limits: dict[str, Limit] = {}
+        self.schedules: dict[str, ScheduleSpec] = {}
+        """Those that are declared in code, by name."""
         self.connect = connect
         self.is_strict_about_order = False
         """Whether a replay that takes its outcomes in another order fails, as it does under `depute.testing`."""
