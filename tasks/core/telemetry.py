@@ -52,13 +52,13 @@ class _Tracing:
             self.context.detach(token)
 
     @contextmanager
-    def span(self, title: str, **options: Any) -> Iterator[None]:
+    def span(self, title: str, **options: Any) -> Iterator[Any]:
         """Records an error as the tracer would, but without secrets."""
         with self.tracer.start_as_current_span(
             title, record_exception=False, set_status_on_exception=False, **options
         ) as span:
             try:
-                yield
+                yield span
             except Exception as error:
                 text = describe(error)
                 trace = redact_error("".join(traceback.format_exception(error)))
@@ -68,7 +68,7 @@ class _Tracing:
                 raise
 
     @contextmanager
-    def attempt(self, assignment: Assignment, name: str, carrier: Mapping[str, str]) -> Iterator[None]:
+    def attempt(self, assignment: Assignment, name: str, carrier: Mapping[str, str]) -> Iterator[Any]:
         attributes: dict[str, str | int] = {
             "depute.attempt_id": assignment["attempt_id"],
             "depute.session_id": assignment["session_id"],
@@ -77,8 +77,8 @@ class _Tracing:
             "depute.route": assignment["route"],
         }
         title = name if assignment["kind"] == "turn" else f"{assignment['kind']} {name}"
-        with self.under(carrier), self.span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes):
-            yield
+        with self.under(carrier), self.span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes) as span:
+            yield span
 
 
 tracing = cache(_Tracing)
@@ -101,6 +101,19 @@ def attempt_span(assignment: Assignment, name: str, carrier: Mapping[str, str]) 
     """Opens an owner's span, under the span that delegated. It also marks the rest of this task's log records."""
     running.set(assignment)
     return tracing().attempt(assignment, name, carrier) if _in_use() else _NO_SPAN
+
+
+def record_error(error: Exception) -> None:
+    """Puts on the current span what its function raised, which may yet be retried."""
+    if _in_use():
+        tracing().trace.get_current_span().record_exception(error)
+        mark_failed("execution_error", type(error).__name__)
+
+
+def mark_failed(description: str, error_type: str | None) -> None:
+    trace = tracing().trace
+    trace.get_current_span().set_status(trace.StatusCode.ERROR, description)
+    trace.get_current_span().set_attribute("error.type", error_type or description)
 
 
 def span_maker() -> Callable[[str], AbstractContextManager[Any]]:

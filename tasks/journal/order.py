@@ -6,7 +6,7 @@ and only then lets new work begin. So both runs see the same things happen, in t
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextvars import Context
 from functools import cached_property
 from heapq import heappop, heappush
@@ -34,6 +34,9 @@ class Outcome(Protocol):
     """Its stamp, while it is being replayed."""
     is_ready: bool
     """Whether it has ended and is stored."""
+    is_cancelled: bool
+    task: "asyncio.Task[None] | None"
+    """That runs a call's body."""
 
     @property
     def is_as_recorded(self) -> bool: ...
@@ -105,7 +108,13 @@ class Order:
     @property
     def is_busy(self) -> bool:
         """Whether its code is about to go on."""
-        return self.is_open and bool(self._is_checking or self._fresh or self._log or self._kept)
+        is_ending_a_call = any(outcome.is_cancelled for outcome in self._asked.values())
+        return self.is_open and bool(self._is_checking or self._fresh or self._log or self._kept or is_ending_a_call)
+
+    def has_call_outside(self, waiting: Container[object]) -> bool:
+        """Whether any of its calls is under way, and in none of those tasks."""
+        tasks = (outcome.task for outcome in self._asked.values())
+        return any(task and not task.done() and task not in waiting for task in tasks)
 
     @property
     def is_sequential(self) -> bool:
@@ -240,7 +249,8 @@ class Order:
         outcome.hand_over()
         if outcome is self._kept_in_hand:
             self._kept_in_hand = None
-        if self._fresh or self._kept or self.is_replaying:
+        # Once a timer has fired, only `is_busy` says that the waits which it bounds may be about to end.
+        if self._fresh or self._kept or self.is_replaying or isinstance(outcome, Timer):
             self.review()
 
     def _replay(self) -> bool:
