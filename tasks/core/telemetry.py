@@ -27,8 +27,14 @@ def _in_use() -> bool:
     return _is_loaded() and tracing().has_provider()
 
 
-def _type_name(error: Exception) -> str:
-    return f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
+def _record(span: Any, error: BaseException) -> None:
+    """As the span's `record_exception` would, but without secrets."""
+    facts = {
+        "exception.type": f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins."),
+        "exception.message": describe(error).partition(": ")[2],
+        "exception.stacktrace": redact_error("".join(traceback.format_exception(error))),
+    }
+    span.add_event("exception", facts)
 
 
 class _Tracing:
@@ -60,11 +66,8 @@ class _Tracing:
             try:
                 yield span
             except Exception as error:
-                text = describe(error)
-                trace = redact_error("".join(traceback.format_exception(error)))
-                facts = {"exception.message": text.partition(": ")[2], "exception.stacktrace": trace}
-                span.add_event("exception", {"exception.type": _type_name(error), **facts})
-                span.set_status(self.trace.StatusCode.ERROR, text)
+                _record(span, error)
+                span.set_status(self.trace.StatusCode.ERROR, describe(error))
                 raise
 
     @contextmanager
@@ -106,7 +109,7 @@ def attempt_span(assignment: Assignment, name: str, carrier: Mapping[str, str]) 
 def record_error(error: Exception) -> None:
     """Puts on the current span what its function raised, which may yet be retried."""
     if _in_use():
-        tracing().trace.get_current_span().record_exception(error)
+        _record(tracing().trace.get_current_span(), error)
         mark_failed("execution_error", type(error).__name__)
 
 
