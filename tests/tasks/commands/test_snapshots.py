@@ -227,6 +227,18 @@ async def test_a_session_finds_the_branch_in_its_own_clone_when_it_reads_the_res
     assert git(tmp_path / "mine", "show", f"{(await attempt.record()).workspace.branch}:notes") == "fix"
 
 
+async def test_a_worktree_of_another_clone_begins_at_an_attempts_branch(app, clone, tmp_path):
+    git(tmp_path, "clone", "--no-local", "remote.git", "other")
+    session, commit = app.session("s"), app.command("commit", sh("echo fix > notes; git commit -qam fix"))
+    attempt = await session.delegate(commit, worktree=Worktree(clone, remote="origin"))
+    await attempt.result(60)
+
+    worktree = Worktree(tmp_path / "other", (await attempt.record()).workspace.branch, remote="origin")
+    review = await session.delegate(app.command("review", ["cat", "notes"]), worktree=worktree)
+
+    assert await review.result(60) == "fix\n"
+
+
 async def test_a_branch_with_no_commits_goes_with_its_worktree_and_refs_go_once_the_remote_is_back(
     local, clone, tmp_path, caplog
 ):
