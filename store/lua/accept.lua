@@ -4,10 +4,12 @@
 --   items ({id, input, key, digest, identity, awaited, place, retry_of, delay}), remaining (these
 --   and the items of later calls), delay, timeout, inherit, staged, names_repo; from inside an attempt, fence and
 --   detach; for a workflow, run_id, and either the plan of a new run or, to resume one, recover_uncertain.
+--   A worktree adds is_isolated, and needs_format_2 (what an older worker could not do).
 -- Returns each item's attempt id, which is an earlier one if it is a repeat.
 local acceptance = require("acceptance")
 local attempts = require("attempts")
 local call = require("call")
+local formats = require("formats")
 local journal = require("journal")
 local keys = require("keys")
 local leases = require("leases")
@@ -65,6 +67,9 @@ return call.run(function(args)
     end
     spec.ancestors = acceptance.ancestors_under(parent)
     acceptance.check_limits(session, spec.ancestors or {}, args.remaining - repeats)
+    if args.needs_format_2 then
+      formats.require_2(args.needs_format_2)
+    end
   end
 
   session = parent and session or sessions.open(args.session_id, args.metadata)

@@ -1,12 +1,15 @@
 """Spans and the log context of an attempt. No span is made unless the process has set a tracer provider."""
 
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from depute.records.outcomes import describe
+from depute.records.redaction import redact_error
 from depute.store.bindings.attempts import Assignment
 
 running: ContextVar[Assignment | None] = ContextVar("depute_running", default=None)
@@ -22,6 +25,16 @@ def _is_loaded() -> bool:
 def _in_use() -> bool:
     # Being loaded says little: redis-py and FastAPI load the API wherever it is installed.
     return _is_loaded() and tracing().has_provider()
+
+
+def _record(span: Any, error: BaseException) -> None:
+    """As the span's `record_exception` would, but without secrets."""
+    facts = {
+        "exception.type": f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins."),
+        "exception.message": describe(error).partition(": ")[2],
+        "exception.stacktrace": redact_error("".join(traceback.format_exception(error))),
+    }
+    span.add_event("exception", facts)
 
 
 class _Tracing:
@@ -45,6 +58,19 @@ class _Tracing:
             self.context.detach(token)
 
     @contextmanager
+    def span(self, title: str, **options: Any) -> Iterator[Any]:
+        """Records an error as the tracer would, but without secrets."""
+        with self.tracer.start_as_current_span(
+            title, record_exception=False, set_status_on_exception=False, **options
+        ) as span:
+            try:
+                yield span
+            except Exception as error:
+                _record(span, error)
+                span.set_status(self.trace.StatusCode.ERROR, describe(error))
+                raise
+
+    @contextmanager
     def attempt(self, assignment: Assignment, name: str, carrier: Mapping[str, str]) -> Iterator[Any]:
         attributes: dict[str, str | int] = {
             "depute.attempt_id": assignment["attempt_id"],
@@ -54,10 +80,7 @@ class _Tracing:
             "depute.route": assignment["route"],
         }
         title = name if assignment["kind"] == "turn" else f"{assignment['kind']} {name}"
-        with (
-            self.under(carrier),
-            self.tracer.start_as_current_span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes) as span,
-        ):
+        with self.under(carrier), self.span(title, kind=self.trace.SpanKind.CONSUMER, attributes=attributes) as span:
             yield span
 
 
@@ -86,7 +109,7 @@ def attempt_span(assignment: Assignment, name: str, carrier: Mapping[str, str]) 
 def record_error(error: Exception) -> None:
     """Puts on the current span what its function raised, which may yet be retried."""
     if _in_use():
-        tracing().trace.get_current_span().record_exception(error)
+        _record(tracing().trace.get_current_span(), error)
         mark_failed("execution_error", type(error).__name__)
 
 
@@ -99,7 +122,7 @@ def mark_failed(description: str, error_type: str | None) -> None:
 def span_maker() -> Callable[[str], AbstractContextManager[Any]]:
     """Opens a span with a title. An attempt asks once, since it is slow to find that nothing is traced."""
     if _in_use():
-        return lambda title: tracing().tracer.start_as_current_span(title)
+        return tracing().span
     return lambda title: _NO_SPAN
 
 

@@ -22,6 +22,7 @@ from depute.records.errors import (
 from depute.records.names import milliseconds
 from depute.records.options import backoff
 from depute.records.outcomes import Outcome, describe, format_traceback
+from depute.records.redaction import SECRETS
 from depute.store.packer import WORKING_FOR
 from depute.store.packing import Bulk, bulky
 from depute.tasks.core.declarations import Declaration
@@ -29,6 +30,7 @@ from depute.tasks.core.django_connections import attempt_running
 from depute.tasks.core.telemetry import attempt_span, mark_failed, record_error
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
+from depute.tasks.engine.unasked import withdraw_unasked_soon
 from depute.tasks.journal.inheritance import CARRIED
 
 Body = Callable[[Owner, Any], Awaitable[Outcome]]
@@ -68,6 +70,7 @@ async def _run_and_store(
 
     owner.divergence.on_error = interrupt
     WORKING_FOR.set(lease.fence)
+    SECRETS.set(owner.secrets)
     owner.store.packer.is_allowed = True  # no worker takes work before it has raised the format
     ending: Outcome | BaseException
     try:
@@ -76,6 +79,7 @@ async def _run_and_store(
                 raise asyncio.CancelledError
             if owner.assignment["generation"] > 1 and "inherits" not in owner.assignment:
                 await owner.journal.load()
+                withdraw_unasked_soon(owner)
             if "attachment" in owner.assignment and declaration.kind != "workflow":
                 owner.assignment["attachment"] = await owner.store.packer.unpack(owner.assignment["attachment"])
             owner.is_loaded = "inherits" not in owner.assignment

@@ -140,7 +140,8 @@ async def test_a_pending_clean_up_is_kept_until_no_worker_has_come_for_as_long_a
     await engine.expire(after=8 * DAY)
     evict(engine.client)
 
-    assert "tree" in await engine.store.visit_work_dir(work_dir="disk", process="near", removed=None)
+    [leftover] = await engine.store.visit_work_dir(work_dir="disk", process="near", removed=None)
+    assert "tree" in leftover
     for days in (8, 91):
         await engine.expire(after=days * DAY)
     assert engine.lasting_keys() == set()

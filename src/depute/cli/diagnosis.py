@@ -10,7 +10,7 @@ from redis import RedisError
 
 from depute.app import Depute
 from depute.cli.explaining import why_unserved, worker_name
-from depute.printing import counted, duration
+from depute.printing import counted, duration, one_line
 from depute.records.attempts import Record
 from depute.records.errors import DeputeError, InvalidInput, StoreUnavailable
 from depute.records.fleet import CatalogueEntry, Fleet, Override
@@ -148,13 +148,25 @@ def check_fleet(fleet: Fleet, catalogue: list[CatalogueEntry], settings: Setting
 
     for route in fleet.unserved:
         yield _finding("work", "failure", f"{route} has work that cannot start: {why_unserved(route, fleet)}")
-    if not fleet.unserved:
+    for machine in fleet.missing_machines:
+        cure = "start a worker with its work_dir, or that work fails after worktree_wait_seconds"
+        yield _finding("work", "failure", f"work is waiting for machine {machine}, which has its worktree; {cure}")
+    if not (fleet.unserved or fleet.missing_machines):
         yield _finding("work", "ok", f"{fleet.counts['open']:,} open, and all that is ready has a worker")
     for name in (entry.name for entry in catalogue if entry.paused):
         yield _finding("work", "warning", f"{name} is paused; `depute unpause {name}` lets it start")
     if fleet.artifact_bytes > _NEARLY_FULL * settings.artifact_quota_bytes:
         usage = f"{fleet.artifact_bytes:,} of {settings.artifact_quota_bytes:,} bytes used"
         yield _finding("artifacts", "warning", f"{usage}; past that large results fail, so raise artifact_quota_bytes")
+
+
+async def check_remotes(inspector: Inspector) -> list[Finding]:
+    """Looks at the newest 1,000 running attempts, and says nothing unless one waits for its git remote."""
+    running = (await inspector.page(status="running", limit=1000)).records
+    if not (waiting := [record for record in running if record.waiting_reason == "remote"]):
+        return []
+    example = f"such as {waiting[0].attempt_id}: {one_line(waiting[0].waiting_detail or '', 400)}"
+    return [_finding("work", "failure", f"a git remote holds up {counted(len(waiting), 'attempt')}, {example}")]
 
 
 def check_settings(overrides: list[Override]) -> Iterator[Finding]:
@@ -249,6 +261,7 @@ async def diagnose(app: Depute) -> list[Finding]:
             findings.append(_finding("memory", "failure", f"Redis is full, and refuses new work; {MAKE_ROOM}"))
         overrides = await inspector.overrides()
         findings += check_fleet(await inspector.fleet(), await inspector.catalogue(), unwrap(app).settings)
+        findings += await check_remotes(inspector)
         findings += check_settings(overrides)
         findings += await check_objects(unwrap(app).store)
     except StoreUnavailable as error:

@@ -38,6 +38,8 @@ WaitingReason = Literal[
     "signal",
     "limit",
     "budget",
+    "machine",
+    "remote",
 ]
 
 
@@ -119,6 +121,10 @@ class Workspace(Record):
     branch: str
     commit: str
     """Where it began, and once the attempt's function has ended, where that left it."""
+    folder: str = ""
+    """The subfolder of `path` that the attempt works in."""
+    remote_ref: str | None = None
+    """Where the remote has the branch, once the attempt's function has ended."""
 
 
 class AttemptRecord(Record):
