@@ -210,6 +210,24 @@ async def test_at_its_limit_an_agent_gets_one_last_call_without_tools(app, model
     assert [bool(request.tools) for request in models.requests] == [True] * (calls - 1) + [False]
 
 
+async def test_a_budget_that_asks_pauses_an_agent_and_leaves_it_its_tools(app, models):
+    digger = subagent(app, Agent(model("digger"), name="digger", tools=[dig]))
+    models.scripts["digger"] = lambda request: [call("dig")] if request.tools and request.turn < 4 else "Done."
+
+    async with app.local():
+        session = app.session("s")
+        attempt = await session.delegate(digger, "dig", budget=Budget(turns=3, on_exceeded="ask"))
+
+        async def asked_or_ended():
+            return await session.questions() or (await attempt.record()).is_terminal
+
+        await until(asked_or_ended)
+        [question] = await session.questions()
+        await session.answer(question.id, True)
+        assert await attempt.result() == "Done."
+    assert [bool(request.tools) for request in models.requests] == [True] * 5
+
+
 async def test_a_call_that_passes_the_budget_ends_the_attempt(app, models):
     digger = subagent(app, Agent(model("digger"), name="digger", tools=[dig]), budget=Budget(tokens=50))
     models.scripts["digger"] = [Say(calls=[call("dig")], tokens=60)]

@@ -67,7 +67,9 @@ class Meter:
         return bool(is_low)
 
     def _is_low(self, record: AttemptRecord) -> bool:
-        limits = record.budget.model_dump(exclude_none=True) if record.budget else {}
+        """A budget that asks pauses the agent at its limit, and a person may then grant more."""
+        budget = record.budget
+        limits = budget.model_dump(exclude_none=True) if budget and budget.on_exceeded == "fail" else {}
         return any(
             limits[meter] - getattr(record.usage, meter) < calls * (1 if meter == "turns" else self._latest[meter])
             for meter, calls in _CALLS_IN_RESERVE.items()
