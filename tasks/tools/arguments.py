@@ -183,8 +183,8 @@ class ScheduleAction(Action):
     """For make and remove: the schedule's name, of letters, digits, '_', '.' and '-'."""
     subagent: Id | None = None
     """For make: the name of the subagent or the workflow to start."""
-    input: Any = None
-    """For make: the task, as JSON that fits its input. Include all that it needs to know."""
+    input: AnyJson = None
+    """For make: the task, with all that it needs to know: plain text if its input is a string, and else JSON."""
     cron: Id | None = None
     """For make: five fields, such as "0 7 * * MON-FRI". Give either this or every."""
     timezone: Id = "UTC"

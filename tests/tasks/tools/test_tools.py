@@ -44,7 +44,7 @@ def test_both_formats_describe_the_same_tools_and_what_they_offer(app):
 
 
 def test_every_argument_has_a_type(app):
-    for tool in app.session("s").tools(retry=True).schemas("anthropic"):
+    for tool in app.session("s").tools(retry=True, schedules=True).schemas("anthropic"):
         assert [name for name, field in tool["input_schema"]["properties"].items() if "type" not in field] == []
 
 
