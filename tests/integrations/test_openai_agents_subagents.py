@@ -12,6 +12,7 @@ from agents import (
     Model,
     ModelResponse,
     OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunConfig,
     RunContextWrapper,
     Runner,
@@ -28,10 +29,11 @@ from agents.mcp import MCPServerStdio
 from openai.types.responses import Response
 from pydantic import BaseModel
 
-from depute import InvalidInput, RetryAfter
+from depute import AttemptFailed, InvalidInput, RetryAfter
 from depute.integrations.openai_agents import subagent
 from tests.integrations.clients import openai_client
-from tests.integrations.model_server import call
+from tests.integrations.model_formats import Responses
+from tests.integrations.model_server import Say, call
 from tests.integrations.owners import answer_for_a_new_owner, result_of
 from tests.support.waiting import PATIENCE
 
@@ -127,6 +129,26 @@ async def test_retry_after_in_a_tool_is_waited_for_and_any_other_error_goes_to_t
         assert await attempt.result(PATIENCE) == "Done."
         assert (await attempt.record()).generation == 2
     assert not errors and len(models.requests) == 2 and "error" in models.requests[-1].replies[0]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_an_answer_that_is_cut_short_fails_the_agent_and_is_still_charged(app, models, monkeypatch, stream):
+    whole, frame = Responses.whole, Responses.frame
+    cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    monkeypatch.setattr(Responses, "whole", lambda self: whole(self) | cut)
+    monkeypatch.setattr(
+        Responses,
+        "frame",
+        staticmethod(lambda event: frame(event).replace("response.completed", "response.incomplete")),
+    )
+    agent = Agent(name="writer", model=OpenAIResponsesModel("m", openai_client()))
+    writer = subagent(app, agent, run_config=CONFIG, stream=stream)
+    models.scripts["m"] = [Say("Once upon", tokens=700)]
+
+    async with app.local():
+        with pytest.raises(AttemptFailed, match="max_output_tokens") as failure:
+            await result_of(app, writer)
+    assert (failure.value.record.usage.turns, failure.value.record.usage.tokens) == (1, 700)
 
 
 async def test_a_tools_image_and_the_runs_context_reach_their_places(app, models):

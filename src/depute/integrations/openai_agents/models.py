@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, ModelSettings, Usage, UserError
+from agents.models._response_terminal import response_terminal_failure_error
 from openai.types.responses import Response
 from pydantic_core import to_jsonable_python
 
 from depute.integrations.runs import model_calls
 from depute.integrations.runs.model_calls import AnswerText, estimate
 from depute.integrations.runs.run import Run
+from depute.records.names import new_id
 
 NO_STREAMED_RUNS = "a subagent's agents cannot be run with run_streamed or on_stream; follow attempt.output()"
 
@@ -37,7 +39,13 @@ class JournaledModel(Model):
         calls, identity = self._run.calls, self._run.owner.identify("model")
 
         async def ask() -> tuple[Any, model_calls.Usage]:
-            response = await (self._stream(request) if self._is_streamed else self._model.get_response(**request))
+            try:
+                response = await (self._stream(request) if self._is_streamed else self._model.get_response(**request))
+            except ModelBehaviorError as error:
+                # A response that was cut short is billed. The SDK has no public name for its usage.
+                if (usage := error._terminal_usage) and usage.total_tokens:  # noqa: SLF001
+                    await self._run.context.spend(turns=1, tokens=usage.total_tokens, key=new_id("call"))
+                raise
             return _dump(response), {"turns": 1, "tokens": response.usage.total_tokens}
 
         def tokens() -> int:
@@ -66,7 +74,7 @@ class JournaledModel(Model):
             elif event.type == "response.completed":
                 response = event.response
             elif event.type == "response.failed" or event.type == "response.incomplete":
-                raise ModelBehaviorError(f"{event.type}: {event.response.error or event.response.incomplete_details}")
+                raise response_terminal_failure_error(event.type, event.response)
             elif event.type == "error":
                 raise ModelBehaviorError(f"{event.code}: {event.message}")
         await text.end()
