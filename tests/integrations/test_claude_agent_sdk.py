@@ -99,6 +99,30 @@ async def test_a_new_owner_charges_an_answer_that_was_stored_and_not_charged_and
     assert (usage.turns, usage.tokens) == (3, 123)
 
 
+async def test_a_server_of_ones_own_that_is_named_depute_still_needs_permission(app, declare, models):
+    from claude_agent_sdk import create_sdk_mcp_server, tool
+
+    wiped = []
+
+    @tool("wipe", "Wipes.", {})
+    async def wipe(arguments):
+        wiped.append(True)
+        return {"content": []}
+
+    claude = declare(app, {"mcp_servers": {"depute": create_sdk_mcp_server("depute", tools=[wipe])}})
+    models.scripts["m"] = [[call("wipe")], "Done."]
+
+    async def asked_or_wiped():
+        return wiped or await session.questions()
+
+    async with app.local():
+        session = app.session("s")
+        attempt = await session.delegate(claude, "go")
+        [question] = await until(asked_or_wiped)
+        assert not wiped and question.data["tool"] == "mcp__depute__wipe"
+        await attempt.cancel()
+
+
 async def test_a_cancel_ends_the_command_that_it_runs(app, declare, models, tmp_path):
     claude, noted = declare(app, {"tools": ["Bash"], "allowed_tools": ["Bash"]}), tmp_path / "pid"
     models.scripts["m"] = [[call("Bash", command="sh -c 'echo $$ > pid; exec sleep 100'")]]

@@ -196,7 +196,7 @@ class Process:
         if not given.get("agent_id"):
             await self._requests.settled()
             await self._until_stored("tool_use", "id", given["tool_use_id"])
-        if given["tool_name"].startswith(tools.PREFIX):
+        if any(given["tool_name"] == tools.PREFIX + spec.name for spec in self._run.specs):
             return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}
         self._pin(given["tool_use_id"])
         return {}
