@@ -261,6 +261,90 @@ async def test_an_entrypoint_is_a_subagent_too(unloading_app):
         assert (await attempt.result(PATIENCE), doubled) == (9, [4])
 
 
+@pytest.mark.parametrize("is_blocking", [False, True])
+async def test_an_entrypoints_task_does_not_get_the_calls_of_one_that_had_ended(unloading_app, models, is_blocking):
+    model = chat_openai("m")
+    models.scripts["m"] = lambda request: f"draft {len(models.requests)}"
+
+    @task
+    async def draft():
+        await get_runtime().context.spend(tokens=1)
+        return (await model.ainvoke("Write.")).text + await get_runtime().context.step("end", lambda: ".")
+
+    @task
+    def draft_blocking():
+        return model.invoke("Write.").text + "."
+
+    @entrypoint()
+    async def write(topic):
+        one = draft_blocking if is_blocking else draft
+        return [await one(), interrupt("Another?"), await one()]
+
+    writer = subagent(unloading_app, write, name="writer", context=lambda ctx: ctx)
+    async with unloading_app.local():
+        session = unloading_app.session("s")
+        attempt = await session.delegate(writer, "go")
+        await answer_for_a_new_owner(attempt, session, True)
+        assert await attempt.result(PATIENCE) == ["draft 1.", True, "draft 2."]
+        assert (await attempt.record()).usage.tokens == (20 if is_blocking else 22)
+
+
+async def test_an_agent_that_a_blocking_tool_invokes_goes_on_with_its_next_model_call(unloading_app, models):
+    dug = []
+
+    def dig(place: str) -> str:
+        """Digs."""
+        dug.append(place if place == "here" or interrupt("There too?") else None)
+        return "earth"
+
+    digger = create_agent(chat_openai("helper"), [dig])
+
+    def survey() -> str:
+        """Asks the digger."""
+        return digger.invoke({"messages": ["Dig."]})["messages"][-1].text
+
+    boss = subagent(unloading_app, create_agent(chat_openai("m"), [survey], name="boss"))
+    models.scripts["helper"] = [[call("dig", place="here")], [call("dig", place="there")], "Only earth."]
+    models.scripts["m"] = [[call("survey")], "Done."]
+
+    async with unloading_app.local():
+        session = unloading_app.session("s")
+        attempt = await session.delegate(boss, "go")
+        await answer_for_a_new_owner(attempt, session, True)
+        assert await attempt.result(PATIENCE) == "Done."
+        assert (await attempt.record()).usage.turns == len(models.requests) == 5
+        assert "".join([page.text async for page in attempt.output()]) == "Done.\n"
+    assert dug == ["here", "there"]
+
+
+async def test_an_agent_that_a_blocking_node_invokes_on_its_messages_may_delegate(app, models):
+    agent = create_agent(chat_openai("m"), [dig])
+
+    def pass_on(state):
+        return agent.invoke(state)
+
+    graph = subagent(app, chain(MessagesState, pass_on), name="graph", subagents=["echo"])
+    models.scripts["m"] = [[call("delegate", subagent="echo", input="a")], [call("wait_subagent")], "Done."]
+
+    async with app.local():
+        assert await result_of(app, graph) == "Done."
+    assert models.requests[-1].text.count("echo:a") == 1
+
+
+async def test_the_values_of_a_config_reach_the_nodes_and_are_not_stored(app, monkeypatch):
+    stored, stock = [], Values.difference
+    monkeypatch.setattr(Values, "difference", lambda *given: stored.append(given[2][1]) or stock(*given))
+
+    def check(state, config):
+        return {"messages": [AIMessage(str(len(config["configurable"]["api_key"])))]}
+
+    config = {"configurable": {"api_key": "sk-made-up"}}
+    graph = subagent(app, chain(MessagesState, check), name="graph", config=config)
+    async with app.local():
+        assert await result_of(app, graph) == "10"
+    assert stored and not any(b"sk-made-up" in one for one in stored)
+
+
 async def test_a_named_agent_goes_on_from_the_summary_that_its_graph_made(app, models):
     summarising = SummarizationMiddleware(chat_openai("summary"), trigger=("messages", 3), keep=("messages", 1))
     chat = subagent(app, create_agent(chat_openai("m"), middleware=[summarising], name="chat"), subagents=["echo"])

@@ -17,7 +17,6 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
     PendingWrite,
     get_checkpoint_id,
-    get_checkpoint_metadata,
 )
 
 from depute.integrations.langgraph.differences import Difference, Values
@@ -187,7 +186,8 @@ class JournalSaver(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         (thread, namespace), values = _place(config), checkpoint["channel_values"]
-        head = [{**checkpoint, "channel_values": {}}, get_checkpoint_metadata(config, metadata)]
+        # Other checkpointers add the config's values to the metadata, to search threads by. Those may be secrets.
+        head = [{**checkpoint, "channel_values": {}}, metadata]
         channels = [channel for channel in new_versions if channel in values]
         change = {"thread": thread, "namespace": namespace, "id": checkpoint["id"], "parent": get_checkpoint_id(config)}
         await self._record(

@@ -1,7 +1,8 @@
 """Makes each chat model's call inside a subagent's graph a step.
 
-A compiled graph has no hook around its model calls, so this wraps four public methods of `BaseChatModel`, and
-`Pregel.astream` for the graphs that a node invokes. Outside a subagent's graph they pass straight through.
+A compiled graph has no hook around its model calls, so this wraps four public methods of `BaseChatModel`. It also
+wraps where LangGraph starts the graphs and the `@task`s that a node invokes. Outside a subagent's graph all of them
+pass straight through.
 """
 
 from collections.abc import AsyncIterator, Iterator
@@ -16,16 +17,15 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
-from langgraph.pregel import Pregel
+from langgraph.pregel import Pregel, _algo
 from pydantic_core import to_jsonable_python
 
-from depute.integrations.langgraph.tasks import TASK, Task, scoped
+from depute.integrations.langgraph.tasks import TASK, Task, scoped, scoped_function
 from depute.integrations.runs.model_calls import AnswerText, Usage, estimate
 from depute.integrations.runs.schemas import tool_schemas
 from depute.tasks.core.threads import block_on
 
 _STOCK: Any = {name: getattr(BaseChatModel, name) for name in ("invoke", "ainvoke", "stream", "astream")}
-_STOCK_GRAPH_STREAM: Any = Pregel.astream
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
@@ -119,13 +119,28 @@ def _stream(self: BaseChatModel, input: Any, config: RunnableConfig | None = Non
     return whole() if TASK.get() else _STOCK["stream"](self, input, config, **options)
 
 
-def _graph_stream(self: Any, *arguments: Any, **options: Any) -> Any:
-    task = TASK.get()
-    return _STOCK_GRAPH_STREAM(scoped(task.run, self) if task else self, *arguments, **options)
+def _scoping_graphs(stock: Any) -> Any:
+    @wraps(stock)
+    def stream(self: Any, *arguments: Any, **options: Any) -> Any:
+        task = TASK.get()
+        return stock(scoped(task.run, self) if task else self, *arguments, **options)
+
+    return stream
+
+
+def _scoping_functions(stock: Any) -> Any:
+    @wraps(stock)
+    def runnable_for(function: Any) -> Any:
+        task = TASK.get()
+        return scoped_function(task, stock(function)) if task else stock(function)
+
+    return runnable_for
 
 
 @cache
 def install() -> None:
     for name, method in {"invoke": _invoke, "ainvoke": _ainvoke, "stream": _stream, "astream": _astream}.items():
         setattr(BaseChatModel, name, wraps(_STOCK[name])(method))
-    Pregel.astream = wraps(_STOCK_GRAPH_STREAM)(_graph_stream)  # type: ignore[method-assign]
+    for name in ("stream", "astream"):
+        setattr(Pregel, name, _scoping_graphs(getattr(Pregel, name)))
+    vars(_algo)["get_runnable_for_task"] = _scoping_functions(vars(_algo)["get_runnable_for_task"])

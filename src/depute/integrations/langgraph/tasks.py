@@ -1,6 +1,6 @@
 """A graph whose tasks each run in a journal scope of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph._internal._constants import CONFIG_KEY_READ, CONFIG_KEY_SEND
+from langgraph._internal._constants import CONFIG_KEY_READ, CONFIG_KEY_RUNTIME, CONFIG_KEY_SEND
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel._read import DEFAULT_BOUND
-from langgraph.runtime import get_runtime
 
 from depute.integrations.langgraph.differences import Difference, Values
 from depute.integrations.langgraph.tools import DeputeTool, answer_left_calls
 from depute.integrations.runs.run import Run
 from depute.records.values import fingerprint
+from depute.tasks.core import threads
 from depute.tasks.journal.entries import Value
 
 Graph = TypeVar("Graph", bound=Pregel[Any, Any, Any, Any])
@@ -82,17 +82,33 @@ def scoped(run: Run, graph: Graph) -> Graph:
     return graph.copy({"nodes": graph.nodes | nodes})
 
 
+def scoped_function(caller: Task, function: Runnable[Any, Any]) -> Runnable[Any, Any]:
+    """Of a `@task`. It works on its caller's messages, but one that has ended does not run again with its caller."""
+    return _Node(caller.run, function, caller.has_messages, caller)
+
+
 class _Node(Runnable[Any, Any]):
-    def __init__(self, run: Run, node: Runnable[Any, Any], has_messages: bool) -> None:
-        self._run, self._node, self._has_messages = run, node, has_messages
+    def __init__(self, run: Run, node: Runnable[Any, Any], has_messages: bool, caller: Task | None = None) -> None:
+        self._run, self._node, self._has_messages, self._caller = run, node, has_messages, caller
+        self.name = getattr(node, "name", None)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
-        raise NotImplementedError("a subagent's graph is run with ainvoke")
+        """For a graph that a blocking node invokes. Scopes belong to the loop, and the node stays in this thread."""
+
+        async def call(node: Runnable[Any, Any]) -> Any:
+            return await threads.call(partial(node.invoke, input, config, **options), borrow=True)
+
+        return threads.block_on(self._run.owner.lease.loop, self._in_scope(call, input, config))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return await self._in_scope(lambda node: node.ainvoke(input, config, **options), input, config)
+
+    async def _in_scope(
+        self, call: Callable[[Runnable[Any, Any]], Awaitable[Any]], input: Any, config: RunnableConfig | None
+    ) -> Any:
         """A task's id is the same for whoever goes on from its checkpoint. Each try of a `RetryPolicy` is new work."""
         assert config is not None
-        run, about = self._run, get_runtime().execution_info
+        run, about = self._run, config["configurable"][CONFIG_KEY_RUNTIME].execution_info
         tries = about.node_attempt if about else 1
 
         async def attempt() -> Any:
@@ -100,14 +116,14 @@ class _Node(Runnable[Any, Any]):
                 is_tools = isinstance(self._node, ToolNode)
                 node = _with_journal(run, self._node, scope.path, input) if is_tools else self._node
                 try:
-                    return await node.ainvoke(input, config, **options)
+                    return await call(node)
                 except GraphInterrupt:
                     if is_tools:
                         await run.owner.journal.record(f"{scope.path}/#interrupted", Value.of(True))
                     raise
 
         with run.group("task", config["configurable"]["checkpoint_ns"].rpartition("|")[2]) as scope:
-            token = TASK.set(Task(run, scope.path, config, TASK.get(), self._has_messages))
+            token = TASK.set(self._caller or Task(run, scope.path, config, TASK.get(), self._has_messages))
             try:
                 return await run.calls.patiently(scope.path, attempt)
             finally:
@@ -139,6 +155,7 @@ def _with_journal(run: Run, original: Any, path: str, input: Any) -> Any:
     vars(node).update(
         _tools_by_name=ours | original.tools_by_name,
         _arun_one=run_one,
+        func=partial(type(original)._func, node),  # noqa: SLF001
         afunc=partial(type(original)._afunc, node),  # noqa: SLF001
     )
     return node

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langchain_core.tools import BaseTool
 
 from depute.integrations.runs.run import Run
+from depute.tasks.core.threads import block_on
 
 
 async def _answer(run: Run, call: ToolCall) -> ToolMessage:
@@ -31,5 +32,8 @@ class DeputeTool(BaseTool):
     async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> ToolMessage:
         return await _answer(self.agent_run, input)
 
+    def invoke(self, input: Any, config: Any = None, **options: Any) -> ToolMessage:
+        return block_on(self.agent_run.owner.lease.loop, self.ainvoke(input))
+
     def _run(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError("a subagent's graph is run with ainvoke")
+        raise NotImplementedError("invoke and ainvoke do not come here")
