@@ -64,7 +64,7 @@ class Resources:
             await fetch_branches(owner.runtime, pushed, self.workspace, owner.lease)
         is_shared = any(result.shares_snapshots for result in results)
         if snapshots and is_shared and identity and identity + SNAPSHOT not in owner.journal.entries:
-            await snapshots.take(identity)
+            await snapshots.take(identity, is_shared=True)
 
     async def __aenter__(self) -> Self:
         """Gives the attempt its worktree, if it is to have one and has none yet, and a turn its earlier text."""
