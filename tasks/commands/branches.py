@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from depute.records.errors import DeputeError, NotFound
+from depute.records.errors import Conflict, DeputeError, NotFound
 from depute.records.results import StoredResult
 from depute.store.store import pages
 from depute.tasks.commands import git
@@ -43,7 +43,7 @@ async def fetch_branches(runtime: Runtime, attempt_ids: Sequence[str], folder: P
                     await lease.write(store.note_branch, attempt_id=found["attempt_id"], place=place)
                 try:
                     await _fetch(runtime, repo, found["workspace"], "is_live" in found, lease)
-                except NotFound as error:
+                except (Conflict, NotFound) as error:
                     log.warning("the branch of attempt %s was not fetched: %s", found["attempt_id"], error)
 
 
@@ -61,14 +61,21 @@ def _clones(workspace: dict[str, Any], folder: Path) -> set[str]:
 
 async def _fetch(runtime: Runtime, repo: str, workspace: dict[str, Any], is_live: bool, lease: Lease | None) -> None:
     branch, tip = f"refs/heads/{workspace['branch']}", workspace["tip"]
+    name, may_have_own_commits = Path(workspace["path"]).name, False
     if await call(partial(git.has_commit, repo, branch)):
         directory = WorkDirectory.find(runtime.settings)
         if is_live or (directory and (directory.id, repo) == (workspace["host"], workspace["repo"])):
             return
         # A worktree that the attempt has since left may have commits that its replay undid.
-        is_stale = directory and os.path.isdir(directory.folder / "worktrees" / Path(workspace["path"]).name)
+        had_worktree = os.path.isdir(Path(repo, "worktrees", name))
+        is_stale = had_worktree and directory and os.path.isdir(directory.folder / "worktrees" / name)
         if not is_stale and await call(partial(git.is_ancestor, repo, tip, branch)):
             return
+        if (checkout := await call(partial(git.checkout_of, repo, branch))) and Path(checkout).name != name:
+            raise Conflict(f"it is checked out in {checkout}; fetch {workspace['remote_ref']} there")
+        may_have_own_commits = not (lease or had_worktree or await call(partial(git.is_as_fetched, repo, branch)))
     if not await call(partial(git.has_history, repo, tip)):
         await Remote(repo, workspace["remote"], lease).fetch(workspace["remote_ref"])
+    if may_have_own_commits and not await call(partial(git.is_ancestor, repo, branch, tip)):
+        raise Conflict(f"its copy in {repo} has other commits; fetch {workspace['remote_ref']} there")
     await call(partial(git.set_branch, repo, workspace["branch"], tip))

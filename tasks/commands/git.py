@@ -15,7 +15,7 @@ from depute.records.values import fingerprint
 # A worker that was started from a git hook has these, and they would win over the folder that is named.
 _LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 SNAPSHOTS, BRANCHES = "refs/depute/snapshots", "refs/depute/branches"
-_SET_UP = "depute-set-up"
+_SET_UP, _FETCHED = "depute-set-up", "depute: fetched"
 
 
 class GitFailed(DeputeError):
@@ -129,7 +129,19 @@ def is_ancestor(repo: str, commit: str, of: str) -> bool:
 
 def set_branch(repo: str, branch: str, commit: str) -> None:
     with _alone_in(repo):
-        run(repo, "update-ref", f"refs/heads/{branch}", commit, config=["core.filesRefLockTimeout=1000"])
+        update = ("update-ref", "--create-reflog", "-m", _FETCHED, f"refs/heads/{branch}", commit)
+        run(repo, *update, config=["core.filesRefLockTimeout=1000"])
+
+
+def is_as_fetched(repo: str, ref: str) -> bool:
+    """Whether `set_branch` was the last to move it."""
+    return run(repo, "log", "-1", "--walk-reflogs", "--no-show-signature", "--format=%gs", ref, "--") == _FETCHED
+
+
+def checkout_of(repo: str, ref: str) -> str:
+    """The folder that has the branch checked out, if one has."""
+    with _alone_in(repo):
+        return run(repo, "for-each-ref", "--format=%(worktreepath)", ref)
 
 
 def git_dir_of(path: Path) -> Path | None:
