@@ -32,6 +32,8 @@ _AUTHOR = {
     for role in ("AUTHOR", "COMMITTER")
     for name, value in (("NAME", "Depute"), ("EMAIL", "depute@depute.invalid"))
 }
+# Or git would refuse the new files that lie outside a sparse checkout. It still knows which ones were left out.
+_NOT_SPARSE = ("core.sparseCheckout=false",)
 _TRIES, _MAX_FOLDERS = 5, 1000
 
 
@@ -49,6 +51,8 @@ class State(NamedTuple):
     folders: list[str]
     """Those that have no files for git to keep. Each ends with a slash, but for a repository that has no commit yet."""
     operation: dict[str, str]
+    intended: str = ""
+    """The names that `git add --intent-to-add` was given, which no tree has."""
 
     @property
     def digest(self) -> str:
@@ -61,7 +65,7 @@ class Files:
         # Named outright, or git would use some repository above the folder if the agent had removed `.git`.
         self._env = {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(path)}
         self._copied: tuple[int, int, int] | None = None
-        self._staged = self._conflicts = ""
+        self._staged = self._conflicts = self._intended = ""
         self._lock = threading.RLock()  # a thread whose caller was cancelled runs on
 
     def read(self) -> State:
@@ -72,7 +76,8 @@ class Files:
             untracked = self._own("ls-files", "-z", "--others", "--directory", "--exclude-standard").split("\0")
             folders = (folder for name in untracked if name.endswith("/") for folder in self._innermost(name))
             kept = sorted(islice(folders, _MAX_FOLDERS))
-            return State(files, self._staged, self._conflicts, head, head_ref, tip, kept, self._operation())
+            operation = self._operation()
+            return State(files, self._staged, self._conflicts, head, head_ref, tip, kept, operation, self._intended)
 
     def commit(self, state: State, earlier: str, ref: str) -> str:
         """Stores the state under the ref, as a snapshot that follows the `earlier` commit. Returns its id."""
@@ -91,7 +96,7 @@ class Files:
         with self._lock:
             self._restore_head(state)
             # First, so that it is the snapshot's .gitignore which says what to spare.
-            self._git("read-tree", "--reset", "-u", "--no-recurse-submodules", state.files)
+            self._git("read-tree", "--reset", "-u", "--no-recurse-submodules", state.files, config=_NOT_SPARSE)
             repositories = (folder for folder in state.folders if not folder.endswith("/"))
             spared = ("--exclude=/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", folder) for folder in repositories)
             clean = ("clean", "-ffdq", *spared)
@@ -100,6 +105,9 @@ class Files:
             for folder in state.folders:
                 (self._path / folder).mkdir(parents=True, exist_ok=True)
             self._git("read-tree", "--reset", state.staged)
+            if names := [name for name in state.intended.split("\0") if name and os.path.lexists(self._path / name)]:
+                add = ("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
+                self._git(*add, env={"GIT_LITERAL_PATHSPECS": "1"}, input="\0".join(names), config=_NOT_SPARSE)
             if state.conflicts:
                 self._git("update-index", "-z", "--index-info", input=state.conflicts)
             self._restore_operation(state.operation)
@@ -125,7 +133,7 @@ class Files:
         return git.run(str(self._path), *arguments, env=self._env | (env or {}), **options)
 
     def _own(self, *arguments: str, **options: Any) -> str:
-        config = ("core.splitIndex=false", "core.safecrlf=false")
+        config = ("core.splitIndex=false", "core.safecrlf=false", *_NOT_SPARSE)
         return self._git(*arguments, env={"GIT_INDEX_FILE": str(self._index)}, config=config, **options)
 
     def _or_none(self, *arguments: str) -> str | None:
@@ -163,6 +171,9 @@ class Files:
             names = "".join(line.partition("\t")[2] + "\0" for line in self._conflicts.split("\0") if line)
             self._own("update-index", "-z", "--force-remove", "--stdin", input=names)
         self._staged = self._own("write-tree")
+        self._intended = self._own(
+            "diff-index", "-z", "--cached", "--ita-visible-in-index", "--name-only", "--diff-filter=A", self._staged
+        )
         if self._conflicts:
             self._own("update-index", "-z", "--index-info", input=self._conflicts)
         self._copied = version
