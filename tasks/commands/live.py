@@ -47,7 +47,8 @@ class LiveCommand:
         self._env = {name: value for name, value in merged.items() if value is not None}
         self._checkout, self._is_handed_over = checkout, False
         redactor = Redactor(owner.secrets if spec.redact else None)
-        self._label = clip(Redactor(owner.secrets).redact(spec.label or shlex.join(spec.argv)), _LABEL_BYTES)
+        redact = Redactor(owner.secrets).redact  # also before quoting, which may change a secret
+        self._label = clip(redact(spec.label or shlex.join(map(redact, spec.argv))), _LABEL_BYTES)
         self.process = Process(lambda data: self.recorder.feed(data), spec.pty)
         self.recorder: Recorder = Recorder(owner, spec, redactor, self.process.answer, self._takes_input)
         self.ending: CommandEnding | None = None

@@ -123,6 +123,11 @@ class Worktree(Fixed):
             BaseModel.__init__(self, repo=folder, ref=ref, **options)
         except ValidationError as error:
             raise invalid("bad worktree", error) from None
+        if remote and re.match(r"(?i)https?://[^/]*@|\w+://[^/:@]*:[^/]*@", remote):
+            raise InvalidInput(
+                "bad worktree: the URL of its remote has a password or a token, which would be stored; "
+                "add it to each clone with `git remote add`, and pass its name"
+            )
 
 
 def has_options(worktree: Worktree | None) -> bool:

@@ -112,6 +112,19 @@ async def test_no_error_and_no_later_log_stores_a_secret(app, where, caplog):
     assert "tok-" not in caplog.text
 
 
+async def test_a_label_hides_a_secret_that_quoting_would_change(app, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "it's-hush")
+
+    @app.subagent()
+    async def connect(ctx) -> None:
+        await ctx.exec(["false", "it's-hush"])
+
+    with pytest.raises(AttemptFailed, match="redacted"):
+        await (await app.session("s").delegate(connect)).result(60)
+
+    assert b"hush" not in all_stored(app)
+
+
 def test_a_span_has_its_error_without_secrets(monkeypatch):
     provider, spans = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(spans))

@@ -1,12 +1,13 @@
 import asyncio
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
-from depute import AttemptFailed, Conflict, Denied, InvalidInput, LimitExceeded, Worktree, testing
+from depute import AttemptFailed, Conflict, Denied, InvalidInput, LimitExceeded, StepFailed, Worktree, testing
 from depute.cli.diagnosis import check_remotes
 from depute.records.traits import Traits
 from depute.tasks.commands import git as plumbing
@@ -50,6 +51,7 @@ STATES = {
     "edits": "echo one >> notes; git add notes; echo two >> notes; rm pkg/api/a.py; ln -s notes link; chmod +x notes",
     "new files": r"""mkdir -p 'a [b]/c' empty; printf '\0\377' > "$(printf 'new\nline')"
         echo x > kept.log; git add -f kept.log""",
+    "files to be added": "echo x > ':(top)*'; echo x > to.log; git --literal-pathspecs add -fN ':(top)*' to.log",
     "a merge": f"{CONFLICT}; git commit -qam b; git merge other || true",
     "a rebase": f"{CONFLICT}; git commit -qam b; git rebase other || true",
     "another branch": "git checkout -qb mine; git commit -q --allow-empty -m mine; git init -q inner",
@@ -78,6 +80,21 @@ def test_a_snapshot_changes_nothing_and_brings_back_files_index_branch_and_confl
     files.restore(snapshot)
     assert run(path, LOOK) == before
     assert (files.read(), (path / "build.log").read_text()) == (taken, "ignored\n")
+
+
+def test_a_snapshot_has_new_files_outside_a_sparse_checkout(repo, tmp_path):
+    path, start = tmp_path / "tree", git(repo, "rev-parse", "HEAD")
+    plumbing.add_worktree(str(repo / ".git"), str(path), "work", start)
+    files = Files(path, plumbing.git_dir_of(path), "work", tmp_path / "index")
+    run(path, "git sparse-checkout init --cone; mkdir new; echo x > new/file")
+    before = run(path, LOOK)
+
+    snapshot = files.commit(files.read(), start, "refs/depute/snapshots/x/1")
+
+    assert git(repo, "diff", "--name-status", start, snapshot) == "A\tnew/file"
+    run(path, "echo half >> notes; rm -r new")
+    files.restore(snapshot)
+    assert run(path, LOOK) == before
 
 
 def test_a_snapshot_leaves_out_what_has_become_ignored_and_spares_a_branch_that_moved_on(repo, tmp_path):
@@ -121,6 +138,44 @@ async def test_retries_start_from_the_files_of_the_last_step_that_they_keep(app,
         assert await attempt.result(60) == "one two three 3"
     assert (await testing.replay(app, await attempt.export())).stopped_at is None
     assert (git(repo, "status", "--porcelain"), git(repo, "rev-list", "--count", "HEAD")) == ("", "1")
+
+
+@pytest.mark.parametrize("how", ["command", "step", "in a failed step", "in a kept step", "beside an edit"])
+async def test_a_retry_undoes_a_failed_call_that_the_function_had_gone_on_past(app, repo, how):
+    failures, is_edited, has_failed = [True], asyncio.Event(), asyncio.Event()
+
+    @app.subagent()
+    async def edit(ctx) -> str:
+        async def command():
+            await ctx.exec(sh("printf 'one ' >> notes; exit 1"), check=how == "in a failed step")
+
+        async def fail():
+            if how == "beside an edit":
+                await is_edited.wait()
+            else:
+                append(ctx, "one")
+            raise ValueError
+
+        async def beside():
+            append(ctx, "one")
+            is_edited.set()
+            await has_failed.wait()
+
+        async def first():
+            with suppress(StepFailed):
+                await (command() if how == "command" else ctx.step("one", command if how.startswith("in") else fail))
+            has_failed.set()
+
+        await asyncio.gather(first(), *([ctx.step("beside", beside)] if how == "beside an edit" else []))
+        await ctx.step("report", notes, ctx)
+        assert not (failures and failures.pop())
+        return notes(ctx)
+
+    attempt = await app.session("s").delegate(edit, worktree=Worktree(repo, snapshots=True))
+    with pytest.raises(AttemptFailed, match="AssertionError"):
+        await attempt.result(60)
+
+    assert await (await attempt.retry()).result(60) == "one "
 
 
 async def test_a_replay_keeps_the_edits_of_a_child_that_shares_the_worktree(local, repo):
@@ -227,6 +282,24 @@ async def test_a_session_finds_the_branch_in_its_own_clone_when_it_reads_the_res
     assert git(tmp_path / "mine", "show", f"{(await attempt.record()).workspace.branch}:notes") == "fix"
 
 
+@pytest.mark.parametrize("change", ["commit", "amend", "amend and leave"])
+async def test_reading_a_result_again_spares_what_a_person_did_on_its_branch(app, clone, tmp_path, monkeypatch, change):
+    git(tmp_path, "clone", "--no-local", "remote.git", mine := tmp_path / "mine")
+    monkeypatch.chdir(mine)
+    session, commit = app.session("s"), app.command("commit", sh("echo fix >> notes; git commit -qam fix"))
+    attempt = await session.delegate(commit, agent_id="a", worktree=Worktree(clone, remote="origin"))
+    await attempt.result(60)
+    git(mine, "checkout", branch := (await attempt.record()).workspace.branch)
+    git(mine, "commit", "--allow-empty" if change == "commit" else "--amend", "-m", "mine")
+    if change == "amend and leave":
+        git(mine, "checkout", "main")
+
+    await attempt.result(60)
+    await (await session.delegate(commit, agent_id="a")).result(60)
+
+    assert (git(mine, "log", "-1", "--format=%s", branch), git(mine, "status", "--porcelain")) == ("mine", "")
+
+
 async def test_a_worktree_of_another_clone_begins_at_an_attempts_branch(app, clone, tmp_path):
     git(tmp_path, "clone", "--no-local", "remote.git", "other")
     session, commit = app.session("s"), app.command("commit", sh("echo fix > notes; git commit -qam fix"))
@@ -291,9 +364,12 @@ async def test_bad_worktree_options_are_refused_and_a_setup_needs_the_right_to_r
     for bad in ("npm ci", ["npm", "ci"], [[]], [["a\0"]], [[1]], [["x" * 20_000]]):
         with pytest.raises(InvalidInput, match="setup"):
             Worktree(repo, setup=bad)
-    for bad in ("", "--upload-pack=x", 1):
-        with pytest.raises(InvalidInput, match="remote"):
+    for bad in ("", "--upload-pack=x", 1, "https://me:hush@git.invalid/x", "https://hush@git.invalid/x"):
+        with pytest.raises(InvalidInput, match="remote") as refusal:
             Worktree(repo, remote=bad)
+        assert "hush" not in str(refusal.value)
+    for good in ("ssh://git@git.invalid:22/x", "git@git.invalid:x", "https://git.invalid:8443/@x"):
+        assert Worktree(repo, remote=good).remote == good
     true = app.command("true", ["true"])
     with pytest.raises(AttemptFailed, match="has no remote 'origin'"):
         await (await app.session("s").delegate(true, worktree=Worktree(repo, remote="origin"))).result(60)
