@@ -39,7 +39,7 @@ class Node:
         loop = background_loop("work")
         self.worker = Worker(self.runtime, slots, loop, BODIES, on_room)
         threading.Thread(target=self._watch_for_stall, args=(loop,), name="depute-stall", daemon=True).start()
-        return asyncio.run_coroutine_threadsafe(self.worker.start(), loop)
+        return asyncio.run_coroutine_threadsafe(_start(self.worker), loop)
 
     async def serve(self, queue: str, woken: bool) -> int:
         assert self.worker is not None
@@ -84,6 +84,15 @@ class Node:
                 if blocked >= settings.lease_seconds and time.monotonic() > self._grace_ends_at:
                     _exit_stalled("past the shutdown's grace period")
             time.sleep(tick)
+
+
+async def _start(worker: Worker) -> None:
+    """Celery logs what this raises."""
+    try:
+        return await worker.start()
+    except Exception as error:
+        shown = worker.without_secrets(error)
+    raise shown
 
 
 def _result_of(future: Future[T]) -> T:

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from depute.records.errors import DeputeError, StoreUnavailable
+from depute.records.redaction import Redactor, Secrets
 from depute.store.bindings.attempts import Assignment
 from depute.store.retries import retry
 from depute.store.store import pages
@@ -137,7 +139,13 @@ class Worker:
         self._stopped.set()
         await asyncio.wait([self._life])
         if self._started.is_set() and not self._life.cancelled() and (error := self._life.exception()) is not None:
-            log.error("a lifespan failed", exc_info=error)
+            log.error("a lifespan failed", exc_info=self.without_secrets(error))
+
+    def without_secrets(self, error: BaseException) -> BaseException:
+        """A lifespan's error, or if that would show a secret, one that has its redacted traceback."""
+        settings, text = self.runtime.settings, "".join(traceback.format_exception(error))
+        redacted = Redactor(Secrets(settings.secret_env, settings.plain_env)).redact(text)
+        return error if redacted == text else RuntimeError(f"a lifespan failed:\n{redacted}")
 
     def hurry(self) -> None:
         """Ends the grace period, even one that has not begun."""

@@ -25,7 +25,7 @@ async def outer():
 @app.lifespan
 async def inner():
     if "BREAK_LIFESPAN" in os.environ:
-        raise RuntimeError("the database is away")
+        raise RuntimeError(f"the database is away, despite {os.environ.get('DB_TOKEN')}")
     yield
     mark("inner closed")
 

@@ -43,10 +43,11 @@ async def test_a_lifespan_that_fails_stops_the_worker_before_it_takes_work(fleet
     stock = ["celery", "-A", f"{fleet.target}.celery", "worker", "--pool", pool, "--without-mingle"]
     command = ["depute", "-A", fleet.target, "worker"] if pool == "asyncio" else stock
 
-    worker = fleet.spawn("-m", *command, "-c", "1", BREAK_LIFESPAN="1")
+    worker = fleet.spawn("-m", *command, "-c", "1", BREAK_LIFESPAN="1", DB_TOKEN="tok-hush")
 
     assert await fleet.until_exited(worker) != 0
-    assert "the database is away" in worker.log.read_text()
+    assert "the database is away, despite [redacted]" in worker.log.read_text()
+    assert "tok-hush" not in worker.log.read_text()
     assert fleet.count("outer closed") == fleet.count("outer opened") > 0
     assert (await attempt.record()).execution_status == "accepted"
 
