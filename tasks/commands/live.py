@@ -47,8 +47,9 @@ class LiveCommand:
         self._env = {name: value for name, value in merged.items() if value is not None}
         self._checkout, self._is_handed_over = checkout, False
         redactor = Redactor(owner.secrets if spec.redact else None)
-        redact = Redactor(owner.secrets).redact  # also before quoting, which may change a secret
-        self._label = clip(redact(spec.label or shlex.join(map(redact, spec.argv))), _LABEL_BYTES)
+        redact = Redactor(owner.secrets).redact
+        words = (redact(word) if "'" in word else word for word in spec.argv)  # quoting would change such a secret
+        self._label = clip(redact(spec.label or shlex.join(words)), _LABEL_BYTES)
         self.process = Process(lambda data: self.recorder.feed(data), spec.pty)
         self.recorder: Recorder = Recorder(owner, spec, redactor, self.process.answer, self._takes_input)
         self.ending: CommandEnding | None = None
