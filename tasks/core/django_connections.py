@@ -20,7 +20,10 @@ os.register_at_fork(after_in_child=_queued.clear)
 
 
 def _in_use() -> bool:
-    return "django.db" in sys.modules and sys.modules["django.conf"].settings.configured
+    if "django.db" not in sys.modules:
+        return False
+    settings = getattr(sys.modules.get("django.conf"), "settings", None)  # another thread may be importing Django
+    return settings is not None and settings.configured
 
 
 def _check(connection: Any) -> None:
@@ -43,9 +46,13 @@ def _close_if_old(connection: Any) -> None:
 def _on_this_thread(action: Callable[[Any], None]) -> None:
     if not _in_use():
         return
-    from django.db import connections
+    try:
+        from django.db import connections
 
-    for connection in connections.all(initialized_only=True):
+        opened = connections.all(initialized_only=True)
+    except Exception as error:  # such as a wrong DATABASES, which must fail only the code that makes a query
+        return log.debug("Django's database connections could not be listed: %r", error)
+    for connection in opened:
         if connection.connection is not None and not connection.in_atomic_block:
             try:
                 action(connection)
