@@ -68,6 +68,19 @@ async def test_a_notification_ends_its_own_clients_wait_and_no_others(app, gates
         assert "was cancelled" in cancelled.result().text and "passed:a" in (await kept).text
 
 
+async def test_a_client_with_no_name_cannot_cancel_the_call_of_one_on_the_new_protocol(app, gates, url, held):
+    async with Client(url) as client, httpx2.AsyncClient(trust_env=False) as http:
+        waiting = asyncio.create_task(client.call_tool("wait_subagent", {}))
+        await until(lambda: waiters(app, held))
+        headers = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": "2025-11-25"}
+        for number in range(10):
+            cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}}
+            assert (await http.post(url, json=cancel, headers=headers)).status_code == 202
+        gates["a"].set()
+
+        assert "passed:a" in text_of(await waiting)
+
+
 async def test_a_notification_that_crosses_the_reply_gives_its_results_back(gates, url, held):
     gates["a"].set()
     async with old_client(url) as send:

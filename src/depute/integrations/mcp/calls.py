@@ -11,6 +11,7 @@ from typing import Any
 from anyio import CancelScope
 from mcp import types
 from mcp.server import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Scope, Send
 
@@ -20,7 +21,7 @@ from depute.tasks.delivery.inbox import SessionInbox, Wait
 
 _CLIENT_HEADER = "mcp-session-id"
 _REMEMBERED = 1000
-_Key = tuple[str | None, str]
+_Key = tuple[bool, str | None, str]
 
 
 class CallInbox(SessionInbox):
@@ -76,7 +77,11 @@ class Calls:
 
 
 def _key(context: ServerRequestContext[Any], request_id: object) -> _Key:
-    return context.request.headers.get(_CLIENT_HEADER) if context.request else None, str(request_id)
+    if not context.request:  # stdio has one client
+        return False, None, str(request_id)
+    # Clients of the new protocol have no names and cancel by closing, so no notification may match their calls.
+    is_new = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+    return is_new, context.request.headers.get(_CLIENT_HEADER), str(request_id)
 
 
 def naming_the_client(scope: Scope, send: Send) -> Send:
