@@ -183,6 +183,49 @@ async def test_each_type_of_question_is_a_form_and_its_response_an_answer(app):
     assert forms["flat"][1].requested_schema["properties"]["stage"]["enum"] == ["staging", "live"]
 
 
+@pytest.mark.parametrize(
+    "wrong", ["[NaN]", "[" * 900 + "]" * 900, json.dumps(["x" * 2**24])], ids=["not JSON", "too deep", "too large"]
+)
+async def test_a_response_that_cannot_be_stored_stores_no_other(app, wrong):
+    @app.subagent()
+    async def asker(ctx) -> None:
+        await asyncio.gather(ctx.ask("first"), ctx.ask("second", list))
+
+    async with app.local(), TaskClient(build_server(app, "s")) as client:
+        task = await client.start(subagent="asker")
+
+        async def both_asked():
+            return len(found := (await client.get(task)).input_requests or {}) == 2 and found
+
+        asked, given = await until(both_asked), {"first": True, "second": wrong}
+        responses = {
+            key: {"action": "accept", "content": {"answer": given[one.params.message]}} for key, one in asked.items()
+        }
+        with pytest.raises(MCPError) as refused:
+            await client.update(task, responses)
+
+        assert await both_asked() == asked and refused.value.code == types.INVALID_PARAMS
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"),
+    [
+        (Literal["delete"], {"type": "string", "enum": ["delete"]}),
+        (Literal[30, 90], {"type": "integer", "description": "One of 30, 90."}),
+        (Literal[True], {"type": "boolean", "description": "One of true."}),
+    ],
+)
+async def test_a_form_shows_the_values_that_it_takes(app, kind, field):
+    @app.subagent()
+    async def asker(ctx) -> None:
+        await ctx.ask("Which?", kind)
+
+    async with app.local(), TaskClient(build_server(app, "s")) as client:
+        asked = await client.until(await client.start(subagent="asker"), "input_required")
+
+    assert [one.params.requested_schema["properties"] for one in asked.input_requests.values()] == [{"answer": field}]
+
+
 async def test_a_task_has_the_questions_of_its_descendants_and_no_others(app):
     @app.subagent()
     async def asker(ctx, depth: int) -> bool:

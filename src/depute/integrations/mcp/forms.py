@@ -9,13 +9,14 @@ from mcp import types
 
 from depute.records.errors import InvalidInput
 from depute.records.names import clip
-from depute.records.schemas import Schema, check_schema
+from depute.records.schemas import Schema, encode_by_schema
+from depute.records.settings import Settings
 from depute.records.watching import Question
 
 _ANSWER = "answer"
 _DATA_BYTES = 16 * 1024
 _KEYWORDS = {
-    "string": ("enum", "minLength", "maxLength"),
+    "string": ("minLength", "maxLength"),
     "integer": ("minimum", "maximum"),
     "number": ("minimum", "maximum"),
     "boolean": (),
@@ -45,13 +46,13 @@ class Form:
             message += f"\n\n{shown}" + "\n[The rest is left out.]" * (shown != data)
         return types.ElicitRequest(params=types.ElicitRequestFormParams(message=message, requested_schema=self._schema))
 
-    def answers(self, response: types.ElicitResult) -> list[Any]:
+    def answers(self, response: types.ElicitResult, settings: Settings) -> list[Any]:
         """The answer that a response gives, if any. To decline is to say no, where the question's type has a no."""
         if response.action == "accept":
-            return [self._checked(self._value(response.content or {}))]
+            return [self._checked(self._value(response.content or {}), settings)]
         for refusal in (False, None) if response.action == "decline" else ():
             with suppress(InvalidInput):
-                return [self._checked(refusal)]
+                return [self._checked(refusal, settings)]
         return []
 
     def _value(self, content: Mapping[str, Any]) -> Any:
@@ -65,8 +66,8 @@ class Form:
                 return json.loads(value)
         return value
 
-    def _checked(self, value: Any) -> Any:
-        check_schema(f"the answer to {self._question.id}", json.dumps(value), self._question.schema)
+    def _checked(self, value: Any, settings: Settings) -> Any:
+        encode_by_schema(f"the answer to {self._question.id}", value, self._question.schema, settings)
         return value
 
 
@@ -81,4 +82,9 @@ def _field(schema: Schema, root: Schema) -> dict[str, Any] | None:
         return None
     keys = ("type", "title", "description", "default", *_KEYWORDS[kind])
     field = {key: schema[key] for key in keys if schema.get(key) is not None}
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    if values and kind == "string":
+        field["enum"] = values
+    elif values:  # a form has choices only of strings
+        field["description"] = f"{field.get('description', '')} One of {', '.join(map(json.dumps, values))}.".lstrip()
     return field | ({"format": schema["format"]} if schema.get("format") in _FORMATS else {})

@@ -137,11 +137,12 @@ class Tasks(Extension):
 
     async def _update(self, context: ServerRequestContext[Any], params: UpdateParams, record: AttemptRecord) -> Done:
         """All responses are checked before any is stored. One to a question that is not open is ignored."""
+        settings = await self._session.runtime.store.fresh_settings()
         answers = [
             (question, value)
             for question in await self._questions(record)
             if question.id in params.input_responses
-            for value in Form(question).answers(_response(question, params.input_responses[question.id]))
+            for value in Form(question).answers(_response(question, params.input_responses[question.id]), settings)
         ]
         for question, value in answers:
             with suppress(Conflict, NotFound):  # it was closed a moment ago
