@@ -19,6 +19,7 @@ from chaos.evidence import Planned, begin_turn, finish_turn, note_results
 from chaos.observations import Accepted, Consumed, Deleting, Ended, Expected, Surprise, Up, Waiting, note
 from chaos.settings import CROWDED
 from depute import Attempt, Conflict, NotFound, Session, StoreUnavailable, Subagent, WorkflowRun
+from depute.records.errors import StoreFull
 
 _SESSIONS, _SESSION_SECONDS = 4, 5
 _MAX_UNDER_WAY = 100
@@ -97,7 +98,11 @@ class Act:
         with suppress(Planned, Conflict, TimeoutError):
             async with self.session.turn(timeout=3, interrupt=self.dice.random() < 0.2) as turn:
                 since = begin_turn(turn)
-                await finish_turn(turn, since, await agents.work_in_turn(turn, self.dice, 0.5))
+                try:
+                    work = await agents.work_in_turn(turn, self.dice, 0.5)
+                except StoreFull as error:  # a caller's turn raises where one on the fleet has to wait
+                    raise Planned from error
+                await finish_turn(turn, since, work)
                 if self.dice.random() < 0.15:
                     raise Planned
             note(Ended(turn.attempt_id, "completed"))

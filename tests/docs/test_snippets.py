@@ -181,11 +181,11 @@ def test_the_example_of_a_tracer_provider_prints_the_readmes_spans():
 
 @pytest.mark.heavy
 def test_the_example_tests_pass(tmp_path):
-    app, alone, conftest, whole = blocks("docs/testing.md")
+    app, alone, conftest, whole, advancing = blocks("docs/testing.md")
     (tmp_path / "conftest.py").write_text(conftest)
-    (tmp_path / "test_example.py").write_text(app + alone + whole)
+    (tmp_path / "test_example.py").write_text(app + alone + whole + advancing)
 
     argv = [sys.executable, "-m", "pytest", "--disable-plugin-autoload"]
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
 
-    assert "2 passed" in done.stdout, done.stdout + done.stderr
+    assert "3 passed" in done.stdout, done.stdout + done.stderr
