@@ -42,15 +42,19 @@ class Steps:
     def _span(self) -> Callable[[str], AbstractContextManager[Any]]:
         return span_maker()
 
-    async def try_once(
+    def try_once(
         self, call: Call[Any], function: Callable[[], Any], timeout: float | None, needs: Needs = NOTHING
-    ) -> Any:
+    ) -> Awaitable[Any]:
         """Calls the function in a scope of its own, once it has what it needs, and journals no result."""
         owner = self._owner
         if needs != NOTHING:
-            return await self._try_within_limits(call, function, timeout, needs)
+            return self._try_within_limits(call, function, timeout, needs)
         if "may_pause" in owner.assignment and (owner.scope.path or owner.assignment["kind"] != "workflow"):
-            await Reservation(owner, call, NOTHING).take()
+            return self._try_once_granted(call, function, timeout)
+        return self._try(call, function, timeout, None)
+
+    async def _try_once_granted(self, call: Call[Any], function: Callable[[], Any], timeout: float | None) -> Any:
+        await Reservation(self._owner, call, NOTHING).take()
         return await self._try(call, function, timeout, None)
 
     async def _try_within_limits(
