@@ -102,6 +102,7 @@ class Conversation:
         owner, summary = self.owner, []
         taken = await self.store.consume(owner.fence, ids=list(self.started_by))
         if self.dice.random() < 0.3:
+            await self.store.see_transcript(owner.fence, identity=new_id("call"))  # a summary is of what was read
             seen = (await self.store.prepare_compaction(owner.fence))["seen"]
             covered = str([*map(text_of, await self.session.transcript())]).replace("'", '"')
             summary = [Compaction(summary=[covered], seen=seen, surviving=0)]
