@@ -136,6 +136,8 @@ class Conversation:
                 self.starts = {at: turn for at, turn in self.starts.items() if at < event.position}
             elif event.position is not None and event.position == len(self.shown):
                 self.starts[event.position] = await self.active_at(event)
+            elif event.position is not None and event.entries:  # the turns that displaced it now lie within it
+                self.starts = {at: turn for at, turn in self.starts.items() if at <= event.position}
             self.shown += event.entries
             if event.cursor == end:
                 self.cursor = end

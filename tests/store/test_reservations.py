@@ -137,7 +137,10 @@ class Fleet:
                 self.taken.append(one)
 
     async def release(self, one, **how):
-        await self.store.release_reservation(one.job.owner.fence, name=one.name, try_id=one.id, **how)
+        try:
+            await self.store.release_reservation(one.job.owner.fence, name=one.name, try_id=one.id, **how)
+        except Fenced:  # a repeat, after what it forfeited has left another step of its attempt no room
+            assert (await one.job.attempt.record()).failure_category == "budget"
         one.job.tries.remove(one)
 
     async def end(self, job):
