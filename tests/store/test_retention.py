@@ -153,6 +153,17 @@ async def test_past_the_limit_the_longest_idle_agent_forgets(make_engine):
     assert found == [["ada", "ada"], [], ["bob"]]
 
 
+async def test_the_longest_idle_agent_forgets_even_if_its_record_is_the_last_to_expire(make_engine):
+    engine = await make_engine(max_idle_agents=1)
+    await remember(engine, "ada", "ada")  # its result is never read, so its record is kept for longer
+    await engine.expire(after=1)
+    attempt, _ = await remember(engine, "bob", "bob")
+    await attempt.result()
+    await engine.expire(after=2 * DAY)
+    await outlast_records(engine)
+    assert [(await remember(engine, name))[1] for name in ("ada", "bob")] == [[], ["bob"]]
+
+
 async def test_deleting_a_session_removes_more_than_a_page_of_idle_agents(engine):
     for number in range(60):
         await remember(engine, f"agent {number}", number)

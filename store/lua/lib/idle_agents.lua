@@ -27,11 +27,12 @@ function idle_agents.keep(attempt)
     return false
   end
   local key = keys.idle_agents .. attempt.sid
-  local excess = redis.call("ZCARD", key) + 1 - settings.max_idle_agents
+  -- Records expire in another order than attempts end, so this one may itself be the longest idle.
+  redis.call("ZADD", key, attempt.terminal_at, attempt.agent_id)
+  local excess = redis.call("ZCARD", key) - settings.max_idle_agents
   if excess > 0 then
     idle_agents.forget(attempts.session(attempt), math.min(excess, CROWDED_OUT_AT_ONCE))
   end
-  redis.call("ZADD", key, attempt.terminal_at, attempt.agent_id)
   return true
 end
 
