@@ -3,6 +3,7 @@
 -- work directories that ready work waits for in vain.
 local call = require("call")
 local keys = require("keys")
+local ready = require("ready")
 local work_dirs = require("work_dirs")
 
 return call.run(function()
@@ -17,11 +18,12 @@ return call.run(function()
   for _, status in ipairs({ "open", "completed", "failed", "cancelled" }) do
     fleet.counts[status] = redis.call("ZCARD", keys.by_status .. status)
   end
-  for _, route_queue in ipairs(redis.call("SMEMBERS", keys.route_queues)) do
-    local route = route_queue:match("[^!]+")
+  for route in pairs(ready.routes()) do
     if tonumber(redis.call("ZSCORE", keys.served, route) or 0) < call.now then
       fleet.unserved[#fleet.unserved + 1] = route
     end
+  end
+  for _, route_queue in ipairs(redis.call("SMEMBERS", keys.route_queues)) do
     fleet.missing_machines[#fleet.missing_machines + 1] = work_dirs.missing(route_queue)
   end
   return fleet

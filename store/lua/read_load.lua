@@ -4,16 +4,13 @@
 local call = require("call")
 local keys = require("keys")
 local limiters = require("limiters")
+local ready = require("ready")
 local timers = require("timers")
 
 local function backlogs()
-  -- A route whose sessions are all at their limit has no route queue, but is served.
-  local routes, found = {}, {}
+  local routes, found = ready.routes(), {}
   for _, route in ipairs(redis.call("ZRANGE", keys.served, 0, -1)) do
     routes[route] = true
-  end
-  for _, route_queue in ipairs(redis.call("SMEMBERS", keys.route_queues)) do
-    routes[route_queue:match("[^!]+")] = true
   end
   for route in pairs(routes) do
     local oldest = redis.call("ZRANGE", keys.queued .. route, 0, 0, "WITHSCORES")

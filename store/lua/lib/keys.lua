@@ -82,11 +82,15 @@ return {
   work_dir = prefix .. "site:",           -- <work dir> zset: the processes that share it, by when last seen
   cleanups = prefix .. "litter:",         -- <work dir> set: worktrees and files for them to remove
 
+  shared_queue = prefix .. "ready:",      -- <queue> zset: sessions, by priority and whose turn it is
+                                          --   <queue>/<sid> zset: that session's routes, by their first attempts
+  ready_routes = prefix .. "ready-routes", -- set: routes with ready work that has been in a shared queue
   route_queues = prefix .. "lanes",       -- set: route queues with ready work
   route_queue = prefix .. "lane:",        -- <route queue> zset: sessions, by priority and whose turn it is
   session_queue = prefix .. "flow:",      -- <route queue>/<sid> zset: ready attempts, by priority and age
   queued = prefix .. "queued:",           -- <route> zset: ready attempts, by when they became so
-  wakeups = prefix .. "rung",             -- hash: queue -> wake-ups on their way
+  wakeups = prefix .. "rung",             -- hash: queue -> wake-ups on their way, <queue>/dealt -> when its backlog
+                                          --   was last shared out
   limiter = prefix .. "gate:",            -- <name> document: limits, cooldown, pause
   in_use = prefix .. "held",              -- hash: <name> or <name>/<sid> -> attempts that count against that limit
   blocked = prefix .. "blocked:",         -- <name> or <name>/<sid> zset: owners waiting to retake that limit

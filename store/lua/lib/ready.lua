@@ -1,7 +1,9 @@
 -- Ready work, in the order that it is dequeued: by priority, then sessions in turn, then by age.
--- A route queue has the work of one route (queue/name@version), and a session queue one session's share of it.
--- Suspects have a route queue of their own, <route>!, and so has work that is tied to a worktree: <route>!<work dir>.
--- A dequeue looks only at the head of each route queue, so a backlog costs it nothing.
+-- A session queue has one session's attempts of one route (queue/name@version). As a rule it stands in the shared
+-- queue, which all the routes of a Celery queue have together, so a dequeue costs the same however many there are.
+-- One that a dequeue had to pass over stands in its route queue instead, and a dequeue looks at the head of each of those.
+-- Suspects always have a route queue, <route>!, and so has work that is tied to a worktree: <route>!<work dir>.
+-- Format 1 has only route queues. Its clients may leave a session queue in both places, or an empty one in either.
 -- A record stores its route queue as `lane`, and a session its work directories as `sites`.
 local attempts = require("attempts")
 local call = require("call")
@@ -14,43 +16,82 @@ local work_dirs = require("work_dirs")
 
 -- A score is -priority * BAND + a sequence number, which a double holds exactly.
 local BAND = 2 ^ 42
-local LOOKS, QUEUES_A_BATCH = 32, 64
+local LOOKS, QUEUES_A_BATCH = 100, 64
 
 local ready = {}
-local heads = {} -- by session queue, the first attempt as this batch last saw it
-local queues_seen = 0
+local heads = {} -- by key, the first member as this batch last saw it
+local route_queues, queues_seen = nil, 0
 
 local function session_queue(route_queue, sid)
   return keys.session_queue .. route_queue .. "/" .. sid
 end
 
+local function routes_of(queue, sid)
+  return keys.shared_queue .. queue .. "/" .. sid
+end
+
 local function first(key)
-  local head = redis.call("ZRANGE", key, 0, 0, "WITHSCORES")
-  return head[1], tonumber(head[2])
+  local row = redis.call("ZRANGE", key, 0, 0, "WITHSCORES")
+  heads[key] = row[1] and { id = row[1], score = tonumber(row[2]) }
+  return heads[key]
 end
 
 local function turn_of(score, sid)
   return math.floor(score / BAND) * BAND + sessions.load(sid).ticket
 end
 
-local function set_aside(route_queue, sid)
-  redis.call("ZREM", keys.route_queue .. route_queue, sid)
-  if redis.call("EXISTS", keys.route_queue .. route_queue) == 0 then
+local function leave_route_queue(route_queue, sid)
+  local key = keys.route_queue .. route_queue
+  if redis.call("ZREM", key, sid) == 1 and redis.call("EXISTS", key) == 0 then
     redis.call("SREM", keys.route_queues, route_queue)
+    route_queues = nil
   end
 end
 
--- Puts a session where it belongs in a route queue. Returns whether it has work.
-local function place(route_queue, sid)
-  local key = session_queue(route_queue, sid)
-  local id, score = first(key)
-  heads[key] = id and { id = id, score = score }
-  if not id then
-    set_aside(route_queue, sid)
-  elseif redis.call("ZADD", keys.route_queue .. route_queue, turn_of(score, sid), sid) == 1 then
-    redis.call("SADD", keys.route_queues, route_queue)
+-- A session stands in the shared queue by the best of its routes there. It may be gone, if they are all empty.
+local function take_turn(queue, sid)
+  local best = first(routes_of(queue, sid))
+  if best then
+    redis.call("ZADD", keys.shared_queue .. queue, sessions.load(sid) and turn_of(best.score, sid) or 0, sid)
+  else
+    redis.call("ZREM", keys.shared_queue .. queue, sid)
   end
-  return id ~= nil
+end
+
+local function leave_shared_queue(queue, route, sid)
+  if redis.call("ZREM", routes_of(queue, sid), route) == 1 then
+    take_turn(queue, sid)
+  end
+end
+
+local function set_aside(queue, route_queue, sid)
+  leave_shared_queue(queue, route_queue, sid)
+  leave_route_queue(route_queue, sid)
+end
+
+-- Puts a session queue where it belongs. Returns whether it has work.
+local function place(queue, route_queue, sid, is_passed_over)
+  local head = first(session_queue(route_queue, sid))
+  if not head then
+    set_aside(queue, route_queue, sid)
+    local route = route_queue:match("[^!]+")
+    if redis.call("EXISTS", keys.queued .. route) == 0 then
+      redis.call("SREM", keys.ready_routes, route)
+    end
+  elseif is_passed_over or call.format == 1 or route_queue:find("!", 1, true) then
+    leave_shared_queue(queue, route_queue, sid)
+    if redis.call("ZADD", keys.route_queue .. route_queue, turn_of(head.score, sid), sid) == 1 then
+      redis.call("SADD", keys.route_queues, route_queue)
+      route_queues = nil
+    end
+  else
+    if redis.call("ZADD", routes_of(queue, sid), head.score, route_queue) == 1 then
+      leave_route_queue(route_queue, sid)
+      redis.call("SADD", keys.ready_routes, route_queue)
+    end
+    take_turn(queue, sid)
+  end
+  return head ~= nil
 end
 
 function ready.add(attempt)
@@ -69,13 +110,14 @@ function ready.add(attempt)
   attempts.save(attempt)
   redis.call("ZADD", key, score, attempt.attempt_id)
   redis.call("ZADD", keys.queued .. route, call.now, attempt.attempt_id)
-  if not heads[key] or score < heads[key].score then
-    place(route_queue, attempt.sid)
-  end
   local closed, opens_at = limiters.closed(name)
+  local is_held = closed or limiters.session_is_full(name, attempt.sid)
+  if not heads[key] or score < heads[key].score then
+    place(attempt.queue, route_queue, attempt.sid, is_held)
+  end
   if opens_at then
     timers.set("gate", name, opens_at)
-  elseif not closed and not limiters.session_is_full(name, attempt.sid) then
+  elseif not is_held then
     call.wake_workers(attempt.queue)
   end
 end
@@ -100,7 +142,7 @@ function ready.remove(attempt)
   if attempt.lane then
     redis.call("ZREM", session_queue(attempt.lane, attempt.sid), attempt.attempt_id)
     redis.call("ZREM", keys.queued .. attempts.route(attempt), attempt.attempt_id)
-    place(attempt.lane, attempt.sid)
+    place(attempt.queue, attempt.lane, attempt.sid)
   elseif attempt.dormant then
     timers.clear("wake", attempt.attempt_id)
   end
@@ -110,65 +152,105 @@ end
 -- A limit has room again: brings back the session's queues that were set aside, and wakes workers.
 function ready.reopen(name, sid)
   for route, queue in pairs(limiters.load(name).routes) do
-    local route_queues = { route, route .. "!" }
+    local own = { route, route .. "!" }
     for work_dir in pairs(sessions.load(sid).sites or {}) do
-      table.insert(route_queues, route .. "!" .. work_dir)
-      table.insert(route_queues, route .. "!" .. work_dir .. "!")
+      table.insert(own, route .. "!" .. work_dir)
+      table.insert(own, route .. "!" .. work_dir .. "!")
     end
-    for _, route_queue in ipairs(route_queues) do
-      if place(route_queue, sid) or redis.call("SISMEMBER", keys.route_queues, route_queue) == 1 then
-        call.wake_workers(queue)
+    if redis.call("EXISTS", keys.queued .. route) == 1 then
+      for _, route_queue in ipairs(own) do
+        place(queue, route_queue, sid)
       end
+      call.wake_workers(queue)
     end
   end
 end
 
--- A session that was served in another route queue has a stale place in this one, which is mended on sight.
-local function head(route_queue, name, queue)
-  for look = 1, LOOKS do
-    local sid, turn = first(keys.route_queue .. route_queue)
-    if not sid then
-      return nil
-    elseif limiters.session_is_full(name, sid) then
-      set_aside(route_queue, sid)
-    elseif look < LOOKS and turn_of(turn, sid) ~= turn then
-      place(route_queue, sid)
-    else
-      local found = heads[session_queue(route_queue, sid)] or {}
-      if not found.id then
-        found.id, found.score = first(session_queue(route_queue, sid))
-      end
-      found.turn = turn
-      return found
+local function is_open(name)
+  local closed, opens_at = limiters.closed(name)
+  if opens_at then
+    timers.set("gate", name, opens_at)
+  end
+  return not closed
+end
+
+-- The first attempt of the session queue that stands at `turn`. If that place is stale, as it is once the session has
+-- been served from elsewhere, it is mended instead.
+local function offer(queue, route_queue, name, sid, turn)
+  local key = session_queue(route_queue, sid)
+  local head = heads[key] or first(key)
+  if head and limiters.session_is_full(name, sid) then
+    set_aside(queue, route_queue, sid)
+  elseif not head or turn_of(head.score, sid) ~= turn then
+    place(queue, route_queue, sid)
+  else
+    head.turn = turn
+    return head
+  end
+end
+
+local function head_of_route(queue, route_queue, name)
+  for _ = 1, LOOKS do
+    local session = first(keys.route_queue .. route_queue)
+    local head = session and offer(queue, route_queue, name, session.id, session.score)
+    if head or not session then
+      return head
     end
   end
   call.wake_workers(queue)
 end
 
-local function open_head(route_queue, name, queue, process)
-  local closed, opens_at = limiters.closed(name)
-  if opens_at then
-    timers.set("gate", name, opens_at)
+local function head_of_shared(queue, routes)
+  for _ = 1, LOOKS do
+    local session = first(keys.shared_queue .. queue)
+    if not session then
+      return nil
+    end
+    local key = routes_of(queue, session.id)
+    local route = (heads[key] or first(key)).id
+    if not (routes[route] and is_open(routes[route])) then
+      place(queue, route, session.id, true)
+    else
+      local head = offer(queue, route, routes[route], session.id, session.score)
+      if head then
+        return head
+      end
+    end
   end
-  local found = not closed and head(route_queue, name, queue)
-  if found and (route_queue:sub(-1) ~= "!" or suspects.fits(attempts.load(found.id), process)) then
-    return found
-  end
+  call.wake_workers(queue)
+end
+
+local function better(best, found)
+  local is_better = found and (not best or found.turn < best.turn or found.turn == best.turn and found.score < best.score)
+  return is_better and found or best
 end
 
 -- The id of the best attempt that `process` may start. `routes` maps the routes that it serves to their names.
 function ready.best(queue, routes, process)
-  local best, route_queues = nil, redis.call("SMEMBERS", keys.route_queues)
+  local best
+  route_queues = route_queues or redis.call("SMEMBERS", keys.route_queues)
   queues_seen = queues_seen + #route_queues
   for _, route_queue in ipairs(route_queues) do
     local name, work_dir = routes[route_queue:match("[^!]+")], route_queue:match("!([^!]+)")
     local is_served = name and (not work_dir or work_dirs.admits(work_dir, process))
-    local found = is_served and open_head(route_queue, name, queue, process)
-    if found and (not best or found.turn < best.turn or found.turn == best.turn and found.score < best.score) then
-      best = found
+    local found = is_served and is_open(name) and head_of_route(queue, route_queue, name)
+    if found and (route_queue:sub(-1) ~= "!" or suspects.fits(attempts.load(found.id), process)) then
+      best = better(best, found)
     end
   end
+  -- It comes last, since mending a route queue moves session queues here.
+  best = better(best, head_of_shared(queue, routes))
   return best and best.id
+end
+
+-- The routes that have ready work, as a set.
+function ready.routes()
+  local routes = {}
+  for _, route_queue in ipairs(redis.call("SUNION", keys.ready_routes, keys.route_queues)) do
+    local route = route_queue:match("[^!]+")
+    routes[route] = redis.call("EXISTS", keys.queued .. route) == 1 or nil
+  end
+  return routes
 end
 
 -- Each search reads every route queue, so where there are many, a batch can afford few searches.
