@@ -1,6 +1,7 @@
 """The Depute app that the benchmarks run."""
 
 import asyncio
+import ctypes
 import time
 from typing import Annotated
 
@@ -51,6 +52,12 @@ async def victim(ctx: Context) -> float:
     if ctx.generation == 1:
         await asyncio.sleep(3600)
     return time.time()
+
+
+@app.subagent()
+async def cruncher(ctx: Context, seconds: int) -> int:
+    await ctx.step("crunch", ctypes.PyDLL(None).sleep, seconds)  # a call through PyDLL keeps the GIL
+    return ctx.generation
 
 
 @app.continuation(profile="woken")

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -14,7 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
 import redis
 
 from bench.lab import Lab
@@ -35,6 +33,7 @@ class Bench:
 
         self.lab, self.module, self.redis = lab, module, redis.from_url(url)
         self.session, self.inspector = module.app.session("bench"), Inspector(unwrap(module.app))
+        self.store = unwrap(module.app).store
 
     async def worker(self, *options: object) -> subprocess.Popen[bytes]:
         process = self.lab.python("-m", "depute", "-A", "bench.app:app", "worker", *options)
@@ -42,8 +41,8 @@ class Bench:
             await asyncio.sleep(0.05)
         return process
 
-    def leases(self) -> int:
-        return int(self.redis.zcard("depute:{default}:leases"))
+    async def leases(self) -> int:
+        return int((await self.store.read_load())["leases"])
 
     def memory(self) -> int:
         return int(self.redis.info("memory")["used_memory"]) - int(
@@ -54,44 +53,6 @@ class Bench:
         before = self.redis.info("stats")["total_commands_processed"]
         await asyncio.sleep(5)
         return float(self.redis.info("stats")["total_commands_processed"] - before) / 5
-
-
-async def recovery(bench: Bench) -> dict[str, Any]:
-    """Seconds from kill -9 to the attempt's replay. The kills fall at different points between two renewals."""
-    bench.lab.python("-m", "depute", "-A", "bench.app:app", "beat")
-    await bench.worker()
-    seconds = []
-    for pause in (0, 1.1, 2.2, 3.3):
-        await bench.worker()
-        attempt = await bench.session.delegate("victim")
-        while not (lease := (await attempt.record()).owner_lease):
-            await asyncio.sleep(0.01)
-        await asyncio.sleep(pause)
-        os.kill(int(lease.host_instance_id.split(":")[-2]), signal.SIGKILL)
-        killed_at = time.time()
-        seconds.append(round(await attempt.result() - killed_at, 2))
-    return {"seconds": seconds}
-
-
-async def _keep_asleep(bench: Bench, name: str, *options: object) -> dict[str, Any]:
-    worker = psutil.Process((await bench.worker(*options)).pid)
-    attempts = await bench.session.delegate_many(name, [40] * 10_000)
-    waiting, at_once, memory = asyncio.create_task(bench.session.wait(attempts)), 0, 0
-    while not waiting.done():
-        at_once, memory = max(at_once, bench.leases()), max(memory, worker.memory_info().rss)
-        await asyncio.sleep(0.25)
-    lost = sum(result.output != 1 for result in waiting.result())
-    return {"at_once": at_once, "peak_rss_mib": round(memory / MIB), "leases_lost": lost}
-
-
-async def sleepers(bench: Bench) -> dict[str, Any]:
-    """10,000 attempts in `ctx.sleep` on one worker."""
-    return await _keep_asleep(bench, "sleeper")
-
-
-async def nappers(bench: Bench) -> dict[str, Any]:
-    """10,000 attempts in `asyncio.sleep`, on one worker with as many slots."""
-    return await _keep_asleep(bench, "napper", "-c", 10_000)
 
 
 async def waking(bench: Bench) -> dict[str, Any]:
@@ -114,10 +75,10 @@ async def unloaded(bench: Bench) -> dict[str, Any]:
     figures: dict[str, Any] = {"0": await bench.commands_a_second()}
     for total, more in ((5_000, 5_000), (50_000, 45_000)):
         await bench.session.delegate_many("sleeper", [86_400] * more)
-        while bench.leases() or bench.redis.scard("depute:{default}:lanes"):
+        while await bench.leases() or bench.redis.scard("depute:{default}:lanes"):
             await asyncio.sleep(0.5)
         figures[str(total)] = await bench.commands_a_second()
-    return figures | {"busy_slots": (await bench.inspector.fleet()).workers[0].busy, "leases": bench.leases()}
+    return figures | {"busy_slots": (await bench.inspector.fleet()).workers[0].busy, "leases": await bench.leases()}
 
 
 async def claims(bench: Bench) -> dict[str, Any]:
@@ -343,9 +304,6 @@ async def starting(bench: Bench) -> dict[str, Any]:
 FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
     figure.__name__: figure
     for figure in (
-        recovery,
-        sleepers,
-        nappers,
         waking,
         unloaded,
         claims,

@@ -19,11 +19,12 @@ REPLY_SECONDS = 5
 _WATCH_SECONDS = 0.5
 
 
-def connect(url: str, key: str = "") -> Any:
-    """A bare redis-py connection to the server that has the key. It never retries: a script must not run twice unseen.
+def prepare(url: str, key: str = "") -> Any:
+    """A bare redis-py connection to the server that has the key, not opened yet."""
+    return _prepare(url, key)[0]
 
-    It breaks when another server takes over, so whoever uses it has only to connect again after an error.
-    """
+
+def _prepare(url: str, key: str) -> tuple[Any, Finder | None]:
     location = locate(url)
     options = dict[str, Any](protocol=2, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS)
     finder = None if location.kind == "server" else _finder(url, key, location.options.get("credential_provider"))
@@ -31,10 +32,19 @@ def connect(url: str, key: str = "") -> Any:
         options |= {"host": host, "port": port}
     options |= location.options
     options["health_check_interval"] = 0  # redis-py would take a subscription's answer to PING for a fault
-    connection: Any = ConnectionPool(**options).make_connection()
+    return ConnectionPool(**options).make_connection(), finder
+
+
+def connect(url: str, key: str = "") -> Any:
+    """Such a connection, opened. It never retries: a script must not run twice unseen.
+
+    It breaks when another server takes over, so whoever uses it has only to connect again after an error.
+    """
+    connection, finder = _prepare(url, key)
+    address = finder and (connection.host, connection.port)
     connection.connect()
     if finder:
-        watched = (socket_of(connection), (host, port), finder)
+        watched = (socket_of(connection), address, finder)
         threading.Thread(target=_break_when_deposed, args=watched, name="depute-primary", daemon=True).start()
     return connection
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from contextvars import Context
 from functools import partial
+from itertools import count
 from types import TracebackType
 from typing import Any, Self
 
@@ -102,6 +103,9 @@ class PubSub:
         self.is_started = self._is_for_good = False
         self._closed = threading.Event()
         self._connection: Any = None
+        self.subscription: int | None = None
+        """The number of the present one, while there is one."""
+        self._subscriptions = count(1)
 
     def listen(self, topics: Iterable[str]) -> Listener:
         return Listener(self, topics)
@@ -138,6 +142,7 @@ class PubSub:
                     self._connection = self._connect(stack)
                     info, again = server_info(self._connection), partial(connect, self._url, self._prefix)
                     stack.callback(watch_evictions(info, again, lambda: len(self.listeners), self._wake_everyone))
+                    stack.callback(setattr, self, "subscription", None)
                     self._follow(self._connection, witness)
             except OutOfMemoryError:  # a full Redis 8 refuses subscriptions, so waiters have to poll
                 self._closed.wait(_FULL_SECONDS)
@@ -161,12 +166,15 @@ class PubSub:
     def _follow(self, connection: Any, witness: Any) -> None:
         connection.send_command("SUBSCRIBE", self.channel)
         connection.read_response()
+        self.subscription = next(self._subscriptions)
         self._wake_everyone()
         self._on_news("missed", "")
         while not self._closed.is_set():
             if not connection.can_read(_QUIET_SECONDS):
                 connection.send_command("PING")  # a connection that died silently then times out
             replies = [connection.read_response()]
+            if replies[0][-1] == b"":  # a pong, or a script that only counts the subscribers
+                continue
             if witness:
                 while len(replies) < _BATCH and connection.can_read(0):
                     replies.append(connection.read_response())

@@ -221,6 +221,11 @@ class Store(
             writes["acknowledged"] = max(writes["acknowledged"], number)
         return reply
 
+    def command(self, name: str, args: dict[str, Any]) -> list[str]:
+        """The Redis command that calls a script with small arguments, for another process to send."""
+        script = self._scripts.get(name) or build(name, self._own_settings, self._followed)
+        return ["EVAL", script.source, "1", self._prefix, to_json([present(**args)]).decode(), str(self.clock_shift)]
+
     async def _call_with_bulk(self, name: str, args: dict[str, Any], values: list[Bulk]) -> Any:
         while True:
             await self.packer.pack(values)

@@ -152,7 +152,7 @@ class AttemptBindings(Bindings):
 
     @script
     async def renew(
-        self, *, leases: Mapping[str, str], news_only: bool = False
+        self, *, leases: Mapping[str, str], process: str | None = None, news_only: bool = False
     ) -> dict[str, Literal["lost", "stop"]]: ...
 
     @script

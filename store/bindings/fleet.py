@@ -39,6 +39,19 @@ class FleetBindings(Bindings):
     ) -> dict[str, Any]: ...
 
     @script
+    async def renew_process(
+        self, *, process: str, takeover: bool = False, since: int | None = None, late: int | None = None
+    ) -> dict[str, Any] | None: ...
+
+    @script
+    async def report_death(self, *, process: str, delay: int, seen_at: int | None = None) -> None: ...
+
+    @script
+    async def check_owned(
+        self, *, process: str, cursor: str | None = None, strays: Sequence[str] | None = None
+    ) -> dict[str, Any]: ...
+
+    @script
     async def read_catalogue(self) -> list[dict[str, Any]]: ...
 
     @script

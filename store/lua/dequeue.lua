@@ -60,7 +60,8 @@ local function count_wakeups(queue, woken)
 end
 
 return call.run(function(args)
-  local owned, assignments, room = redis.call("HMGET", keys.owners, unpack(args.tokens)), {}, INPUT_BYTES
+  local owned = redis.call("HMGET", keys.owned .. args.process, unpack(args.tokens))
+  local assignments, room = {}, INPUT_BYTES
   local on_their_way, has_more = count_wakeups(args.queue, args.woken and not owned[1]), true
   for i, token in ipairs(args.tokens) do
     local attempt = attempts.load(owned[i])

@@ -2,7 +2,7 @@
 -- A worker says that it is alive and what it serves, and learns what it should do unasked.
 -- Args: process, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
 --   fed (queues whose wake-ups have reached it since its last heartbeat), limits (their names),
---   schedules (name -> revision), is_draining.
+--   schedules (name -> revision), is_draining, by_keeper (a repeat, for a worker that cannot run just now).
 -- Returns {ready, sweep, unregistered, awaits_room}: queues whose work no wake-up has brought it, whether to stand in
 --   for beat, whether the store lacks its definitions, and whether unloaded attempts wait for room in Redis.
 --   With them comes `undeclared`, the names of the schedules that it is to store.
@@ -23,6 +23,10 @@ local function sweep_is_overdue()
 end
 
 return call.run(function(args)
+  -- In a store that has lost its data, it must be the worker itself who learns that its definitions are gone.
+  if args.by_keeper and tonumber(redis.call("ZSCORE", keys.alive, args.process) or 0) == 0 then
+    return
+  end
   local lapses_at, reply = fleet_settings.lapses_at(), { ready = {}, undeclared = {} }
   if args.info then
     redis.call("HSET", keys.workers, args.process, cjson.encode({ info = args.info, seen_at = call.now }))

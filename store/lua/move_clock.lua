@@ -32,6 +32,7 @@ end
 
 return call.run(function(args)
   local later = call.now + args.by
+  redis.call("ZADD", keys.process_leases, "XX", later + settings.lease, args.process)
   for token in pairs(args.tokens) do
     redis.call("ZADD", keys.leases, "XX", later + settings.lease, token)
   end

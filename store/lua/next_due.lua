@@ -8,6 +8,7 @@ local attempts = require("attempts")
 local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
+local leases = require("leases")
 local retention = require("retention")
 local sessions = require("sessions")
 local turns = require("turns")
@@ -55,7 +56,13 @@ return call.run(function(args)
     return work_dir and work_dirs.admits(work_dir, args.process)
   end
 
-  local lapse = first(keys.leases, function(token) return args.tokens[token] end)
+  for _, token in ipairs(redis.call("HKEYS", keys.owned .. args.process)) do
+    if not args.tokens[token] then -- as the process's next check would
+      leases.let_lapse(args.process, token)
+    end
+  end
+  local lapse = earlier(first(keys.leases, function(token) return args.tokens[token] end),
+    first(keys.process_leases, function(process) return process == args.process end))
   local times = {
     timers = earlier(first(keys.timers), first(keys.timers_2, is_own_work_dir)),
     continuations = continuations(),

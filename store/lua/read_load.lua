@@ -30,6 +30,14 @@ local function backlogs()
   return found
 end
 
+local function count_leases()
+  local count = redis.call("HLEN", keys.owners)
+  for _, process in ipairs(redis.call("ZRANGE", keys.process_leases, 0, -1)) do
+    count = count + redis.call("HLEN", keys.owned .. process)
+  end
+  return count
+end
+
 return call.run(function()
   local totals, timer = {}, timers.first()
   for _, key in ipairs({ keys.totals, keys.tally }) do
@@ -40,6 +48,6 @@ return call.run(function()
   end
   return {
     backlogs = backlogs(), totals = totals, questions = redis.call("ZCARD", keys.questions .. "all"),
-    leases = redis.call("ZCARD", keys.leases), overdue = timer and math.max(call.now - timer.at, 0) or 0,
+    leases = count_leases(), overdue = timer and math.max(call.now - timer.at, 0) or 0,
   }
 end)

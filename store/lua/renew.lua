@@ -1,16 +1,22 @@
 #!lua flags=allow-oom
--- Extends leases. One that has lapsed and was not yet reclaimed is extended too.
--- Args: leases (token -> attempt id), news_only (extends none).
+-- Extends leases that stand alone, as those of explicit turns do. One that has lapsed and was not yet reclaimed is
+-- extended too. Those that are under their process's lease are only asked about.
+-- Args: leases (token -> attempt id), process, news_only (extends none).
 -- Returns token -> "lost" or "stop" for those with news, in case their notification went missing.
 local call = require("call")
 local keys = require("keys")
 local settings = require("settings")
 
+local function is_held(token, args)
+  return args.process and redis.call("HEXISTS", keys.owned .. args.process, token) == 1
+    or not args.news_only and redis.call("ZADD", keys.leases, "XX", "CH", call.now + settings.lease, token) == 1
+    or redis.call("ZSCORE", keys.leases, token)
+end
+
 return call.run(function(args)
   local news = {}
   for token, id in pairs(args.leases) do
-    if (args.news_only or redis.call("ZADD", keys.leases, "XX", "CH", call.now + settings.lease, token) == 0)
-      and not redis.call("ZSCORE", keys.leases, token) then
+    if not is_held(token, args) then
       news[token] = "lost"
     elseif redis.call("ZSCORE", keys.timers, "grace:" .. id) then
       news[token] = "stop"

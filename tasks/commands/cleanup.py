@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic_core import from_json
 
 from depute.records.errors import DeputeError, InvalidInput
+from depute.store.keeper import Keeper
 from depute.store.store import Store
 from depute.tasks.commands import git
 from depute.tasks.commands.remotes import Remote
@@ -31,14 +32,16 @@ async def clean_work_dir(runtime: Runtime) -> AsyncIterator[None]:
 
     It leaves the store alone until the folder has been used.
     """
-    cleaning = asyncio.run_coroutine_threadsafe(_clean(runtime.store), background_loop("maintenance"))
+    cleaning = asyncio.run_coroutine_threadsafe(
+        _clean(runtime.store, runtime.link.keeper), background_loop("maintenance")
+    )
     try:
         yield
     finally:
         cleaning.cancel()
 
 
-async def _clean(store: Store) -> None:
+async def _clean(store: Store, keeper: Keeper) -> None:
     """The visits go on while something is being removed, since they are what shows that this machine lives."""
     settings, cleaner = store.settings, _Cleaner(store)
     removing: asyncio.Task[None] | None = None
@@ -46,6 +49,8 @@ async def _clean(store: Store) -> None:
         while True:
             with suppress(DeputeError):  # the heartbeat reports that
                 if directory := WorkDirectory.find(settings):
+                    visit = {"work_dir": directory.id, "process": store.process_id}
+                    keeper.repeat("visit_work_dir", visit, settings.sweep_seconds)
                     leftovers = await cleaner.visit(directory)
                     if leftovers and (not removing or removing.done()):
                         removing = spawn(cleaner.remove_all(directory, leftovers))

@@ -6,12 +6,14 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from depute.records.errors import DeputeError, Fenced, NewerFormat, Stopping, StoreUnavailable, WritesLost
 from depute.records.names import new_id
 from depute.store.bindings.attempts import Assignment
 from depute.store.bindings.binding import Fence, Riders, Writes
+from depute.store.keeper import Keeper
 from depute.store.retries import retry
 from depute.store.store import Store, pages
 from depute.tasks.core.threads import background_loop
@@ -20,6 +22,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.1
+_CHECKED = 1000
 log = logging.getLogger("depute")
 
 
@@ -123,19 +126,32 @@ class Lease:
 
 
 class LeaseRenewer:
-    """Renews a process's leases in batches.
+    """Knows a process's leases. It renews those of explicit turns; `ProcessLease` renews all the others at once.
 
+    Those it only compares with the store's list, a page at each renewal and in full after a break in the subscription.
     It runs on the maintenance loop, so user code that blocks its own loop is not taken for dead.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, keeper: Keeper) -> None:
         self.by_token: dict[str, Lease] = {}
-        self._store = store
-        self._is_renewing = False
+        self.opened = 0
+        self._store, self._keeper = store, keeper
+        self._turns: dict[str, str] = {}
+        """By token, the ids of the explicit turns."""
+        self._is_renewing = self._has_dequeued = self._is_checking_all = self._has_missed = False
+        self._unchecked: list[str] = []
+        self._cursor = "0"
 
-    def open(self) -> Lease:
+    def open(self, turn_id: str | None = None) -> Lease:
+        """For a dequeue, or else for that explicit turn."""
         lease = Lease(self._store)
         self.by_token[lease.token] = lease
+        self.opened += 1
+        if turn_id:
+            self._turns[lease.token] = turn_id
+            self._tell_keeper()
+        else:
+            self._has_dequeued = True
         if not self._is_renewing:
             self._is_renewing = True
             self._store.pubsub.start(for_good=True)
@@ -143,8 +159,11 @@ class LeaseRenewer:
         return lease
 
     def close(self, lease: Lease) -> None:
+        """If the store still has the lease, it is left to lapse."""
         lease.end()
         self.by_token.pop(lease.token, None)
+        if self._turns.pop(lease.token, None):
+            self._tell_keeper()
 
     def stop(self) -> None:
         if self._is_renewing:
@@ -153,13 +172,19 @@ class LeaseRenewer:
     def tell(self, news: str, token: str) -> None:
         """Passes "stop" or "lost" to a lease. At "missed" it asks the store about them all. From any thread."""
         if news == "missed":
-            if self.by_token:
-                asyncio.run_coroutine_threadsafe(self._renew(news_only=True), background_loop("maintenance"))
+            if self.by_token or self._has_dequeued:
+                asyncio.run_coroutine_threadsafe(self._check_all(), background_loop("maintenance"))
         elif lease := self.by_token.get(token):
             try:
                 lease.loop.call_soon_threadsafe(lease.hear, news)
             except RuntimeError:
                 self.close(lease)
+
+    def _tell_keeper(self) -> None:
+        if self._keeper.is_running:
+            turns = self._turns.copy()
+            self._keeper.repeat("renew", {"leases": turns} if turns else None, self._store.settings.lease_seconds / 3)
+            self._keeper.pulse()
 
     async def _renew_forever(self) -> None:
         interval, began = self._store.settings.lease_seconds / 3, time.monotonic()
@@ -175,10 +200,46 @@ class LeaseRenewer:
                 log.exception("leases could not be renewed")
                 began = time.monotonic() - interval + _RETRY_SECONDS
 
-    async def _renew(self, news_only: bool = False) -> None:
-        granted = [lease for lease in list(self.by_token.values()) if lease.fence["generation"]]
-        for page in pages(granted, 500):
-            # A lease whose loop has closed has no owner any more, and must be left to lapse.
-            tokens = {lease.token: lease.fence["attempt_id"] for lease in page if not lease.loop.is_closed()}
-            for token, news in (await self._store.renew(leases=tokens, news_only=news_only)).items():
-                self.tell(news, token)
+    async def _renew(self) -> None:
+        await self._ask(list(self._turns), news_only=False)
+        if self._has_dequeued:
+            self._unchecked = self._unchecked or list(self.by_token)
+            await self._ask(self._unchecked[-_CHECKED:], news_only=True)
+            del self._unchecked[-_CHECKED:]
+            self._cursor = await self._let_strays_lapse(self._cursor)
+
+    async def _check_all(self) -> None:
+        """Checks that are asked for while one is under way share the next."""
+        self._has_missed = True
+        if self._is_checking_all:
+            return
+        self._is_checking_all, persist = True, self._store.persist
+        try:
+            while self._has_missed:
+                self._has_missed, cursor = False, None
+                await persist(partial(self._ask, list(self.by_token), news_only=True))
+                while self._has_dequeued and cursor != "0":
+                    cursor = await persist(partial(self._let_strays_lapse, cursor or "0"))
+        finally:
+            self._is_checking_all = False
+
+    def _is_live(self, token: str) -> bool:
+        """A lease whose loop has closed has no owner any more."""
+        return (lease := self.by_token.get(token)) is not None and not lease.loop.is_closed()
+
+    async def _ask(self, tokens: list[str], news_only: bool) -> None:
+        store = self._store
+        for page in pages(tokens, 500):
+            live = filter(None, (self.by_token.get(token) for token in page if self._is_live(token)))
+            if granted := {lease.token: lease.fence["attempt_id"] for lease in live if lease.fence["generation"]}:
+                answer = await store.renew(leases=granted, process=store.process_id, news_only=news_only)
+                for token, news in answer.items():
+                    self.tell(news, token)
+
+    async def _let_strays_lapse(self, cursor: str) -> str:
+        """For one page of what the store has under this process's lease. Returns the cursor of the next."""
+        store = self._store
+        page = await store.check_owned(process=store.process_id, cursor=cursor)
+        for strays in pages([token for token in page["tokens"] if not self._is_live(token)]):
+            await store.check_owned(process=store.process_id, strays=strays)
+        return str(page["cursor"])

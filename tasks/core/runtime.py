@@ -16,10 +16,12 @@ from depute.records.options import DEFAULT_QUEUE
 from depute.records.results import StoredResult
 from depute.records.schedules import ScheduleSpec
 from depute.records.settings import Settings
+from depute.store.keeper import Keeper
 from depute.store.store import Store
 from depute.tasks.core.catalogue import Catalogue
 from depute.tasks.core.declarations import Declaration, Definition, Published, Target
 from depute.tasks.core.leases import LeaseRenewer
+from depute.tasks.core.process_lease import ProcessLease
 from depute.tasks.core.sweeps import Sweeper
 from depute.tasks.core.unwrapping import unwrap
 
@@ -48,15 +50,23 @@ class Link:
             url,
             on_wakeups=publisher,
             on_alarm=lambda seconds: self.sweeper.set_alarm(seconds),
-            on_lease_news=lambda news, token: self.leases.tell(news, token),
+            on_lease_news=self._tell,
         )
-        self.leases: LeaseRenewer = LeaseRenewer(self.store)
+        self.keeper = Keeper(self.store)
+        self.leases: LeaseRenewer = LeaseRenewer(self.store, self.keeper)
         self.catalogue = Catalogue(self.store)
         self.sweeper: Sweeper = Sweeper(
             self.store, partial(admit, self.store, self.catalogue), partial(fire, self.store, self.catalogue)
         )
+        self.process_lease = ProcessLease(self.store, self.leases, self.keeper, self.sweeper.start_on_leases)
+
+    def _tell(self, news: str, token: str) -> None:
+        self.leases.tell(news, token)
+        if news == "missed":
+            self.process_lease.renew_soon()
 
     def close(self) -> None:
+        self.process_lease.stop()
         self.leases.stop()
         self.store.close()
 

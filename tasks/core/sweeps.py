@@ -47,6 +47,10 @@ class Sweeper:
         start = partial(self._start, "anything", self._tick) if by_beat else partial(self._start_all, False, with_bulk)
         background_loop("maintenance").call_soon_threadsafe(start, context=contextvars.Context())
 
+    def start_on_leases(self) -> None:
+        """On the maintenance loop, for a takeover that cannot wait for the next sweep."""
+        self._start("leases", self.leases)
+
     async def leases(self, *, by_beat: bool = False) -> None:
         while await self._store.sweep_leases(by_beat=by_beat):
             pass

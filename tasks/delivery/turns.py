@@ -52,7 +52,8 @@ class ExplicitTurn:
     async def open(self) -> TurnInbox:
         link = self._link = self._parent.runtime.link
         await link.store.fresh_settings()
-        self._id, self._lease, self._watch = new_id("turn"), link.leases.open(), ExitStack()
+        self._id, self._watch = new_id("turn"), ExitStack()
+        self._lease = link.leases.open(self._id)
         self._task, self._has_cancelled = asyncio.current_task(), False
         try:
             assignment = await self._take()

@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from depute.records.errors import DeputeError, StoreFull, UpgradePending
 from depute.records.fleet import CONTINUATION, WorkerInfo
@@ -89,17 +89,18 @@ class Heartbeat:
         # they are merely still in the broker, and replacing them there would flood it.
         had_room, self._had_room = self._had_room, load.busy < load.slots
         fed, self._fed = self._fed, {}
-        reply = await store.heartbeat(
-            process=store.process_id,
-            info=info.model_dump_json(),
-            queues={queue: self._runtime.routes[queue] for queue in {d.policy.queue for d in served}},
-            profiles=[d.name.removeprefix(CONTINUATION) for d in served if d.kind == "turn"],
-            has_room=had_room and self._had_room,
-            fed=dict(fed),
-            limits=list(self._runtime.limits) if served else None,
-            schedules=self._revisions(),
-            is_draining=load.is_draining,
-        )
+        said: dict[str, Any] = {
+            "process": store.process_id,
+            "info": info.model_dump_json(),
+            "queues": {queue: self._runtime.routes[queue] for queue in {d.policy.queue for d in served}},
+            "profiles": [d.name.removeprefix(CONTINUATION) for d in served if d.kind == "turn"],
+            "limits": list(self._runtime.limits) if served else None,
+            "schedules": self._revisions(),
+            "is_draining": load.is_draining,
+        }
+        self._link.keeper.repeat("heartbeat", said | {"by_keeper": True}, self._runtime.settings.sweep_seconds)
+        self._link.keeper.pulse()
+        reply = await store.heartbeat(**said, has_room=had_room and self._had_room, fed=dict(fed))
         self._stored.difference_update(reply["undeclared"])
         if reply.get("unregistered"):
             self._registration.forget()

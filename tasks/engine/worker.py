@@ -217,6 +217,8 @@ class Worker:
             await execute(owner, declaration, self._bodies[declaration.kind], vacate)
         except Exception:
             log.exception("attempt %s could not be stored, and runs again when its lease lapses", owner.attempt_id)
+            self._link.leases.close(owner.lease)
+            self._link.leases.tell("missed", "")
         finally:
             self._link.leases.close(owner.lease)
             owner.activity.abandon(spare=asyncio.current_task())

@@ -56,6 +56,10 @@ FORMAT_2_KEYS = {
     "timers_2",
     "overrides",
     "statuses",
+    "process_leases",
+    "owned",
+    "connected",
+    "takeovers",
 }
 HOUR = 3_600_000
 

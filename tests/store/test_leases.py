@@ -61,9 +61,12 @@ async def test_a_stale_owner_can_neither_renew_nor_hand_over(engine):
     _, stale = await engine.start()
     await engine.lapse()
     await engine.dequeue()
+    await engine.store.renew_process(process=stale.process)
     before = engine.snapshot()
 
-    assert await engine.renew(stale) == {stale.fence["token"]: "lost"}
+    assert await engine.store.renew(leases={stale.fence["token"]: stale.attempt_id}, process=stale.process) == {
+        stale.fence["token"]: "lost"
+    }
     await engine.store.hand_over(fences=[stale.fence])
     assert engine.snapshot() == before
 
@@ -157,9 +160,9 @@ async def test_one_sweep_script_reclaims_a_bounded_share_and_says_that_more_is_l
         await engine.start()
     engine.advance(LEASE + 1)
     assert await engine.store.sweep_leases() is True
-    assert engine.client.zcard(engine.prefix + "leases") == 10
+    assert (await engine.store.read_load())["leases"] == 10
     assert await engine.store.sweep_leases() is False
-    assert engine.client.zcard(engine.prefix + "leases") == 0
+    assert (await engine.store.read_load())["leases"] == 0
 
 
 async def begun(engine, definition):

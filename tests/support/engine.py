@@ -29,8 +29,9 @@ LEASE, GRACE = 1000, 500
 class PlayedOwner(Owner):
     """An attempt that the test has dequeued."""
 
-    def __init__(self, runtime, lease, assignment):
+    def __init__(self, runtime, lease, assignment, process=None):
         super().__init__(runtime, lease, assignment, None)
+        self.process = process
         self.fence, self.ctx = lease.fence, Context(ContextParts.of(Resources(self)))
 
     async def succeed(self, value=None):
@@ -69,14 +70,14 @@ class Engine:
         )
 
     async def dequeue(self, definition=None, process=None):
-        definition, lease = definition or self.job, Lease(self.store)
+        definition, lease, process = definition or self.job, Lease(self.store), process or new_id("process")
         assignments = await self.store.dequeue(
             queue="depute",
             routes={unwrap(definition).route: definition.name},
-            process=process or new_id("process"),
+            process=process,
             tokens=[lease.token],
         )
-        return PlayedOwner(self.runtime, lease, assignments[0]) if assignments else None
+        return PlayedOwner(self.runtime, lease, assignments[0], process) if assignments else None
 
     async def start(self, parent=None, definition=None, **options):
         """Delegates and assignments. Returns the parent's handle and the owner."""
@@ -94,7 +95,14 @@ class Engine:
         self.store.clock_shift += round(seconds * 1000)
 
     async def renew(self, *owners):
-        return await self.store.renew(leases={owner.fence["token"]: owner.attempt_id for owner in owners})
+        """Renews as their processes would, and returns the news."""
+        news = {}
+        for owner in owners:
+            process = getattr(owner, "process", None)
+            if process:
+                await self.store.renew_process(process=process)
+            news |= await self.store.renew(leases={owner.fence["token"]: owner.attempt_id}, process=process)
+        return news
 
     async def lapse(self, sparing=()):
         """Lets a lease length pass in which only some owners renew, and reassignments the other leases."""
@@ -117,9 +125,9 @@ class Engine:
         return (await self.inspector.fleet()).artifact_bytes
 
     def lasting_keys(self):
-        """All but the namespace's own counters, and the keys that Redis will expire."""
+        """All but the namespace's own counters, the lists of played processes, and the keys that Redis will expire."""
         names = {key.removeprefix(self.prefix) for key in self._keys() if self.client.pttl(key) == -1}
-        return names - {"meta", "rung"}
+        return names - {"meta", "rung", "process-leases", "connected"}
 
     @contextmanager
     def refuses(self, error, match=None):

@@ -63,7 +63,9 @@ class Settings(BaseSettings):
     """How long a finished journal or output, or a transcript, is left alone before it is archived."""
 
     lease_seconds: PositiveSeconds = 10
-    """A shorter lease recovers from a dead worker sooner, and takes a shorter pause for death."""
+    """How long a worker may be frozen or cut off before its attempts run elsewhere."""
+    takeover_seconds: Seconds = 1
+    """The same for a worker that has died, or whose connections alone have closed. With 0 only the lease counts."""
     sweep_seconds: PositiveSeconds = Field(default_factory=lambda known: min(1, known.get("lease_seconds", 10) / 10))
     """How often sweeps and heartbeats run: a tenth of the lease, and at most a second."""
     cancel_grace_seconds: Seconds = 5

@@ -101,8 +101,12 @@ return {
   usage = prefix .. "usage:",             -- <day>/<key> hash: group -> its totals
   usage_days = prefix .. "usage-days",    -- zset: those hashes, by day
 
-  leases = prefix .. "leases",            -- zset: token, by expiry
-  owners = prefix .. "owners",            -- hash: token -> attempt
+  leases = prefix .. "leases",            -- zset: the token of a lease that stands alone, by expiry
+  owners = prefix .. "owners",            -- hash: such a token -> attempt
+  process_leases = prefix .. "process-leases", -- zset: worker's process, by expiry
+  owned = prefix .. "owned:",             -- <process> hash: token -> attempt, for all that are under its lease
+  connected = prefix .. "connected",      -- zset: those processes, by when their subscription was last seen, or 0
+  takeovers = prefix .. "takeovers",      -- zset: those that were reported dead, by when to reclaim their attempts
   suspects = prefix .. "suspects:",       -- <process> zset: attempts lost before, by the company that they allow
   died_with = prefix .. "verdict:",       -- <process> string: how many suspects it died with
 

@@ -1,6 +1,8 @@
 -- Ownership. A fence is {attempt_id, generation, token}: the generation orders owners, and the random
 -- token tells two apart when a promoted replica issues a generation twice.
 -- A record stores its owner's process as `owner.host`.
+-- All that a process dequeues is under that process's one lease. An explicit turn's lease stands alone, since its
+-- caller may be no worker, or may renew it through any server. So does every lease that format 1 granted.
 local attempts = require("attempts")
 local call = require("call")
 local executions = require("executions")
@@ -14,14 +16,59 @@ local statuses = require("statuses")
 local suspects = require("suspects")
 local timers = require("timers")
 
+-- The year 2100. A format 1 client cannot read a record whose owner's token is not in `leases`.
+local NEVER = 4102444800000
+
 local leases = {}
+
+local function stand_alone(attempt, expires_at)
+  redis.call("ZADD", keys.leases, expires_at, attempt.owner.token)
+  redis.call("HSET", keys.owners, attempt.owner.token, attempt.attempt_id)
+end
 
 function leases.grant(attempt, process, token)
   attempt.generation = attempt.generation + 1
   attempt.owner = { host = process, token = token, lease = settings.lease }
-  redis.call("ZADD", keys.leases, call.now + settings.lease, token)
-  redis.call("HSET", keys.owners, token, attempt.attempt_id)
+  if attempt.explicit then
+    stand_alone(attempt, call.now + settings.lease)
+  else
+    attempt.owner.by_process = true
+    redis.call("HSET", keys.owned .. process, token, attempt.attempt_id)
+    if call.first("lease " .. process) then
+      redis.call("ZADD", keys.process_leases, call.now + settings.lease, process)
+    end
+    if call.format_1_sequences > 0 then
+      attempt.owner.is_listed = true
+      redis.call("ZADD", keys.leases, NEVER, token)
+    end
+  end
   suspects.enter(attempt)
+end
+
+-- When its owner's lease lapses unless it is renewed.
+function leases.expiry(owner)
+  return tonumber(owner.by_process and redis.call("ZSCORE", keys.process_leases, owner.host)
+    or redis.call("ZSCORE", keys.leases, owner.token))
+end
+
+-- The attempt that is under the process's lease with that token. A format 1 client may have ended it meanwhile.
+function leases.under(process, token)
+  local attempt = attempts.load(redis.call("HGET", keys.owned .. process, token))
+  if attempt and attempt.owner and attempt.owner.token == token then
+    return attempt
+  end
+  redis.call("HDEL", keys.owned .. process, token)
+end
+
+-- Takes it from under the lease of a process that no longer runs it.
+function leases.let_lapse(process, token)
+  local attempt = leases.under(process, token)
+  if attempt then
+    redis.call("HDEL", keys.owned .. process, token)
+    attempt.owner.by_process, attempt.owner.is_listed = nil, nil
+    stand_alone(attempt, call.now + math.floor(attempt.owner.lease / 2))
+    attempts.save(attempt)
+  end
 end
 
 -- The owner's function is about to run.
@@ -84,8 +131,11 @@ function leases.drop(attempt)
   end
   leases.rest(attempt)
   leases.free_reservations(attempt)
-  redis.call("ZREM", keys.leases, attempt.owner.token)
-  redis.call("HDEL", keys.owners, attempt.owner.token)
+  local owner = attempt.owner
+  redis.call("HDEL", owner.by_process and keys.owned .. owner.host or keys.owners, owner.token)
+  if owner.is_listed or not owner.by_process then
+    redis.call("ZREM", keys.leases, owner.token)
+  end
   attempt.owner = nil
   attempts.save(attempt)
 end

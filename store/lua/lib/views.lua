@@ -4,6 +4,7 @@ local budgets = require("budgets")
 local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
+local leases = require("leases")
 local limiters = require("limiters")
 local reasons = require("reasons")
 local runs = require("runs")
@@ -15,7 +16,7 @@ local views = {}
 local function lease_of(attempt)
   local owner = attempt and attempt.owner
   if owner then
-    local expires_at = tonumber(redis.call("ZSCORE", keys.leases, owner.token))
+    local expires_at = leases.expiry(owner)
     return {
       host_instance_id = owner.host, fencing_generation = attempt.generation,
       heartbeat_at = expires_at - owner.lease, lease_expires_at = expires_at,

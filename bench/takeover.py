@@ -1,0 +1,136 @@
+"""Leases: `python -m bench.takeover [NAME ...]`. Each figure runs on a fresh Redis and prints one JSON line."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import psutil
+
+from bench.engine import MIB, Bench
+from bench.lab import Lab
+
+# So that the faults fall at different points between two renewals.
+_PAUSES = (0, 0.06, 0.12, 0.18, 1.1, 2.2)
+_CROWD, _ASLEEP_SECONDS = 100_000, 30
+
+
+async def _lost(bench: Bench) -> int:
+    totals = (await bench.store.read_load())["totals"]
+    return sum(count for name, count in dict(totals).items() if name.endswith("/lost"))
+
+
+async def _take_over(bench: Bench, fault: Callable[[int], None], pauses: tuple[float, ...]) -> list[float]:
+    """Seconds from the fault to the first line of the attempt's replay, on a worker that was running already."""
+    await bench.worker()
+    seconds = []
+    for pause in pauses:
+        await bench.worker()
+        attempt = await bench.session.delegate("victim")
+        while not (lease := (await attempt.record()).owner_lease):
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(pause)
+        fault(int(lease.host_instance_id.split(":")[-2]))
+        began = time.time()
+        seconds.append(round(await attempt.result() - began, 2))
+    return seconds
+
+
+async def recovery(bench: Bench) -> dict[str, Any]:
+    """After kill -9 of a worker alone, as by the OOM killer, and of its whole group, as of a container."""
+    return {
+        "worker": await _take_over(bench, lambda pid: os.kill(pid, signal.SIGKILL), _PAUSES),
+        "group": await _take_over(bench, lambda pid: os.killpg(pid, signal.SIGKILL), _PAUSES),
+    }
+
+
+async def freezing(bench: Bench) -> dict[str, Any]:
+    """After SIGSTOP of a worker alone, and of its whole group."""
+    return {
+        "worker": await _take_over(bench, lambda pid: os.kill(pid, signal.SIGSTOP), _PAUSES[:2]),
+        "group": await _take_over(bench, lambda pid: os.killpg(pid, signal.SIGSTOP), _PAUSES[:2]),
+    }
+
+
+async def gil(bench: Bench) -> dict[str, Any]:
+    """How often a step runs that holds the GIL for 15 s, beside another worker."""
+    await asyncio.gather(bench.worker(), bench.worker())
+    return {"runs": await (await bench.session.delegate("cruncher", 15)).result()}
+
+
+async def idle(bench: Bench) -> dict[str, Any]:
+    """What a worker with no work costs, and its keeper."""
+    worker = psutil.Process((await bench.worker()).pid)
+    (keeper,) = worker.children()
+
+    def cpu() -> list[float]:
+        redis = bench.redis.info("cpu")
+        return [
+            sum(worker.cpu_times()[:2]),
+            sum(keeper.cpu_times()[:2]),
+            redis["used_cpu_sys"] + redis["used_cpu_user"],
+        ]
+
+    before = cpu()
+    await asyncio.sleep(20)
+    shares = [round(100 * (after - then) / 20, 2) for after, then in zip(cpu(), before, strict=True)]
+    return {
+        "cpu_percent": dict(zip(("worker", "keeper", "redis"), shares, strict=True)),
+        "keeper_start_cpu_ms": round(1000 * before[1]),
+        "keeper_rss_mib": round(keeper.memory_info().rss / MIB),
+    }
+
+
+async def _keep_asleep(bench: Bench, name: str, count: int, *options: object) -> dict[str, Any]:
+    os.environ["DEPUTE_UNLOAD_SECONDS"] = "3600"  # or the first would leave the worker before the last had come
+    worker, began = psutil.Process((await bench.worker(*options)).pid), time.monotonic()
+    await bench.session.delegate_many(name, [3600] * count)
+    memory = 0
+
+    async def sample() -> int:
+        nonlocal memory
+        await asyncio.sleep(0.25)
+        memory = max(memory, sum(one.memory_info().rss for one in (worker, *worker.children())))
+        return await bench.leases()
+
+    while await sample() < count:
+        pass
+    all_asleep_at = time.monotonic()
+    while time.monotonic() < all_asleep_at + _ASLEEP_SECONDS:
+        at_once = await sample()
+    return {
+        "at_once": at_once,
+        "seconds_to_start": round(all_asleep_at - began),
+        "peak_rss_mib": round(memory / MIB),
+        "redis_commands_a_second": await bench.commands_a_second(),
+        "leases_lost": await _lost(bench),
+    }
+
+
+async def sleepers(bench: Bench) -> dict[str, Any]:
+    """100,000 attempts in `ctx.sleep` on one worker, for three leases after the last has begun."""
+    return await _keep_asleep(bench, "sleeper", _CROWD)
+
+
+async def nappers(bench: Bench) -> dict[str, Any]:
+    """10,000 attempts in `asyncio.sleep`, on one worker with as many slots."""
+    return await _keep_asleep(bench, "napper", 10_000, "-c", 10_000)
+
+
+FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
+    figure.__name__: figure for figure in (recovery, freezing, gil, idle, sleepers, nappers)
+}
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(FIGURES)
+    if len(names) > 1:  # a process each, since an app keeps to one Redis
+        for name in names:
+            subprocess.run([sys.executable, "-m", "bench.takeover", name], check=True)
+    else:
+        with Lab() as lab:
+            print(json.dumps({names[0]: asyncio.run(FIGURES[names[0]](Bench(lab)))}), flush=True)
