@@ -65,7 +65,10 @@ class Listener:
         return (future := self._future) is not None and not future.done()
 
     async def next(self, seconds: float) -> set[str]:
-        """The topics notified since the last call. None of them means that the store must be read again."""
+        """The topics notified since the last call. None of them means that the store must be read again.
+
+        Where a script has more to tell, that follows the topic after a NUL.
+        """
         loop = self.loop
         with self._pubsub.lock:
             self._future = future = None if self._heard or self._missed else loop.create_future()
@@ -189,5 +192,5 @@ class PubSub:
             self._on_news(news, token)
             return
         with self.lock:
-            futures = [listener.hear(topic) for listener in self.listeners.get(topic, ())]
+            futures = [listener.hear(topic) for listener in self.listeners.get(topic.partition("\0")[0], ())]
         _wake(futures)

@@ -41,6 +41,7 @@ from depute.store.scripts import Script, build
 
 T = TypeVar("T")
 
+PAGE = 50
 # Long enough for a dropped connection or a quick restart, and short enough to count as a quick error.
 _PATIENCE_SECONDS = 2
 # Small calls of these come in crowds, and each does little work.
@@ -68,7 +69,7 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
+def pages(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
     """Splits the items into shares that are small enough for one script."""
     return (items[start : start + size] for start in range(0, len(items), size))
 

@@ -48,6 +48,11 @@ async def local_stack(
             for _ in range(count):
                 serve(queue, woken=True)
 
+    def start(queue: str, count: int) -> None:
+        serve(queue)
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(lambda: spawn(worker.fill(queue, count - 1)), context=base.copy())
+
     def load() -> Load:
         return Load(list(runtime.routes), worker.slots, worker.busy, worker.is_draining)
 
@@ -58,11 +63,12 @@ async def local_stack(
         stack.push_async_callback(call, partial(redis.__exit__, None, None, None), borrow=True)
         fire = partial(fire_due, runtime)
         stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit, fire, LocalStore)))
-        store, worker = cast(LocalStore, runtime.store), Worker(runtime, runtime.settings.slots, loop, bodies)
+        store = cast(LocalStore, runtime.store)
+        worker = Worker(runtime, runtime.settings.slots, loop, bodies, has_broker=False)
         await runtime.link.process_lease.start(is_alone=True)
         await worker.start()
         stack.push_async_callback(worker.stop, 0)
-        heartbeat = Heartbeat(runtime, registration, "local", "local", load, serve)
+        heartbeat = Heartbeat(runtime, registration, "local", "local", load, start)
         await heartbeat.beat()
         stack.callback(asyncio.run_coroutine_threadsafe(heartbeat.run(), background_loop("maintenance")).cancel)
         yield LocalClock(runtime.link, store, worker, heartbeat)

@@ -45,6 +45,11 @@ class Node:
         assert self.worker is not None
         return await self.worker.serve(queue, woken)
 
+    def fill(self, queue: str, share: int) -> None:
+        """Starts attempts without Celery's help. From any thread."""
+        assert self.worker is not None
+        asyncio.run_coroutine_threadsafe(self.worker.fill(queue, share), self.worker.loop)
+
     def run(self, queue: str, woken: bool) -> int:
         """The Celery task, on a pool that gives it a thread or a process to block."""
         return _result_of(asyncio.run_coroutine_threadsafe(self.serve(queue, woken), background_loop("work")))

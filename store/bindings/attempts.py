@@ -145,6 +145,7 @@ class AttemptBindings(Bindings):
         tokens: Sequence[str],
         woken: bool = False,
         spread: bool = False,
+        stands_by: bool | None = None,
     ) -> list[Assignment]: ...
 
     @script

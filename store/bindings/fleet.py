@@ -32,7 +32,7 @@ class FleetBindings(Bindings):
         queues: Mapping[str, Mapping[str, str]],
         profiles: Sequence[str],
         has_room: bool,
-        fed: Mapping[str, int] | None = None,
+        unfed: Mapping[str, bool] | None = None,
         limits: Sequence[str] | None = None,
         schedules: Mapping[str, str] | None = None,
         is_draining: bool = False,

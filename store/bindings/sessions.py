@@ -1,12 +1,17 @@
 """A session's side: waits, turns, continuations, questions and its end."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from depute.store.bindings.attempts import Assignment
 from depute.store.bindings.binding import Fence, script
 from depute.store.bindings.executions import ExecutionBindings
 from depute.store.packing import Bulk
+
+
+class Watch(TypedDict):
+    session_id: str
+    id: str
 
 
 class SessionBindings(ExecutionBindings):
@@ -20,7 +25,16 @@ class SessionBindings(ExecutionBindings):
         session_id: str | None = None,
         claim_id: str | None = None,
         hold: int | None = None,
+        ends_watch: Watch | None = None,
     ) -> list[dict[str, Any]]: ...
+
+    @script
+    async def watch(
+        self, *, ids: Sequence[str], watch: Watch, process: str, duration: int, holds: bool
+    ) -> dict[str, Any] | None: ...
+
+    @script
+    async def read_owed(self, *, session_id: str, after: Mapping[str, Any] | None) -> dict[str, Any] | None: ...
 
     @script
     async def release(

@@ -4,7 +4,8 @@
 --   process: it is notified when each of the others ends;
 --   results: to read whole results, and not only statuses;
 --   session_id and claim_id, from a session that waits: reading a result consumes it, and one that is not read is
---     kept from continuations for `hold` ms, or else for a lease.
+--     kept from continuations for `hold` ms, or else for a lease;
+--   ends_watch: {session_id, id} of a watch that is over once these are read.
 -- Returns a result, or {attempt_id, status}, for each that has ended. With neither process nor results, one that is
 --   being cancelled counts as cancelled, and one that is gone is passed over.
 local attempts = require("attempts")
@@ -14,6 +15,7 @@ local pubsub = require("pubsub")
 local sessions = require("sessions")
 local settings = require("settings")
 local views = require("views")
+local watches = require("watches")
 
 local function collect(attempt, session, args)
   local id, has_ended = attempt.attempt_id, attempt.terminal_at
@@ -39,6 +41,10 @@ return call.run(function(args)
   local session = args.session_id and sessions.named(args.session_id)
   for _, attempt in ipairs(found) do
     ended[#ended + 1] = collect(attempt, session, args)
+  end
+  local watcher = args.ends_watch and sessions.named(args.ends_watch.session_id)
+  if watcher then
+    delivery.end_watch(watches.name(watcher, args.ends_watch.id))
   end
   return ended
 end)

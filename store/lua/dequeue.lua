@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
 -- Gives a worker the best ready attempts that it serves, each under a new lease.
 -- Args: queue, routes, process, tokens (one for each attempt that it could take), woken (this call answers a
---   wake-up from the broker), spread (more slots are to be woken if work is left).
+--   wake-up from the broker), spread (more slots are to be woken if work is left), stands_by (if true and nothing is
+--   ready, the next wake-up is to go to this process, and not to the broker; false takes that back).
 -- Returns the assignments, each with its input attached. A repeat of a token returns the same attempt.
 local attempts = require("attempts")
 local call = require("call")
@@ -9,12 +10,16 @@ local endings = require("endings")
 local keys = require("keys")
 local leases = require("leases")
 local limiters = require("limiters")
+local pubsub = require("pubsub")
 local ready = require("ready")
 local sent_turns = require("sent_turns")
+local shares = require("shares")
 local statuses = require("statuses")
 local views = require("views")
 
 local LOOKS, INPUT_BYTES = 16, 2 ^ 20
+-- Fewer are left to wake-ups.
+local LEAST_DEALT = 8
 
 local function next_attempt(args)
   for _ = 1, LOOKS do
@@ -60,7 +65,7 @@ local function count_wakeups(queue, woken)
 end
 
 return call.run(function(args)
-  local owned = redis.call("HMGET", keys.owned .. args.process, unpack(args.tokens))
+  local owned = args.tokens[1] and redis.call("HMGET", keys.owned .. args.process, unpack(args.tokens)) or {}
   local assignments, room = {}, INPUT_BYTES
   local on_their_way, has_more = count_wakeups(args.queue, args.woken and not owned[1]), true
   for i, token in ipairs(args.tokens) do
@@ -78,9 +83,18 @@ return call.run(function(args)
       room = room - #(input or "")
     end
   end
+  if args.stands_by and not assignments[1] then
+    pubsub.listen("work:" .. args.queue, args.process)
+  elseif args.stands_by == false then
+    pubsub.stop_listening("work:" .. args.queue, args.process)
+  end
   -- While work is ready, some wake-up must be on its way. Two for one fills idle slots quickly.
-  if has_more and (args.spread or on_their_way == 0) and ready.best(args.queue, args.routes, args.process) then
+  local best = has_more and (args.spread or on_their_way == 0) and ready.best(args.queue, args.routes, args.process)
+  if best then
     call.wake_workers(args.queue, args.spread and 2 or 1)
+    if args.spread then
+      shares.deal(args.queue, args.routes, attempts.load(best), LEAST_DEALT)
+    end
   end
   return assignments
 end)

@@ -1,19 +1,19 @@
 #!lua flags=allow-oom
 -- A worker says that it is alive and what it serves, and learns what it should do unasked.
 -- Args: process, info (none when it leaves), queues (queue -> route -> name), profiles, has_room,
---   fed (queues whose wake-ups have reached it since its last heartbeat), limits (their names),
+--   unfed (queues that sent it no wake-up during a whole beat in which it had room), limits (their names),
 --   schedules (name -> revision), is_draining, by_keeper (a repeat, for a worker that cannot run just now).
--- Returns {ready, sweep, unregistered, awaits_room}: queues whose work no wake-up has brought it, whether to stand in
---   for beat, whether the store lacks its definitions, and whether unloaded attempts wait for room in Redis.
+-- Returns {ready, sweep, unregistered, awaits_room}: how many attempts it is to start from each queue, whether to stand
+--   in for beat, whether the store lacks its definitions, and whether unloaded attempts wait for room in Redis.
 --   With them comes `undeclared`, the names of the schedules that it is to store.
 local call = require("call")
 local declarers = require("declarers")
 local fleet_settings = require("fleet_settings")
 local keys = require("keys")
-local ready = require("ready")
 local room = require("room")
 local schedules = require("schedules")
 local settings = require("settings")
+local shares = require("shares")
 
 -- A time in the future is from before the clock was set back.
 local function sweep_is_overdue()
@@ -43,11 +43,13 @@ return call.run(function(args)
       reply.unregistered = redis.call("ZADD", keys.served, "GT", lapses_at, route) == 1 or reply.unregistered
       schedules.wake(name)
     end
+    local share = args.has_room and shares.at_heartbeat(queue, routes, args.process)
     -- Room here beside ready work means that the wake-ups counted as on their way may be lost.
-    if args.has_room and not (args.fed and args.fed[queue]) and ready.best(queue, routes, args.process) then
+    if share and args.unfed[queue] then
       redis.call("HDEL", keys.wakeups, queue)
-      reply.ready[#reply.ready + 1] = queue
+      share = math.max(share, 1)
     end
+    reply.ready[queue] = share and share > 0 and share or nil
   end
   for name, revision in pairs(args.schedules or {}) do
     if declarers.renew(name, revision, args.process, args.is_draining) then

@@ -11,6 +11,7 @@ local settings = require("settings")
 local tally = require("tally")
 local timers = require("timers")
 local turns = require("turns")
+local watches = require("watches")
 
 local function extend_line(session, lapses_at)
   if session and session.line then
@@ -30,6 +31,15 @@ local function extend_holds(result, lapses_at)
   end
 end
 
+local function extend_watches(result, process, lapses_at)
+  local session = result and attempts.session(result)
+  for id, watch in pairs(session and call.first(session.sid .. " watches") and session.watches or {}) do
+    if watch.process == process then
+      timers.set_loosely("watch", watches.name(session, id), lapses_at)
+    end
+  end
+end
+
 return call.run(function(args)
   local later = call.now + args.by
   redis.call("ZADD", keys.process_leases, "XX", later + settings.lease, args.process)
@@ -41,7 +51,9 @@ return call.run(function(args)
     if session_id then
       extend_line(sessions.named(session_id), later + settings.lease)
     else
-      extend_holds(attempts.load(topic), later + math.max(settings.lease, #args.topics))
+      local result, lapses_at = attempts.load(topic), later + math.max(settings.lease, #args.topics)
+      extend_holds(result, lapses_at)
+      extend_watches(result, args.process, lapses_at)
     end
   end
   if args.work_dir and redis.call("ZADD", keys.work_dir .. args.work_dir, "XX", "CH", later, args.process) == 1 then

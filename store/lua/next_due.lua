@@ -51,9 +51,10 @@ local function continuations()
 end
 
 return call.run(function(args)
-  local function is_own_work_dir(timer)
-    local work_dir = timer:match("^desert:(.*)")
-    return work_dir and work_dirs.admits(work_dir, args.process)
+  local function is_renewed_here(timer)
+    local work_dir, sid, id = timer:match("^desert:(.*)"), timer:match("^watch:(.-)/(.*)")
+    local watch = sid and ((sessions.load(sid) or {}).watches or {})[id]
+    return work_dir and work_dirs.admits(work_dir, args.process) or watch and watch.process == args.process
   end
 
   for _, token in ipairs(redis.call("HKEYS", keys.owned .. args.process)) do
@@ -64,7 +65,7 @@ return call.run(function(args)
   local lapse = earlier(first(keys.leases, function(token) return args.tokens[token] end),
     first(keys.process_leases, function(process) return process == args.process end))
   local times = {
-    timers = earlier(first(keys.timers), first(keys.timers_2, is_own_work_dir)),
+    timers = earlier(first(keys.timers), first(keys.timers_2, is_renewed_here)),
     continuations = continuations(),
     leases = lapse and math.max(lapse, redis.call("HGET", keys.meta, "amnesty") or 0),
     retention = first(keys.retention, retention.is_in_use),

@@ -24,7 +24,7 @@ class AttemptInbox(Inbox):
 
     def __init__(self, owner: Owner, on_read: OnRead) -> None:
         """`on_read` is awaited with the results that a wait is about to return, and with its identity."""
-        super().__init__(owner.runtime)
+        super().__init__(owner.runtime, owner.assignment["session_id"])
         self._on_read = on_read
         self.owner, self._journal, self._store = owner, owner.journal, owner.store
         self._taking: dict[str, list[str]] = {}

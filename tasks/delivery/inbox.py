@@ -18,7 +18,8 @@ from depute.records.errors import DeputeError
 from depute.records.names import milliseconds, new_id
 from depute.records.prompt import nameable
 from depute.records.results import StoredResult
-from depute.store.store import Store, pages
+from depute.store.bindings.sessions import Watch
+from depute.store.store import PAGE, Store, pages
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import background_loop, spawn
 from depute.tasks.core.waiting import deadline_in, wait_until
@@ -28,6 +29,7 @@ T = TypeVar("T")
 Until = Literal["all", "any"]
 Reader = Callable[[list[StoredResult]], Awaitable[T]]
 _HOLD_SECONDS_EACH = 0.001
+_WATCHED_AT_ONCE = 3000
 
 
 @dataclass
@@ -42,17 +44,24 @@ class Wait:
     deadline: float
     for_prompt: bool
     """Whether it takes only as many results as one prompt can name."""
-    watched: set[str] = field(default_factory=set)
+    touched: set[str] = field(default_factory=set)
+    """Those on whose records it may have left a hold, or that it may have consumed."""
+    watch: Watch | None = None
+    """Its watch in the store, while it has one."""
     results: dict[str, StoredResult] = field(default_factory=dict)
     """Those that it has read so far."""
     timed_out: bool = False
 
 
-async def collect(store: Store, ids: Sequence[str], deadline: float = math.inf, **args: Any) -> list[dict[str, Any]]:
+async def collect(
+    store: Store, ids: Sequence[str], deadline: float = math.inf, ends_watch: Watch | None = None, **args: Any
+) -> list[dict[str, Any]]:
     """Calls the script of that name a page at a time, and through an outage until the deadline."""
-    return [
-        one for page in pages(ids) for one in await store.persist(partial(store.collect, ids=page, **args), deadline)
-    ]
+    found: list[dict[str, Any]] = []
+    for number, page in enumerate(pages(ids), 1):
+        ending = ends_watch if number * PAGE >= len(ids) else None
+        found += await store.persist(partial(store.collect, ids=page, ends_watch=ending, **args), deadline)
+    return found
 
 
 async def read_results(store: Store, ids: Sequence[str], deadline: float = math.inf, **args: Any) -> list[StoredResult]:
@@ -69,14 +78,20 @@ async def read_statuses(store: Store, ids: Sequence[str]) -> list[Ending]:
 
 
 async def owed_to_session(runtime: Runtime, session_id: str) -> list[str]:
-    """The session's own attempts whose results nobody has taken, ended or not."""
+    """The session's own attempts whose results nobody has taken, ended or not. The oldest comes first."""
+    sequences, after = dict[str, int](), None
+    while page := await runtime.store.read_owed(session_id=session_id, after=after):
+        sequences.update(zip(page["ids"], map(int, page["sequences"]), strict=True))
+        if not (after := page.get("after")):
+            return sorted(sequences, key=sequences.__getitem__)
     own = (record for record, _ in await Inspector(runtime).outstanding(session_id) if not record.parent_attempt_id)
     return [record.attempt_id for record in own if record.delivery_status == "undelivered"]
 
 
 class Inbox:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, session_id: str | None = None) -> None:
+        """`session_id` names the session that most of its attempts are in."""
+        self._runtime, self._session_id = runtime, session_id
 
     async def unread(self) -> list[str]:
         """The attempts whose results the parent has not had."""
@@ -102,7 +117,7 @@ class Inbox:
         try:
             taken = await self._receive(wait, self.unread)
         finally:
-            self._release(wait.id, wait.watched.difference(taken))
+            self._release(wait.id, wait.touched.difference(taken))
         try:
             results = [wait.results[one] for one in taken]
             if self._consumer(wait):
@@ -118,13 +133,18 @@ class Inbox:
         passed_over: set[str] = set()
         while True:
             wanted = [one for one in await unread() if one not in passed_over] if wait.ids is None else wait.ids
-            wait.watched.update(wanted)
-            ended = await self._until_ended(wait, wanted)
-            wait.timed_out = len(ended) < (len(wanted) if wait.until == "all" else min(len(wanted), 1))
-            if wait.for_prompt:
-                results = await read_results(self._runtime.store, ended, self._gives_up_at(wait))
-                ended = [result.attempt_id for result in nameable(results)]
-            if (taken := await self._take(wait, ended)) or not ended:
+            try:
+                ended = await self._until_ended(wait, wanted)
+                wait.timed_out = len(ended) < (len(wanted) if wait.until == "all" else min(len(wanted), 1))
+                if wait.for_prompt:
+                    results = await read_results(self._runtime.store, ended, self._gives_up_at(wait))
+                    ended = [result.attempt_id for result in nameable(results)]
+                taken = await self._take(wait, ended)
+            finally:
+                if wait.watch:
+                    _see_out(partial(self._runtime.store.collect, ids=[], ends_watch=wait.watch))
+                    wait.watch = None
+            if taken or not ended:
                 return taken
             passed_over.update(ended)
 
@@ -137,12 +157,18 @@ class Inbox:
         hold = max(store.settings.lease_seconds, len(ids) * _HOLD_SECONDS_EACH)
         # A lone result is read by the script that finds it, which saves a round trip.
         reads = len(ids) == 1 and not (wait.for_prompt or on_block)
-        args = {"process": store.process_id, "hold": milliseconds(hold), "results": reads, **consumer}
+        args: dict[str, Any] = {"process": store.process_id, "hold": milliseconds(hold), "results": reads, **consumer}
+
+        watch = new_id("watch") if len(ids) > PAGE and self._session_id else None
 
         async def is_over(heard: set[str]) -> bool | None:
             if reads or not heard:  # which also renews the holds
-                found = await collect(store, ids if consumer else list(pending), self._gives_up_at(wait), **args)
-                heard = {one["attempt_id"] for one in found}
+                rest, heard = ids if consumer else list(pending), set()
+                if watch:
+                    rest, heard = await self._watch(wait, watch, rest, hold)
+                wait.touched.update(rest)
+                found = await collect(store, rest, self._gives_up_at(wait), **args)
+                heard.update(one["attempt_id"] for one in found)
                 wait.results |= {one["attempt_id"]: StoredResult.model_validate(one) for one in found if reads}
             for attempt_id in heard:
                 pending.pop(attempt_id, None)
@@ -154,14 +180,32 @@ class Inbox:
             return None
 
         shift = store.clock_shift
-        await wait_until(store, ids, is_over, wait.deadline, hold / 3 if consumer else math.inf)
+        await wait_until(store, ids, is_over, wait.deadline, hold / 3 if consumer or watch else math.inf)
         wait.deadline -= (store.clock_shift - shift) / 1000
         return [attempt_id for attempt_id in ids if attempt_id not in pending]
+
+    async def _watch(self, wait: Wait, watch: str, ids: Sequence[str], seconds: float) -> tuple[list[str], set[str]]:
+        """Returns those that the watch cannot take, and those of the rest that have ended."""
+        store, others, ended = self._runtime.store, list[str](), set[str]()
+        assert self._session_id
+        # Noted first, since a call that is cancelled may still run.
+        wait.watch = {"session_id": self._session_id, "id": watch}
+        holds, duration = bool(self._consumer(wait)), milliseconds(seconds)
+        call = partial(store.watch, watch=wait.watch, process=store.process_id, duration=duration, holds=holds)
+        for page in pages(ids, _WATCHED_AT_ONCE):
+            found = await store.persist(partial(call, ids=page), self._gives_up_at(wait))
+            others += found["others"] if found else page
+            ended.update(found["ended"] if found else ())
+        return others, ended
 
     async def _take(self, wait: Wait, ended: list[str]) -> list[str]:
         """Takes results that have ended, and returns the ids of those that this wait is to return."""
         missing = [one for one in ended if one not in wait.results]
-        found = await read_results(self._runtime.store, missing, wait.deadline, **self._consumer(wait))
+        wait.touched.update(missing)
+        found = await read_results(
+            self._runtime.store, missing, wait.deadline, ends_watch=wait.watch, **self._consumer(wait)
+        )
+        wait.watch = None if missing else wait.watch
         wait.results |= {result.attempt_id: result for result in found}
         return [one for one in ended if wait.ids is not None or wait.results[one].delivered_claim_id == wait.id]
 
@@ -180,9 +224,10 @@ class Inbox:
 class SessionInbox(Inbox):
     """A session consumes its own results. While it waits for them it holds them, so no continuation takes one."""
 
+    _session_id: str
+
     def __init__(self, runtime: Runtime, session_id: str) -> None:
-        super().__init__(runtime)
-        self._session_id = session_id
+        super().__init__(runtime, session_id)
 
     async def unread(self) -> list[str]:
         return await owed_to_session(self._runtime, self._session_id)
@@ -194,13 +239,22 @@ class SessionInbox(Inbox):
         store = self._runtime.store
 
         async def release() -> None:
-            with suppress(DeputeError):  # the holds then lapse by themselves
-                for page in pages(list(ids)):
-                    await store.release(None, ids=page, session_id=self._session_id, claim_id=claim_id)
-
-        def see_out(task: asyncio.Task[None]) -> None:
-            if task.cancelled():  # by the end of its loop
-                asyncio.run_coroutine_threadsafe(release(), background_loop("maintenance"))
+            for page in pages(list(ids)):
+                await store.release(None, ids=page, session_id=self._session_id, claim_id=claim_id)
 
         if ids:
-            spawn(release()).add_done_callback(see_out)  # on this loop, so that it follows the wait's own calls
+            _see_out(release)
+
+
+def _see_out(undo: Callable[[], Awaitable[object]]) -> None:
+    """Cleans up after a wait without holding up its caller. It is on this loop, so it follows the wait's own calls."""
+
+    async def run() -> None:
+        with suppress(DeputeError):  # what the wait left then lapses by itself
+            await undo()
+
+    def run_elsewhere(task: asyncio.Task[None]) -> None:
+        if task.cancelled():  # by the end of its loop
+            asyncio.run_coroutine_threadsafe(run(), background_loop("maintenance"))
+
+    spawn(run()).add_done_callback(run_elsewhere)

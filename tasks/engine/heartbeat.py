@@ -1,7 +1,8 @@
-"""A worker's heartbeat. It publishes the catalogue, replaces lost wake-ups, and stands in for beat."""
+"""A worker's heartbeat. It publishes the catalogue, starts its share of a backlog, and stands in for beat."""
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import time
@@ -33,22 +34,38 @@ class Heartbeat:
         node: str,
         pool: str,
         load: Callable[[], Load],
-        wake: Callable[[str], None],
+        wake: Callable[[str, int], None],
     ) -> None:
-        """`wake` starts a slot for a queue in this very worker."""
+        """`wake` starts that many slots for a queue in this very worker."""
         self._runtime, self._link = runtime, runtime.link
         self._node, self._pool, self._load, self._wake = node, pool, load, wake
         self._registration = registration
-        self._fed: dict[str, int] = {}
+        self._fed: set[str] = set()
         self._had_room = True
         self._stored: set[str] = set()
         """The names of the schedules that it has stored."""
 
     def note_wakeup(self, queue: str) -> None:
         """The broker has brought this worker a wake-up. From any thread."""
-        self._fed[queue] = 1
+        self._fed.add(queue)
 
     async def run(self) -> None:
+        await asyncio.gather(self._beat_forever(), self._take_shares())
+
+    async def _take_shares(self) -> None:
+        """Those that are dealt between its beats."""
+        with self._link.store.pubsub.listen(["share"]) as listener:
+            while True:
+                for news in await listener.next(math.inf):
+                    count, _, queue = news.partition("\0")[2].partition(" ")
+                    self._start(queue, int(count))
+
+    def _start(self, queue: str, count: int) -> None:
+        load = self._load()
+        if not load.is_draining and load.busy < load.slots:
+            self._wake(queue, min(count, load.slots - load.busy))
+
+    async def _beat_forever(self) -> None:
         complaint = None
         while True:
             began = time.monotonic()
@@ -88,7 +105,8 @@ class Heartbeat:
         # Wake-ups count as lost only if none came during a whole beat with room. In the instant between two slots
         # they are merely still in the broker, and replacing them there would flood it.
         had_room, self._had_room = self._had_room, load.busy < load.slots
-        fed, self._fed = self._fed, {}
+        fed, self._fed = self._fed, set()
+        unfed = {queue: True for queue in load.queues if had_room and queue not in fed}
         said: dict[str, Any] = {
             "process": store.process_id,
             "info": info.model_dump_json(),
@@ -100,12 +118,12 @@ class Heartbeat:
         }
         self._link.keeper.repeat("heartbeat", said | {"by_keeper": True}, self._runtime.settings.sweep_seconds)
         self._link.keeper.pulse()
-        reply = await store.heartbeat(**said, has_room=had_room and self._had_room, fed=dict(fed))
+        reply = await store.heartbeat(**said, has_room=self._had_room, unfed=unfed)
         self._stored.difference_update(reply["undeclared"])
         if reply.get("unregistered"):
             self._registration.forget()
-        for queue in reply["ready"]:
-            self._wake(queue)
+        for queue, count in reply["ready"].items():
+            self._start(queue, count)
         if reply["sweep"]:
             self._link.sweeper.sweep_soon(with_bulk=self._pool != "prefork")
         if reply["awaits_room"]:

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from typing import Any
 
 from depute.records.errors import DeputeError, StoreUnavailable
 from depute.records.redaction import Redactor, Secrets
@@ -23,6 +24,7 @@ from depute.tasks.engine.runner import Bodies, execute
 _CHAIN_SECONDS = 0.2
 # The most that one dequeue takes, and how fast a worker works up to that.
 _DEQUEUE_SIZE, _GROWTH = 32, 4
+_DEQUEUES_AT_ONCE = 8
 log = logging.getLogger("depute")
 
 
@@ -61,6 +63,7 @@ class Worker:
         loop: asyncio.AbstractEventLoop,
         bodies: Bodies,
         on_room: Callable[[], None] = lambda: None,
+        has_broker: bool = True,
     ) -> None:
         """`on_room` is called when an attempt that no Celery task waits for frees its slot."""
         self.runtime, self.slots, self.loop, self._bodies, self._on_room = runtime, slots, loop, bodies, on_room
@@ -75,6 +78,11 @@ class Worker:
         self.owners: set[Owner] = set()
         self._earned: dict[str, int] = {}
         """By queue, how many the next dequeue may take. Only short attempts raise it, so long ones are not hoarded."""
+        self._shares: dict[str, int] = {}
+        """By queue, how many attempts are left to take of the share that it was dealt."""
+        self._has_broker = has_broker
+        self._standing_by: set[str] = set()
+        """The queues for which a slot waits on Redis."""
         self._announcement: asyncio.Handle | None = None
         self._started, self._stopped = asyncio.Event(), asyncio.Event()
 
@@ -109,13 +117,39 @@ class Worker:
             self._link.store.on_wakeups({queue: 1})
         while not self.is_draining and self.busy < self.slots and (not count or time.monotonic() < stop_at):
             size, freed = min(self._earned.pop(queue, 1), self.slots - self.busy), asyncio.Event()
-            if not (started := await self._start(queue, size, woken and not count, freed)):
+            if count and self._has_broker and queue not in self._standing_by:
+                started = await self._start_or_stand_by(queue, size, freed, stop_at)
+            else:
+                is_woken = woken and not count
+                # Short attempts need no more Celery tasks.
+                started = await self._start(queue, size, freed, woken=is_woken, spread=is_woken and size == 1)
+            if not started:
                 break
             count, began = count + started, time.monotonic()
             await freed.wait()
             if time.monotonic() < began + _CHAIN_SECONDS:
                 self._earned[queue] = min(size * _GROWTH, _DEQUEUE_SIZE) if started == size else started
         return count
+
+    async def fill(self, queue: str, share: int) -> None:
+        """Starts up to that many attempts, with no Celery task for any of them."""
+
+        async def take() -> None:
+            while not self.is_draining:
+                if (size := min(self._shares[queue], self.slots - self.busy, _DEQUEUE_SIZE)) <= 0:
+                    return
+                self._shares[queue] -= size
+                if not (started := await self._start(queue, size, None)):
+                    return
+                self._shares[queue] += size - started
+
+        await self._started.wait()
+        is_filling, self._shares[queue] = queue in self._shares, share
+        if not is_filling:
+            try:
+                await asyncio.wait([spawn(take()) for _ in range(_DEQUEUES_AT_ONCE)])
+            finally:
+                del self._shares[queue]
 
     def announce_room(self) -> None:
         """Calls `on_room` once for all the slots that one pass of the loop frees."""
@@ -164,13 +198,27 @@ class Worker:
                 return
             await self.changed.wait()
 
-    async def _start(self, queue: str, size: int, woken: bool, freed: asyncio.Event) -> int:
+    async def _start_or_stand_by(self, queue: str, size: int, freed: asyncio.Event, until: float) -> int:
+        """If nothing is ready, waits for the queue's next wake-up. That is quicker from Redis than from the broker."""
+        self._standing_by.add(queue)
+        try:
+            with self._link.store.pubsub.listen([f"work:{queue}"]) as listener:
+                if started := await self._start(queue, size, freed, stands_by=True):
+                    return started
+                await listener.next(until - time.monotonic())
+            # It asks even if it can take nothing, so that a wake-up which was on its way here is passed on.
+            size = int(self.busy < self.slots and not self.is_draining)
+            return await self._start(queue, size, freed, stands_by=False, spread=True)
+        finally:
+            self._standing_by.discard(queue)
+
+    async def _start(self, queue: str, size: int, freed: asyncio.Event | None, **how: bool) -> int:
         """Dequeues up to `size` attempts and starts them. The caller has the first one's slot until it is `freed`."""
         renewer = self._link.leases
         leases = {lease.token: lease for lease in (renewer.open() for _ in range(size))}
         self.busy += size
         try:
-            assignments = await self._dequeue(queue, list(leases), woken)
+            assignments = await self._dequeue(queue, list(leases), how)
             taken = [leases.pop(assignment["token"]) for assignment in assignments]
         finally:
             self.busy -= size
@@ -191,14 +239,13 @@ class Worker:
             await self._hand_over(owners)
         return len(owners)
 
-    async def _dequeue(self, queue: str, tokens: list[str], woken: bool) -> list[Assignment]:
+    async def _dequeue(self, queue: str, tokens: list[str], how: dict[str, Any]) -> list[Assignment]:
         """Asks through an outage: the script may have run, and only the same tokens get its attempts."""
         store = self._link.store
-        spread = woken and len(tokens) == 1  # short attempts need no more Celery tasks
-        dequeue = partial(store.dequeue, queue=queue, process=store.process_id, tokens=tokens, woken=woken)
+        dequeue = partial(store.dequeue, queue=queue, process=store.process_id, tokens=tokens, **how)
         try:
             return await retry(
-                lambda: dequeue(routes=self.runtime.routes.get(queue, {}), spread=spread),
+                lambda: dequeue(routes=self.runtime.routes.get(queue, {})),
                 StoreUnavailable,
                 lambda _: not self.is_draining,
             )

@@ -58,6 +58,8 @@ class OfflineStore(Store):
                 ]
             case "read_catalogue", _:
                 return document.catalogue
+            case "collect", {"ids": []}:
+                return []
             case "collect", {"results": True, "ids": ids} if "process" not in args:
                 return [document.results.get(one) or _expired(one) for one in ids]
             case "read_content", {"field": "artifact", "attempt_id": attempt_id}:

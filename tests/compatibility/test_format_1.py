@@ -21,6 +21,10 @@ IDS, CURSORS = HEADER["ids"], HEADER["cursors"]
 NOTE = {"text": 'naïve "🙂"', "weights": [0.1, 1e300]}
 PLAN = [{"role": "system", "content": "Plan."}, "Hello."]
 FORMAT_2_KEYS = {
+    "shared_queue",
+    "ready_routes",
+    "owed",
+    "watched",
     "deltas",
     "stretches",
     "draft",

@@ -17,7 +17,9 @@ def openai_client():
 
     # Loading the system's certificates would take longer than most of these tests.
     http = DefaultAsyncHttpxClient(verify=_ssl_context())
-    return AsyncOpenAI(base_url=os.environ["OPENAI_BASE_URL"], api_key="unused", max_retries=0, http_client=http)
+    # By default a connection gets five seconds, which a loop on a busy machine can spend on its first imports.
+    url = os.environ["OPENAI_BASE_URL"]
+    return AsyncOpenAI(base_url=url, api_key="unused", max_retries=0, timeout=600, http_client=http)
 
 
 def model(name):

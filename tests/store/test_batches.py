@@ -21,7 +21,8 @@ async def test_a_refused_call_changes_nothing_for_those_that_share_its_batch(rig
     assert [record.attempt_id for record in await rig.records()][1:] == [attempt.id for attempt in outcomes[:38:2]]
 
 
-async def test_a_dequeue_of_many_among_many_route_queues_does_little_more_work_than_a_dequeue_of_one(engine):
+async def test_a_dequeue_of_many_among_many_route_queues_does_little_more_work_than_a_dequeue_of_one(make_engine):
+    engine = await make_engine(format=1)  # which has no shared queue
     definitions = [engine.declare(f"job{number}") for number in range(40)]
     await asyncio.gather(*[engine.session.delegate_many(definition, [1, 2]) for definition in definitions])
     routes = {unwrap(definition).route: definition.name for definition in definitions}
@@ -37,13 +38,13 @@ async def test_a_dequeue_of_many_among_many_route_queues_does_little_more_work_t
 
 async def test_a_wait_for_very_many_holds_them_for_longer_than_a_lease(make_engine):
     engine = await make_engine(lease_seconds=0.3, sweep_seconds=0.1)
-    attempts, holds, collect = await engine.session.delegate_many(engine.job, range(400)), set(), engine.store.collect
+    attempts, holds, call = await engine.session.delegate_many(engine.job, range(400)), set(), engine.store.call
 
-    def noted(**arguments):
-        holds.add(arguments.get("hold"))
-        return collect(**arguments)
+    def noted(name, arguments):
+        holds.add(arguments.get("hold") or arguments.get("duration"))
+        return call(name, arguments)
 
-    engine.store.collect = noted
+    engine.store.call = noted
     for some in attempts[:2], attempts:
         assert await engine.session.wait(some, timeout=0) == []
 

@@ -12,6 +12,11 @@ from depute.store import scripts
 from tests.support.engine import LEASE
 
 
+@pytest.fixture
+async def engine(make_engine):
+    return await make_engine(format=1)
+
+
 def mark(engine):
     return int(engine.client.hget(f"{engine.prefix}meta", "format"))
 

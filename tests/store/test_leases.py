@@ -125,7 +125,8 @@ async def test_a_dequeue_of_many_keeps_to_priorities_turns_and_limits(engine):
     assert [one["attachment"].strip('"') for one in assignments] == ["urgent", "a0", "b0", "a1", "b1"]
 
 
-async def test_a_dequeue_of_many_stops_at_a_mebibyte_of_input(engine):
+async def test_a_dequeue_of_many_stops_at_a_mebibyte_of_input(make_engine):
+    engine = await make_engine(format=1)  # where nothing is compressed
     await engine.session.delegate_many(engine.job, ["x" * 600_000] * 3)
 
     assignments = await engine.store.dequeue(

@@ -60,6 +60,10 @@ class Engine:
     def close(self):
         self._stack.close()
 
+    def raise_format(self):
+        """As a worker's first heartbeat does."""
+        self.client.hset(f"{self.prefix}meta", "format", 2)
+
     def declare(self, name, **options):
         return self.app.subagent(name=name, **options)(lambda ctx, value: value)
 
@@ -156,10 +160,12 @@ def shared_redis():
 def make_engine(shared_redis):
     with ExitStack() as stack:
 
-        async def make(**settings):
+        async def make(format=2, **settings):
             engine = Engine(shared_redis, **settings)
             stack.callback(engine.close)
             await engine.inspector.fleet()  # connecting marks the namespace, which no test should take for a write
+            if format == 2:
+                engine.raise_format()
             return engine
 
         yield make

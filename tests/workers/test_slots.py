@@ -43,12 +43,13 @@ async def test_a_long_backlog_keeps_few_wakeups_in_the_broker(fleet, redis, coun
 
 
 async def test_a_heartbeat_replaces_wakeups_only_after_a_whole_beat_with_room_in_which_none_came(fleet):
-    module = fleet.load("faults")
+    module = fleet.load("faults", lease_seconds=600, sweep_seconds=600)
     await module.app.session("s").delegate(module.double, 1)
     await module.app.session("s").delegate(module.held_aside, "aside")
     load, woken = Load(["depute", "aside"], slots=1, busy=0, is_draining=False), []
+    runtime = unwrap(module.app)
     heartbeat = Heartbeat(
-        unwrap(module.app), Registration(unwrap(module.app)), "node", "asyncio", lambda: load, woken.append
+        runtime, Registration(runtime), "node", "asyncio", lambda: load, lambda queue, _: woken.append(queue)
     )
 
     async def beat(busy):

@@ -134,8 +134,12 @@ class DeputeStep(bootsteps.StartStopStep):
         busy = len(state.reserved_requests) + self._node.taskless
         return Load(list(worker.app.amqp.queues.consume_from), slots, busy, self._is_draining)
 
-    def _wake(self, queue: str) -> None:
-        """Hands this worker a wake-up directly. Through the broker it could reach one that lacks the definition."""
+    def _wake(self, queue: str, count: int) -> None:
+        """Starts slots in this very worker. Through the broker a wake-up could reach one that lacks the definition.
+
+        Each child of a prefork pool needs a Celery task. On other pools one task will do, and none while Celery is
+        reconnecting to its broker, when it runs no tasks.
+        """
         consumer = self._worker.consumer
 
         def receive() -> None:
@@ -143,7 +147,12 @@ class DeputeStep(bootsteps.StartStopStep):
                 message = Message(**wakeup(queue, woken=False), delivery_info={"routing_key": queue})
                 consumer.strategies[RUN_TASK](message, None, noop, noop, consumer.on_task_message)
 
-        consumer.call_soon(receive)
+        is_consuming = consumer.blueprint.started >= len(consumer.steps)
+        tasks = (1 if self._node.worker else count) if is_consuming else 0
+        for _ in range(tasks):
+            consumer.call_soon(receive)
+        if self._node.worker and count > tasks:
+            self._node.fill(queue, count - tasks)
 
     def _wake_hub_after_each_task(self, pool: Any) -> None:
         """Without prefetch, nothing tells the hub that a thread is free until its next timer."""

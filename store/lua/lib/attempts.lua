@@ -2,6 +2,7 @@
 local call = require("call")
 local docs = require("docs")
 local keys = require("keys")
+local owed = require("owed")
 local sessions = require("sessions")
 
 local TIMELINE_LENGTH, SHORTEST_LINE = 32, 16
@@ -120,6 +121,7 @@ function attempts.create(session, id, spec, input)
   if attempt.turn_order then
     attempts.index_by_turn(attempt, attempt.turn_order)
   end
+  owed.add(session, attempt)
   session.open = session.open + 1
   sessions.save(session)
   attempts.note(attempt, "accepted")

@@ -5,6 +5,7 @@
 -- The reply is {answers, wakeups, alarm} as JSON, then the attachments. An answer is {value} or {refused, message}.
 local docs = require("docs")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local settings = require("settings")
 
 -- A wake-up that finds more work owes another, so a few on their way serve any backlog.
@@ -67,7 +68,10 @@ end
 local function owed_wakeups()
   local owed
   for queue, count in pairs(wanted) do
-    count = math.min(count, MAX_WAKEUPS - (redis.call("HGET", keys.wakeups, queue) or 0))
+    if pubsub.notify_one("work:" .. queue) then -- a slot that stands by
+      count = count - 1
+    end
+    count = count > 0 and math.min(count, MAX_WAKEUPS - (redis.call("HGET", keys.wakeups, queue) or 0)) or 0
     if count > 0 then
       redis.call("HINCRBY", keys.wakeups, queue, count)
       owed = owed or {}

@@ -1,14 +1,16 @@
 -- A finished result's way to its parent: undelivered, perhaps claimed by a turn, then delivered.
 local attempts = require("attempts")
 local call = require("call")
+local docs = require("docs")
 local keys = require("keys")
 local sessions = require("sessions")
 local settings = require("settings")
 local statuses = require("statuses")
 local timers = require("timers")
 local turns = require("turns")
+local watches = require("watches")
 
-local PAGE = 100
+local PAGE, HELD_PAGE = 100, 3000
 
 local delivery = {}
 
@@ -94,6 +96,9 @@ local function offer_to_continuation(result)
     return
   end
   local session, at = attempts.session(result), call.now
+  if session.watches and watches.hold(session, result.attempt_id) then
+    return
+  end
   for _, held_until in pairs(result.holds or {}) do
     at = math.max(at, held_until)
   end
@@ -184,6 +189,32 @@ function delivery.hold(result, claim_id, held_until)
   if result.terminal_at then
     offer_to_continuation(result)
   end
+end
+
+-- Ends a watch, and offers a page of the results that it held and nobody took. Its timer sees to the rest.
+function delivery.end_watch(name)
+  local sid, id = name:match("^(.-)/(.*)$")
+  local session, key = sessions.load(sid), keys.watched .. name
+  if session and session.watches and session.watches[id] then
+    session.watches[id] = nil
+    session.watches = next(session.watches) and session.watches or nil
+    docs.save(keys.session .. sid, session)
+  end
+  local held, offered = redis.call("ZRANGE", key, 1, "+inf", "BYSCORE", "LIMIT", 0, HELD_PAGE), 0
+  for i, order in ipairs(held[1] and redis.call("ZMSCORE", keys.inbox .. sid, unpack(held)) or {}) do
+    if order then
+      offer_to_continuation(attempts.load(held[i]))
+      offered = offered + 1
+    end
+    if offered == PAGE or i == HELD_PAGE then
+      redis.call("ZREM", key, unpack(held, 1, i))
+      timers.set("watch", name, call.now)
+      return offered
+    end
+  end
+  redis.call("UNLINK", key)
+  timers.clear("watch", name)
+  return offered
 end
 
 function delivery.claim(result, turn)

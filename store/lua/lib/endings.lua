@@ -6,6 +6,7 @@ local delivery = require("delivery")
 local idle = require("idle")
 local keys = require("keys")
 local leases = require("leases")
+local owed = require("owed")
 local pubsub = require("pubsub")
 local questions = require("questions")
 local ready = require("ready")
@@ -16,6 +17,7 @@ local settings = require("settings")
 local statuses = require("statuses")
 local tally = require("tally")
 local timers = require("timers")
+local watches = require("watches")
 
 local PAGE = 100
 
@@ -96,6 +98,7 @@ local function close(attempt, outcome)
   if attempt.cancel then
     timers.clear("grace", id)
   end
+  owed.remove(attempt)
   redis.call("ZREM", keys.open .. attempt.sid, id)
   redis.call("ZREM", keys.by_status .. "open", id)
   redis.call("ZADD", keys.by_status .. attempt.execution_status, attempt.sequence, id)
@@ -134,6 +137,9 @@ function endings.finish(attempt, outcome)
   end
   attempts.emit(attempt, "finished", { status = attempt.execution_status })
   pubsub.notify(id)
+  if session.watches then
+    watches.notify(session, id)
+  end
   endings.wake_sleepers(id)
   if attempt.holds_up then -- a schedule's queued tick
     timers.set("tick", attempt.holds_up, call.now)

@@ -42,6 +42,8 @@ return {
   rewinds = prefix .. "rewinds:",         -- <sid>[~] hash: digest of a rewind's key -> its position
   open = prefix .. "open:",               -- <sid or attempt> zset: its live attempts or children
   inbox = prefix .. "inbox:",             -- <sid or attempt> zset: results that it has yet to consume
+  owed = prefix .. "owed:",               -- <sid> zset: its own live attempts whose results it is to get, by sequence
+  watched = prefix .. "watched:",         -- <sid>/<watch> zset: a wait's attempts, above 0 if it holds their results
   wakeable = prefix .. "wakeable:",       -- <sid>/<profile> zset: results, by when a continuation may take them
   due = prefix .. "due:",                 -- <profile> zset: sessions, by when to try a continuation
   suppressed = prefix .. "suppressed",    -- zset: sids that may have results which no continuation takes

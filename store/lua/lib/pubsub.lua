@@ -10,10 +10,25 @@ function pubsub.listen(topic, process)
   redis.call("PEXPIRE", keys.listeners .. topic, LISTEN_MS)
 end
 
+function pubsub.stop_listening(topic, process)
+  redis.call("SREM", keys.listeners .. topic, process)
+end
+
 function pubsub.notify(topic)
   for _, process in ipairs(redis.call("SPOP", keys.listeners .. topic, 1000)) do
     redis.call("PUBLISH", keys.channel .. process, topic)
   end
+end
+
+-- Notifies one of the processes that listen. Returns whether there was one that is still connected.
+function pubsub.notify_one(topic)
+  local process = redis.call("SPOP", keys.listeners .. topic)
+  return process and redis.call("PUBLISH", keys.channel .. process, topic) > 0
+end
+
+-- Notifies a process that is known to listen for the topic. A `detail` follows after a NUL, which no topic holds.
+function pubsub.tell(process, topic, detail)
+  redis.call("PUBLISH", keys.channel .. process, detail and topic .. "\0" .. detail or topic)
 end
 
 -- `news` is "stop" (cancel was asked for), "lost" (fenced), "go" (it has its limits again) or "steer".

@@ -1,7 +1,7 @@
 -- Ready work, in the order that it is dequeued: by priority, then sessions in turn, then by age.
 -- A session queue has one session's attempts of one route (queue/name@version). As a rule it stands in the shared
 -- queue, which all the routes of a Celery queue have together, so a dequeue costs the same however many there are.
--- One that a dequeue had to pass over stands in its route queue instead, and a dequeue looks at the head of each of those.
+-- One that a dequeue had to pass over stands in its route queue instead. A dequeue looks at the head of each of those.
 -- Suspects always have a route queue, <route>!, and so has work that is tied to a worktree: <route>!<work dir>.
 -- Format 1 has only route queues. Its clients may leave a session queue in both places, or an empty one in either.
 -- A record stores its route queue as `lane`, and a session its work directories as `sites`.
@@ -221,8 +221,10 @@ local function head_of_shared(queue, routes)
 end
 
 local function better(best, found)
-  local is_better = found and (not best or found.turn < best.turn or found.turn == best.turn and found.score < best.score)
-  return is_better and found or best
+  if best and found then
+    return (found.turn < best.turn or found.turn == best.turn and found.score < best.score) and found or best
+  end
+  return best or found
 end
 
 -- The id of the best attempt that `process` may start. `routes` maps the routes that it serves to their names.

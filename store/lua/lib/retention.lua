@@ -252,7 +252,7 @@ function retention.purge(sid)
   end
   transcripts.remove(sid)
   redis.call("UNLINK", keys.events .. sid)
-  redis.call("UNLINK", keys.starts .. sid, keys.by_turn .. sid)
+  redis.call("UNLINK", keys.starts .. sid, keys.by_turn .. sid, keys.owed .. sid)
   recent_keys.remove(keys.rewinds .. sid)
   deltas.remove(sid)
   redis.call("ZREM", keys.retention, sid)

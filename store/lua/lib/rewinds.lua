@@ -5,6 +5,7 @@ local call = require("call")
 local delivery = require("delivery")
 local endings = require("endings")
 local keys = require("keys")
+local owed = require("owed")
 local runs = require("runs")
 local sessions = require("sessions")
 local timers = require("timers")
@@ -32,6 +33,7 @@ local function keep_from_session(attempt)
     delivery.withdraw(attempt)
     delivery.deliver(attempt, nil)
   else
+    owed.remove(attempt)
     attempt.delivery_status, attempt.holds = "delivered", nil
   end
 end

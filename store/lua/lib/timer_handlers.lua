@@ -49,6 +49,7 @@ handlers.drop_cleanups = work_dirs.drop_cleanups
 handlers.execution = captures.expire
 handlers.remove_questions = questions.remove_all
 handlers.rewind = rewinds.go_on
+handlers.watch = delivery.end_watch
 handlers.stalled = schedules.wake_page
 handlers.forget_schedule = declarers.forget
 

@@ -17,7 +17,9 @@ class Process(Engine):
         super().__init__(server, **settings)
         self.is_draining, self.sweeper = False, self.runtime.link.sweeper
         self.sweeper.sweep_soon = self.sweeper.set_alarm = lambda *_, **__: None
-        self.heartbeat = Heartbeat(self.runtime, Registration(self.runtime), "test", "test", self._load, lambda _: None)
+        self.heartbeat = Heartbeat(
+            self.runtime, Registration(self.runtime), "test", "test", self._load, lambda *_: None
+        )
 
     def _load(self):
         return Load(list(self.runtime.routes), 1, 1, self.is_draining)

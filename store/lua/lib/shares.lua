@@ -1,0 +1,87 @@
+-- Shares a backlog out among the workers that have room. They all start on it at once, and need no broker for that.
+local attempts = require("attempts")
+local call = require("call")
+local keys = require("keys")
+local limiters = require("limiters")
+local pubsub = require("pubsub")
+local ready = require("ready")
+local settings = require("settings")
+
+-- Time for the workers to take what they were dealt.
+local GAP_MS = 100
+local MOST_WORKERS = 100
+
+local shares = {}
+
+-- About how many attempts of those routes could start now.
+local function backlog(routes)
+  local count = 0
+  for route, name in pairs(routes) do
+    local depth = redis.call("ZCARD", keys.queued .. route)
+    if depth > 0 and not limiters.closed(name) then
+      local limiter = limiters.load(name)
+      count = count + math.min(depth, limiter.interval and 1 or limiter.concurrency or depth)
+    end
+  end
+  return count
+end
+
+local function serves(worker, route)
+  for _, served in ipairs(worker.routes) do
+    if served == route then
+      return true
+    end
+  end
+end
+
+-- Each {process, room} as of its last heartbeat, the least room first.
+local function workers_with_room(route)
+  local live, found = redis.call("ZRANGE", keys.alive, call.now, "+inf", "BYSCORE", "LIMIT", 0, MOST_WORKERS), {}
+  for _, process in ipairs(live) do
+    local worker = cjson.decode(cjson.decode(redis.call("HGET", keys.workers, process)).info)
+    if worker.busy < worker.slots and serves(worker, route) then
+      found[#found + 1] = { process = process, room = worker.slots - worker.busy }
+    end
+  end
+  table.sort(found, function(one, other) return one.room < other.room end)
+  return found
+end
+
+-- If at least `least` attempts are ready, tells each worker how many to take. `best` is the first of them.
+-- The share of the `dealer` is returned instead.
+function shares.deal(queue, routes, best, least, dealer)
+  local field = queue .. "/dealt"
+  if math.abs(call.now - (redis.call("HGET", keys.wakeups, field) or 0)) < GAP_MS then
+    return 0
+  end
+  local left, own = backlog(routes), 0
+  if left < least then
+    return 0
+  end
+  redis.call("HSET", keys.wakeups, field, call.now)
+  local workers = workers_with_room(attempts.route(best))
+  for i, worker in ipairs(workers) do
+    local share = math.min(math.ceil(left / (#workers - i + 1)), worker.room)
+    left = left - share
+    if worker.process == dealer then
+      own = share
+    elseif share > 0 then
+      pubsub.tell(worker.process, "share", share .. " " .. queue)
+    end
+  end
+  return own
+end
+
+-- How many attempts a worker with room is to start at its heartbeat, or nothing if none is ready for it.
+-- Once the best has waited for a whole beat, the others have had their chance, and it may take all.
+function shares.at_heartbeat(queue, routes, process)
+  local best = attempts.load(ready.best(queue, routes, process))
+  if not best then
+    return nil
+  elseif call.now - redis.call("ZSCORE", keys.queued .. attempts.route(best), best.attempt_id) > settings.sweep then
+    return backlog(routes)
+  end
+  return shares.deal(queue, routes, best, 2, process)
+end
+
+return shares
