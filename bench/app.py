@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import os
 import time
 from typing import Annotated
 
@@ -15,6 +16,10 @@ app = Depute()
 @app.subagent()
 async def echo(ctx: Context, number: int) -> int:
     return number
+
+
+for index in range(int(os.environ.get("BENCH_DEFINITIONS", 0))):
+    app.subagent(name=f"echo{index}")(echo.function)
 
 
 @app.subagent(concurrency=1)

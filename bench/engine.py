@@ -1,13 +1,14 @@
 """Depute's own figures: `python -m bench.engine [NAME ...]`. Each runs on a fresh Redis and prints one JSON line."""
 
 import asyncio
+import importlib
 import json
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -35,6 +36,11 @@ class Bench:
         self.session, self.inspector = module.app.session("bench"), Inspector(unwrap(module.app))
         self.store = unwrap(module.app).store
 
+    def use_broker(self, url: str) -> None:
+        os.environ["DEPUTE_BROKER_URL"] = url
+        self.module = importlib.reload(self.module)
+        self.session = self.module.app.session("bench")
+
     async def worker(self, *options: object) -> subprocess.Popen[bytes]:
         process = self.lab.python("-m", "depute", "-A", "bench.app:app", "worker", *options)
         while not any(worker.pid == process.pid for worker in (await self.inspector.fleet()).workers):
@@ -43,6 +49,10 @@ class Bench:
 
     async def leases(self) -> int:
         return int((await self.store.read_load())["leases"])
+
+    def processor_seconds(self) -> float:
+        """Redis's, so far."""
+        return float(sum(self.redis.info("cpu")[f"used_cpu_{part}"] for part in ("sys", "user")))
 
     def memory(self) -> int:
         return int(self.redis.info("memory")["used_memory"]) - int(
@@ -75,7 +85,7 @@ async def unloaded(bench: Bench) -> dict[str, Any]:
     figures: dict[str, Any] = {"0": await bench.commands_a_second()}
     for total, more in ((5_000, 5_000), (50_000, 45_000)):
         await bench.session.delegate_many("sleeper", [86_400] * more)
-        while await bench.leases() or bench.redis.scard("depute:{default}:lanes"):
+        while await bench.leases() or bench.redis.exists("depute:{default}:ready-routes"):
             await asyncio.sleep(0.5)
         figures[str(total)] = await bench.commands_a_second()
     return figures | {"busy_slots": (await bench.inspector.fleet()).workers[0].busy, "leases": await bench.leases()}
@@ -316,11 +326,16 @@ FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
     )
 }
 
-if __name__ == "__main__":
-    names = sys.argv[1:] or list(FIGURES)
+
+def main(module: str, figures: Mapping[str, Callable[[Bench], Awaitable[dict[str, Any]]]]) -> None:
+    names = sys.argv[1:] or list(figures)
     if len(names) > 1:  # a process each, since an app keeps to one Redis
         for name in names:
-            subprocess.run([sys.executable, "-m", "bench.engine", name], check=True)
+            subprocess.run([sys.executable, "-m", module, name], check=True)
     else:
         with Lab() as lab:
-            print(json.dumps({names[0]: asyncio.run(FIGURES[names[0]](Bench(lab)))}), flush=True)
+            print(json.dumps({names[0]: asyncio.run(figures[names[0]](Bench(lab)))}), flush=True)
+
+
+if __name__ == "__main__":
+    main("bench.engine", FIGURES)

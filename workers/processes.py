@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+# At Python's 700, a tenth of a busy worker's time goes on collections that find only attempts in flight.
+_YOUNG_OBJECTS = 10_000
 # The shell becomes the program, and leaves behind a watcher that ends it if the pipe closes with nothing said.
 _TETHER = 'exec 3<&0; (read -r _ <&3 || kill $$) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
 
@@ -50,6 +52,7 @@ def run_worker(
     )
     # Python's collector would otherwise walk all that was imported, over and over.
     gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     worker.start()
     return int(worker.exitcode or 0)
 

@@ -57,9 +57,9 @@ async def test_a_heartbeat_shares_a_backlog_evenly_among_the_workers_that_can_ta
     assert told() == {"small": "share\00010 depute", "large": "share\00095 depute"}
 
 
-async def test_a_backlog_that_nobody_took_in_a_whole_beat_goes_to_whoever_beats(engine, told):
+async def test_a_backlog_that_nobody_took_in_two_beats_goes_to_whoever_beats(engine, told):
     await engine.session.delegate_many(engine.job, range(200))
-    engine.advance(LEASE + 1)
+    engine.advance(2 * LEASE + 1)
     await beat(engine, "frozen", 1000)
 
     assert await beat(engine, "live", 1000) == 200

@@ -73,15 +73,13 @@ function shares.deal(queue, routes, best, least, dealer)
 end
 
 -- How many attempts a worker with room is to start at its heartbeat, or nothing if none is ready for it.
--- Once the best has waited for a whole beat, the others have had their chance, and it may take all.
+-- Once the best has waited for two beats, the others have had their chance, and it may take all.
 function shares.at_heartbeat(queue, routes, process)
   local best = attempts.load(ready.best(queue, routes, process))
-  if not best then
-    return nil
-  elseif call.now - redis.call("ZSCORE", keys.queued .. attempts.route(best), best.attempt_id) > settings.sweep then
-    return backlog(routes)
+  if best then
+    local waited = call.now - redis.call("ZSCORE", keys.queued .. attempts.route(best), best.attempt_id)
+    return waited > 2 * settings.sweep and backlog(routes) or shares.deal(queue, routes, best, 2, process)
   end
-  return shares.deal(queue, routes, best, 2, process)
 end
 
 return shares
