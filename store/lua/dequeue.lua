@@ -21,19 +21,15 @@ local LOOKS, INPUT_BYTES = 16, 2 ^ 20
 -- Fewer are left to wake-ups.
 local LEAST_DEALT = 8
 
-local function next_attempt(args)
-  for _ = 1, LOOKS do
-    local attempt = attempts.load(ready.best(args.queue, args.routes, args.process))
-    if not attempt or not attempts.cancel_mark(attempt) then
-      return attempt
-    end
-    endings.end_if_cancelled(attempt)
-  end
-  call.wake_workers(args.queue)
+local assignments, room
+
+local function assign(attempt)
+  local input = redis.call("HGET", keys.content .. attempt.attempt_id, "input")
+  assignments[#assignments + 1] = call.attach(views.assignment(attempt), input)
+  room = room - #(input or "")
 end
 
 local function start(attempt, process, token)
-  ready.take(attempt)
   limiters.acquire(attempt)
   limiters.count_start(attempt.subagent_name)
   -- One that a format 1 worker began has outcomes with no positions, and keeps no order until it is retried.
@@ -52,6 +48,47 @@ local function start(attempt, process, token)
   end
 end
 
+-- Starts as many of the attempts as there is room for, each under a token that it takes from the list.
+-- It stops at one that has been cancelled, and returns that.
+local function start_some(ids, process, tokens)
+  local taken, cancelled = {}, nil
+  for _, id in ipairs(ids) do
+    local attempt = attempts.load(id)
+    cancelled = attempts.cancel_mark(attempt) and attempt
+    if cancelled or room <= 0 then
+      break
+    end
+    start(attempt, process, table.remove(tokens, 1))
+    assign(attempt)
+    taken[#taken + 1] = attempt
+  end
+  if taken[1] then
+    ready.take(taken)
+  end
+  return cancelled
+end
+
+-- Returns whether more may be ready.
+local function start_best(args, tokens)
+  local looks = 0
+  while tokens[1] and room > 0 and not (assignments[1] and ready.has_searched_enough()) do
+    local ids = { ready.best(args.queue, args.routes, args.process, #tokens) }
+    if not ids[1] then
+      return false
+    end
+    local cancelled = start_some(ids, args.process, tokens)
+    if cancelled then
+      endings.end_if_cancelled(cancelled)
+      looks = looks + 1
+    end
+    if looks == LOOKS then
+      call.wake_workers(args.queue)
+      return false
+    end
+  end
+  return true
+end
+
 -- How many wake-ups are on their way, once the one that this call answers is counted off.
 local function count_wakeups(queue, woken)
   local on_their_way = tonumber(redis.call("HGET", keys.wakeups, queue) or 0)
@@ -66,23 +103,17 @@ end
 
 return call.run(function(args)
   local owned = args.tokens[1] and redis.call("HMGET", keys.owned .. args.process, unpack(args.tokens)) or {}
-  local assignments, room = {}, INPUT_BYTES
-  local on_their_way, has_more = count_wakeups(args.queue, args.woken and not owned[1]), true
+  local on_their_way, unused = count_wakeups(args.queue, args.woken and not owned[1]), {}
+  assignments, room = {}, INPUT_BYTES
   for i, token in ipairs(args.tokens) do
     local attempt = attempts.load(owned[i])
-    if not attempt and has_more and room > 0 and (i == 1 or not ready.has_searched_enough()) then
-      attempt = next_attempt(args)
-      has_more = attempt ~= nil
-      if attempt then
-        start(attempt, args.process, token)
-      end
-    end
     if attempt then
-      local input = redis.call("HGET", keys.content .. attempt.attempt_id, "input")
-      assignments[#assignments + 1] = call.attach(views.assignment(attempt), input)
-      room = room - #(input or "")
+      assign(attempt)
+    else
+      unused[#unused + 1] = token
     end
   end
+  local has_more = start_best(args, unused)
   if args.stands_by and not assignments[1] then
     pubsub.listen("work:" .. args.queue, args.process)
   elseif args.stands_by == false then

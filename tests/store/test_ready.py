@@ -34,15 +34,15 @@ async def test_the_order_holds_across_definitions_that_are_paused_or_that_a_work
         if step == 40:
             engine.raise_format()
         definition, choice = rng.choice(definitions), rng.random()
-        if choice < 0.55:
+        if choice < (0.55 if seed % 2 else 0.4):  # a backlog that grows, or one that is often nearly empty
             session, priority = rng.choice("abcd"), rng.choice([0, 0, 0, 1, -1])
             attempt = await engine.app.session(session).delegate(definition, priority=priority)
             waiting.append({"attempt": attempt, "definition": definition, "session": session, "priority": priority})
             turns += [session] * (session not in turns)
-        elif choice < 0.65:
+        elif choice < 0.62:
             paused ^= {definition}
             await engine.store.pause(name=definition.name, paused=definition in paused)
-        elif choice < 0.72 and waiting:
+        elif choice < 0.68 and waiting:
             await waiting.pop(rng.randrange(len(waiting)))["attempt"].cancel()
         else:
             served, count = rng.sample(definitions, rng.randint(2, 4)), rng.randint(1, 3)
@@ -66,6 +66,17 @@ async def test_a_dequeue_runs_as_many_commands_with_many_definitions_as_with_one
         return engine.client.info("stats")["total_commands_processed"] - before
 
     assert await commands(100) == await commands(1)
+
+
+async def test_a_lone_sessions_backlog_is_taken_in_order_past_those_that_are_cancelled(engine):
+    attempts = await engine.session.delegate_many(engine.job, range(3))
+    _, parent = await engine.start(priority=1)
+    await parent.ctx.delegate_many(engine.job, range(2))
+    attempts += await engine.session.delegate_many(engine.job, range(3))
+    await engine.app.attempt(parent.attempt_id).cancel()  # which has yet to reach its children
+
+    assert await take(engine, [engine.job], 5) == [attempt.id for attempt in attempts[:5]]
+    assert await take(engine, [engine.job], 5) == [attempts[5].id]
 
 
 async def test_work_in_the_shared_queue_that_nobody_serves_is_reported(engine):

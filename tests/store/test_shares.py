@@ -9,7 +9,7 @@ from depute.records.names import new_id
 from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.worker import Worker
-from tests.support.engine import LEASE
+from tests.support.engine import LEASE, subscribed
 from tests.support.waiting import PATIENCE, until
 
 
@@ -93,6 +93,7 @@ async def standing(engine, monkeypatch):
     monkeypatch.setattr("depute.tasks.engine.worker._CHAIN_SECONDS", PATIENCE)
     worker, wakeups = Worker(engine.runtime, 10, asyncio.get_running_loop(), BODIES), []
     await worker.start()
+    await subscribed(engine)
     first = await engine.session.delegate(engine.job, 0)
     task = asyncio.create_task(worker.serve("depute", woken=True))
     await first.result(PATIENCE)
@@ -104,7 +105,6 @@ async def standing(engine, monkeypatch):
 
 
 async def until_standing_by(engine):
-    await until(lambda: engine.store.pubsub.subscription, "the subscription")
     await until(lambda: engine.client.exists(f"{engine.prefix}listeners:work:depute"), "a slot that stands by")
 
 

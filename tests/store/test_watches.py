@@ -7,16 +7,15 @@ import pytest
 
 from depute import NotFound
 from depute.tasks.delivery.inbox import owed_to_session
-from tests.support.engine import LEASE
+from tests.support.engine import LEASE, subscribed
 from tests.support.waiting import PATIENCE, until
 
 
 @pytest.fixture
 async def scripts(engine, monkeypatch):
-    """Counts the calls of each script, once the subscription is up, whose start makes every waiter read again."""
+    """Counts the calls of each script."""
     counts, call = Counter(), engine.store.call
-    engine.store.pubsub.start(for_good=True)
-    await until(lambda: engine.store.pubsub.subscription, "the subscription")
+    await subscribed(engine)
 
     def counted(name, args):
         counts[name] += 1

@@ -20,6 +20,7 @@ from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
 from depute.tasks.schedules.ticks import fire_due
 from tests.support.servers import RedisServer
+from tests.support.waiting import PATIENCE
 
 HOUR, DAY = 3600, 86_400
 # Both far longer than a test takes, so only the shifted clock gets there.
@@ -146,6 +147,14 @@ class Engine:
 
     def _keys(self):
         return self.client.keys(f"{self.prefix}*")
+
+
+async def subscribed(engine):
+    """Starts the subscription ahead of any waiter, since its start makes all of them read the store again."""
+    with engine.store.pubsub.listen(["start"]) as listener:
+        engine.store.pubsub.start(for_good=True)
+        if not engine.store.pubsub.subscription:
+            await listener.next(PATIENCE)
 
 
 @pytest.fixture(scope="session")

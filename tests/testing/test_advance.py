@@ -327,6 +327,28 @@ async def test_no_lease_heartbeat_hold_or_place_in_line_lapses_and_none_slows_th
     assert (woken, turns) == ([], [0, 1, 2, 3])
 
 
+async def test_a_wait_for_many_keeps_its_results_from_continuations_and_does_not_slow_the_clock():
+    app, woken = new_app(), []
+
+    @app.subagent()
+    async def echo(ctx, number: int) -> int:
+        return number
+
+    @app.continuation()
+    async def wake(turn) -> None:
+        woken.extend(turn.results)
+
+    async with app.local() as local:
+        session, jumps = app.session("s"), count_jumps(app)
+        await session.delegate_many(echo, range(60), delay=HOUR)
+        await session.delegate(echo, 60, delay=12 * HOUR)
+        waiting = asyncio.create_task(session.wait())
+        await local.advance(13 * HOUR)
+        assert [result.output for result in await waiting] == list(range(61))
+    assert not woken
+    assert len(jumps) < 20
+
+
 async def test_an_explicit_turn_and_a_callers_wait_follow_the_clock():
     app = new_app()
 

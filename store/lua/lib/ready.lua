@@ -138,11 +138,16 @@ function ready.wake(attempt)
   end
 end
 
+-- Removes ids from the session queue that the attempt has in that route queue.
+local function leave(attempt, route_queue, ...)
+  redis.call("ZREM", session_queue(route_queue, attempt.sid), ...)
+  redis.call("ZREM", keys.queued .. attempts.route(attempt), ...)
+  place(attempt.queue, route_queue, attempt.sid)
+end
+
 function ready.remove(attempt)
   if attempt.lane then
-    redis.call("ZREM", session_queue(attempt.lane, attempt.sid), attempt.attempt_id)
-    redis.call("ZREM", keys.queued .. attempts.route(attempt), attempt.attempt_id)
-    place(attempt.queue, attempt.lane, attempt.sid)
+    leave(attempt, attempt.lane, attempt.attempt_id)
   elseif attempt.dormant then
     timers.clear("wake", attempt.attempt_id)
   end
@@ -227,8 +232,16 @@ local function better(best, found)
   return best or found
 end
 
+-- Whether the best attempt's session queue is all that the shared queue has, and no limit counts its starts.
+local function has_no_rival(queue, attempt)
+  local limiter = limiters.load(attempt.subagent_name)
+  return not (limiter.concurrency or limiter.session_concurrency or limiter.interval)
+    and redis.call("ZCARD", keys.shared_queue .. queue) == 1 and redis.call("ZCARD", routes_of(queue, attempt.sid)) == 1
+end
+
 -- The id of the best attempt that `process` may start. `routes` maps the routes that it serves to their names.
-function ready.best(queue, routes, process)
+-- Where one search shows which come next too, it returns up to `most` ids, in order.
+function ready.best(queue, routes, process, most)
   local best
   route_queues = route_queues or redis.call("SMEMBERS", keys.route_queues)
   queues_seen = queues_seen + #route_queues
@@ -241,7 +254,12 @@ function ready.best(queue, routes, process)
     end
   end
   -- It comes last, since mending a route queue moves session queues here.
-  best = better(best, head_of_shared(queue, routes))
+  local shared = head_of_shared(queue, routes)
+  local attempt = shared and not best and (most or 1) > 1 and attempts.load(shared.id)
+  if attempt and has_no_rival(queue, attempt) then
+    return unpack(redis.call("ZRANGE", session_queue(attempt.lane, attempt.sid), 0, most - 1))
+  end
+  best = better(best, shared)
   return best and best.id
 end
 
@@ -260,12 +278,16 @@ function ready.has_searched_enough()
   return queues_seen >= QUEUES_A_BATCH
 end
 
--- Takes the attempt out of line, and sends its session to the back.
-function ready.take(attempt)
-  local session = attempts.session(attempt)
+-- Takes attempts of one session queue out of line, and sends their session to the back.
+function ready.take(taken)
+  local one, ids = taken[1], {}
+  local session, route_queue = attempts.session(one), one.lane
+  for i, attempt in ipairs(taken) do
+    ids[i], attempt.lane = attempt.attempt_id, nil
+  end
   session.ticket = call.sequence()
   sessions.save(session)
-  ready.remove(attempt)
+  leave(one, route_queue, unpack(ids))
 end
 
 return ready
