@@ -31,16 +31,27 @@ class Call(NamedTuple):
     script: Script
     args: bytes
     """As JSON."""
-    rest: Command
-    """What follows them in ARGV."""
+    clock_shift: str
+    large: Command
+    """The name and value of each argument that travels beside the JSON."""
     is_light: bool
     """Whether it may share a batch with neighbours that call the same script."""
     future: asyncio.Future[Any]
 
 
+def _batch_of(call: Call) -> object:
+    return (call.script.sha, call.clock_shift) if call.is_light else id(call)
+
+
 class Pipeline:
     def __init__(
-        self, url: str, prefix: str, greet: Callable[[Any], None], read: Callable[[Any], list[Any]], replicas: int = 0
+        self,
+        url: str,
+        prefix: str,
+        process: str,
+        greet: Callable[[Any], None],
+        read: Callable[[Any], list[Any]],
+        replicas: int = 0,
     ) -> None:
         """`greet` checks each new connection. `read` turns a reply into a value or an exception for each call."""
         self.has_connected = self.is_closed = False
@@ -48,6 +59,10 @@ class Pipeline:
         self.exchanges: dict[asyncio.AbstractEventLoop, Exchange] = {}
         self.idle: deque[Wire] = deque()
         self._url, self._greet = url, greet
+        self.process = process
+        self.broken = 0
+        """How many connections have broken. Their calls may yet arrive, so later ones tell the store this count."""
+        self.counting = threading.RLock()
 
     def submit(self, call: Call) -> None:
         if self.is_closed:
@@ -133,14 +148,16 @@ class Exchange:
             wire.lend(self._loop, self._receive, self._fail)
             self.wire = wire
         commands: list[Command] = []
-        for _, same in groupby(self._unsent, lambda call: (call.script.sha, call.rest) if call.is_light else id(call)):
+        for _, same in groupby(self._unsent, _batch_of):
             while share := list(islice(same, _CALLS_A_BATCH)):
                 script, args = share[0].script, b"[%b]" % b",".join([call.args for call in share])
                 if script.sha not in self.wire.scripts:
                     self.wire.scripts.add(script.sha)
                     commands.append(("SCRIPT", "LOAD", script.source))
                     self._unanswered.append([])
-                commands.append(("EVALSHA", script.sha, "1", pipeline.prefix, args, *share[0].rest))
+                sender = "" if script.only_reads else f"{pipeline.broken} {pipeline.process}"
+                rest = share[0].clock_shift, sender, *share[0].large
+                commands.append(("EVALSHA", script.sha, "1", pipeline.prefix, args, *rest))
                 self._unanswered.append([call.future for call in share])
         self._unsent = []
         self.wire.send(commands + barrier(pipeline.prefix, pipeline.replicas) if pipeline.replicas else commands)
@@ -209,6 +226,8 @@ class Exchange:
         """What broke this wire has most likely broken the idle ones too."""
         if wire := self._end():
             wire.close()
+            with self._pipeline.counting:
+                self._pipeline.broken += 1
         self._pipeline.close_idle()
         for futures in (*self._unanswered, [call.future for call in self._unsent]):
             self._answer(futures, error)

@@ -38,6 +38,10 @@ class Script(NamedTuple):
         """Whether a full Redis refuses it."""
         return self.source.startswith("#!lua\n")
 
+    @property
+    def only_reads(self) -> bool:
+        return self.source.startswith("#!lua flags=no-writes")
+
 
 @cache
 def read_source(*path: str) -> str:

@@ -109,13 +109,11 @@ class Store(
         self.clock_shift = 0
         """Milliseconds added to Redis's clock, so that tests need not wait for it."""
         self._prefix = key_prefix(settings.namespace)
-        self._breaks = 0
-        """How many calls were interrupted. Each fence carries it, so the store can refuse one that arrives late."""
         self._scripts: dict[str, Script] = {}
         self.packer = Packer(self, settings)
         channel = f"{self._prefix}signals:{self.process_id}"
         self.pubsub = PubSub(url, channel, self._prefix, settings.min_replicas, on_lease_news)
-        self.pipeline = Pipeline(url, self._prefix, self._greet, self._read, settings.min_replicas)
+        self.pipeline = Pipeline(url, self._prefix, self.process_id, self._greet, self._read, settings.min_replicas)
 
     @property
     def has_connected(self) -> bool:
@@ -189,7 +187,7 @@ class Store(
             nonlocal number
             if writes:
                 number = writes["sent"] = writes["sent"] + 1
-            return self._encode(small, _packed if "uploads" in args else unpacked.append)
+            return to_json(small, fallback=_packed if "uploads" in args else unpacked.append)
 
         encoded = encode()
         if unpacked:
@@ -202,16 +200,15 @@ class Store(
             and len(encoded) < _LIGHT_BYTES
             and len(args.get("ids") or args.get("tokens", ())) < 4
         )
-        rest, give_up_at = (str(self.clock_shift), *large), time.monotonic() + _PATIENCE_SECONDS
+        shift, give_up_at = str(self.clock_shift), time.monotonic() + _PATIENCE_SECONDS
         texts = iter([encoded])
 
         def send() -> asyncio.Future[Any]:
             answer = asyncio.get_running_loop().create_future()
-            self.pipeline.submit(Call(script, next(texts, None) or encode(), rest, is_light, answer))
+            self.pipeline.submit(Call(script, next(texts, None) or encode(), shift, tuple(large), is_light, answer))
             return answer
 
         def goes_on(failures: int) -> bool:
-            self._breaks += 1
             return self.has_connected and (failures == 1 or time.monotonic() < give_up_at)
 
         try:
@@ -240,11 +237,6 @@ class Store(
         return await retry(
             call, StoreUnavailable, lambda _: self.has_connected and not self.is_closed and time.monotonic() < deadline
         )
-
-    def _encode(self, args: dict[str, Any], of_bulk: Callable[[Bulk], str | None]) -> bytes:
-        if self._breaks and "fence" in args:
-            args["fence"] = args["fence"] | {"breaks": self._breaks}
-        return to_json(args, fallback=of_bulk)
 
     def _greet(self, connection: Any) -> None:
         check_server(connection, self.url)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, NotRequired, TypedDict, TypeVar, cast
+from typing import Any, TypedDict, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
@@ -27,8 +27,6 @@ class Fence(Riders):
     attempt_id: str
     generation: int
     token: str
-    is_shared: NotRequired[bool]
-    """Whether several processes write with it, so that no one's count of interrupted calls can apply."""
 
 
 class Bindings:

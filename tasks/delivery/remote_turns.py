@@ -37,7 +37,7 @@ class RemoteTurn:
         self._runtime, self._id = runtime, runtime.check_id("a turn id", turn_id)
         # An explicit turn is never replayed, so it has only a first generation.
         token = runtime.check_id("a turn's token", token)
-        self._fence = Fence(attempt_id=turn_id, generation=1, token=token, is_shared=True)
+        self._fence = Fence(attempt_id=turn_id, generation=1, token=token)
 
     async def renew(self) -> None:
         store = self._runtime.store

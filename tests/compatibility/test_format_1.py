@@ -25,6 +25,7 @@ FORMAT_2_KEYS = {
     "ready_routes",
     "owed",
     "watched",
+    "breaks",
     "deltas",
     "stretches",
     "draft",

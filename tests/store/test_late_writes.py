@@ -1,27 +1,83 @@
 """A request on a connection that its sender gave up can still reach Redis, after the sender's later ones."""
 
-import asyncio
+import json
 
-from depute.store.pipeline import Interrupted
+import pytest
+
+from depute.records.settings import SHARED
+from depute.store.scripts import build
+from depute.store.wire import Wire
 
 
-async def test_a_write_that_arrives_after_its_repeat_changes_nothing(engine, monkeypatch):
+@pytest.fixture
+def held_up(engine, monkeypatch):
+    """Breaks the connection of the next call of a script, which is then repeated. Returns how to deliver the first."""
+
+    def hold_up(script):
+        send, requests = Wire.send, []
+        followed = set(SHARED) - engine.runtime.own_settings.model_fields_set
+        command = "EVALSHA", build(script, engine.runtime.own_settings, followed).sha
+
+        def send_or_break(wire, commands):
+            if requests or not (late := [one for one in commands if one[:2] == command]):
+                return send(wire, commands)
+            requests.extend(late)
+            engine.client.client_kill_filter(_type="normal", skipme=True)
+
+        def deliver():
+            before = engine.snapshot()
+            (answer,) = json.loads(engine.client.execute_command(*requests[0])[0])["answers"]
+            assert answer["refused"] == "Interrupted"
+            assert engine.snapshot() == before
+
+        monkeypatch.setattr(Wire, "send", send_or_break)
+        return deliver
+
+    return hold_up
+
+
+async def test_a_late_park_frees_no_limit_that_its_owner_is_using(engine, held_up):
     await engine.publish(engine.job, concurrency=1)
     _, owner = await engine.start()
     await engine.session.delegate(engine.job)
-    pipeline, held_up = engine.store.pipeline, []
-
-    def hold_up(call):
-        monkeypatch.delattr(pipeline, "submit")
-        held_up.append(call._replace(future=asyncio.get_running_loop().create_future()))
-        call.future.set_exception(Interrupted("no reply"))
-
-    monkeypatch.setattr(pipeline, "submit", hold_up)
+    deliver = held_up("park")
     await engine.store.park(owner.fence, reason="sleep")
     assert await engine.store.resume(owner.fence)
 
-    pipeline.submit(held_up[0])
-    (outcome,) = await asyncio.gather(held_up[0].future, return_exceptions=True)
-    assert await engine.dequeue() is None, "the late park freed a limit that its owner is using"
-    assert isinstance(outcome, Interrupted)
+    deliver()
+
+    assert await engine.dequeue() is None
     assert await owner.succeed() == "completed"
+
+
+async def test_a_late_delete_spares_the_session_that_has_the_name_now(engine, held_up):
+    await engine.session.delegate(engine.job)
+    deliver = held_up("delete_session")
+    await engine.session.delete()
+    attempt = await engine.session.delegate(engine.job)
+
+    deliver()
+
+    assert (await attempt.record()).execution_status == "accepted"
+
+
+async def test_a_late_pause_does_not_undo_a_resume(engine, held_up):
+    deliver = held_up("pause")
+    for paused in True, False:
+        await engine.store.pause(name="job", paused=paused)
+
+    deliver()
+
+    await engine.session.delegate(engine.job)
+    assert await engine.dequeue()
+
+
+async def test_a_late_delegation_does_not_bring_a_deleted_session_back(engine, held_up):
+    deliver = held_up("accept")
+    await engine.session.delegate(engine.job)
+    await engine.session.delete()
+
+    deliver()
+
+    await engine.timers(after=3601)
+    assert engine.lasting_keys() == set()

@@ -1,7 +1,7 @@
 -- The frame of every script: its arguments, its clock, and its reply.
 -- Setting a script up costs as much as a transition, so it may serve a batch of calls, one after another.
--- ARGV: a JSON list of each call's arguments, a shift of the clock in ms, then for a lone call the name and
--- value of each large argument.
+-- ARGV: a JSON list of each call's arguments, a shift of the clock in ms, the sender, then for a lone call the name and
+-- value of each large argument. The sender is "<breaks> <process>", or empty for a script that only reads.
 -- The reply is {answers, wakeups, alarm} as JSON, then the attachments. An answer is {value} or {refused, message}.
 local docs = require("docs")
 local keys = require("keys")
@@ -10,6 +10,8 @@ local settings = require("settings")
 
 -- A wake-up that finds more work owes another, so a few on their way serve any backlog.
 local MAX_WAKEUPS = 8
+-- Far longer than a network keeps a request.
+local BREAKS_KEPT_MS = 3600000
 
 local time = redis.call("TIME")
 local call = {}
@@ -86,6 +88,22 @@ local function refuse_newer_format()
     .. "upgrade Depute", call.format, settings.format)
 end
 
+-- A process counts the connections that broke while it had calls on them. Such a call may yet arrive, and would undo
+-- what the process has done since.
+local function is_late()
+  local breaks, process = (ARGV[3] or ""):match("^(%d+) (.*)")
+  local known = process and tonumber(redis.call("HGET", keys.breaks, process) or 0)
+  if known and tonumber(breaks) > known then
+    redis.call("HSET", keys.breaks, process, breaks)
+    redis.call("ZADD", keys.timers_2, call.now + BREAKS_KEPT_MS, "forget_breaks:" .. process)
+  end
+  return known and tonumber(breaks) < known
+end
+
+local function refuse_late_call()
+  call.refuse("Interrupted", "a later call of this process has overtaken this one")
+end
+
 -- `uploads` names the objects that the call's values refer to. One that was too slow in coming may have been deleted
 -- already, or may have arrived after that and need deleting again.
 local function has_lapsed(uploads)
@@ -119,11 +137,12 @@ end
 
 function call.run(body)
   local calls, answers = cjson.decode(ARGV[1]), {}
-  for i = 3, #ARGV, 2 do
+  local refusal = call.format > settings.format and refuse_newer_format or is_late() and refuse_late_call
+  for i = 4, #ARGV, 2 do
     calls[1][ARGV[i]] = ARGV[i + 1]
   end
   for i, args in ipairs(calls) do
-    answers[i] = answer(call.format > settings.format and refuse_newer_format or body, args)
+    answers[i] = answer(refusal or body, args)
   end
   if sequence then
     redis.call("HSET", keys.meta, "sequence", sequence, "sequence_2", sequence - call.format_1_sequences)

@@ -136,6 +136,7 @@ return {
   alive = prefix .. "alive",              -- zset: worker, by when its last heartbeat lapses
   overrides = prefix .. "overrides",      -- zset, expiring: processes whose settings differ from the published ones
 
+  breaks = prefix .. "breaks",            -- hash: process -> how many of its connections broke with calls on them
   listeners = prefix .. "listeners:",     -- <topic> set, expiring: processes to notify once
   channel = prefix .. "signals:",         -- <process> pub/sub channel
 }

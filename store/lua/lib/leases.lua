@@ -88,21 +88,12 @@ function leases.owned(fence)
   return owner and owner.token == fence.token and attempt.generation == fence.generation and attempt or nil
 end
 
--- `fence.breaks` counts the caller's interrupted calls. One of those may yet arrive, and would undo what came after it.
--- A fence that `is_shared` by several processes has no such count.
 -- `fence.writes` has the number of this write, and of the last that the caller has seen acknowledged.
 function leases.fence(fence)
   local attempt = leases.owned(fence) or call.refuse("Fenced", "generation %d no longer owns attempt %s",
     fence.generation, fence.attempt_id)
   if fence.writes and fence.writes.acknowledged > stamps.last_write(attempt) then
     call.refuse("WritesLost", "Redis has lost writes to attempt %s that it had acknowledged", fence.attempt_id)
-  end
-  if fence.breaks ~= attempt.owner.breaks and not fence.is_shared then
-    if (fence.breaks or 0) < (attempt.owner.breaks or 0) then
-      call.refuse("Interrupted", "a later write to attempt %s has overtaken this one", fence.attempt_id)
-    end
-    attempt.owner.breaks = fence.breaks
-    attempts.save(attempt)
   end
   call.on_success = function() stamps.apply(attempt, fence) end
   return attempt

@@ -89,6 +89,10 @@ function handlers.announce(key)
   executions.announce(executions.load(key))
 end
 
+function handlers.forget_breaks(process)
+  redis.call("HDEL", keys.breaks, process)
+end
+
 function handlers.wake(id)
   ready.wake(attempts.load(id))
 end
