@@ -228,9 +228,7 @@ class Depute:
         """
         rules = {"requests": requests, "tokens": tokens, "cost": cost, "concurrency": concurrency}
         limit = parse_options(Limit, f"the limit {check_name(name)}", {"name": name, "per": per, **rules})
-        if name in self._runtime.limits:
-            raise InvalidInput(f"the limit {name!r} is declared twice; give one another name")
-        self._runtime.limits[name] = limit
+        self._runtime.declare_limit(limit)
         return limit
 
     def lifespan(self, fn: Lifespan) -> Lifespan:

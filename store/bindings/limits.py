@@ -17,6 +17,7 @@ class LimitBindings(Bindings):
         try_id: str,
         limits: Sequence[Mapping[str, str]] | None,
         amounts: Mapping[str, float] | None,
+        around: Sequence[str] | None = None,
         covered: Sequence[str] | None = None,
     ) -> dict[str, Any] | None: ...
 

@@ -8,9 +8,11 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
 
+from pydantic_core import to_json
+
 from depute.records.errors import InvalidInput, NotFound, suggest
 from depute.records.fleet import CONTINUATION
-from depute.records.limits import Limit
+from depute.records.limits import Limit, stored_rules
 from depute.records.names import check_id
 from depute.records.options import DEFAULT_QUEUE
 from depute.records.results import StoredResult
@@ -81,6 +83,10 @@ class Runtime:
         self.named: dict[str, Declaration] = {}
         """The last that was declared under each name."""
         self.limits: dict[str, Limit] = {}
+        self.limit_rules: dict[str, str] = {}
+        """The JSON that the store keeps of each limit."""
+        self.usage_keys: frozenset[str] = frozenset()
+        """The metadata keys that a limit is `per`."""
         self.schedules: dict[str, ScheduleSpec] = {}
         """Those that are declared in code, by name."""
         self.connect = connect
@@ -134,6 +140,14 @@ class Runtime:
         queue = declaration.policy.queue
         self.routes[queue] = self.routes.get(queue, {}) | {declaration.route: declaration.name}
         self.declarations[declaration.route] = self.named[declaration.name] = declaration
+
+    def declare_limit(self, limit: Limit) -> None:
+        if limit.name in self.limits:
+            raise InvalidInput(f"the limit {limit.name!r} is declared twice; give one another name")
+        # A worker's threads may be reading them, so these are replaced and not changed.
+        self.limit_rules = self.limit_rules | {limit.name: to_json(stored_rules(limit)).decode()}
+        self.usage_keys |= {limit.per} if limit.per else set()
+        self.limits[limit.name] = limit
 
     def find_limit(self, limit: Limit | str) -> Limit:
         name = limit.name if isinstance(limit, Limit) else limit

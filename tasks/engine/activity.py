@@ -40,10 +40,10 @@ class Wait:
         "attempts",
         "deadline",
         "detail",
-        "is_return",
         "question",
         "reason",
         "reservation",
+        "takes_back",
     )
 
     def __init__(self, activity: "Activity", scope: Scope, reason: WaitingReason, deadline: float) -> None:
@@ -52,8 +52,8 @@ class Wait:
         self.question: str | None = None
         self.detail: str | None = None
         self.reservation: str | None = None
-        self.is_return = False
-        """Whether it is the wait of a step for what it gave back during another."""
+        self.takes_back = False
+        """Whether the waiter itself takes back what the steps around it lend meanwhile."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -67,7 +67,7 @@ class Wait:
     async def __aexit__(self, *exc_info: object) -> None:
         if self in self._activity.under_way:
             self._activity.end(self, self._scope)
-            if self._scope.holds and not self.is_return:
+            if self._scope.holds and not self.takes_back:
                 await self._activity.come_back(self._scope)
             await self._activity.resume_if_parked()
 
@@ -164,20 +164,8 @@ class Activity:
             raise
 
     async def _take_again(self, scope: Scope) -> None:
-        """All attempts take them in one order, and lend the later ones while they wait for an earlier one.
-
-        Otherwise two could each keep what the other waits for.
-        """
-        kept = []
-        try:
-            for hold in sorted(scope.holds, key=lambda hold: hold.rank):
-                hold.returning += 1
-                kept.append(hold)
-                if not (self._lease.is_lost or self._lease.is_stopping):
-                    await hold.come_back(scope)
-        finally:
-            for hold in kept:
-                hold.returning -= 1
+        if not (self._lease.is_lost or self._lease.is_stopping):
+            await scope.holds[-1].come_back(scope)
 
     async def resume_if_parked(self) -> None:
         """Returns once the attempt has its concurrency limits again."""

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic_core import to_json
-
-from depute.records.limits import stored_rules
 from depute.records.options import rate_interval
 from depute.store.store import Store, present
 from depute.tasks.core.declarations import Declaration
@@ -43,8 +40,8 @@ class Registration:
             store.become_worker()
         await store.sync_settings("worker")
         if new := [declaration for declaration in declarations if declaration.route not in self._routes]:
-            limits = {name: to_json(stored_rules(one)).decode() for name, one in list(self._runtime.limits.items())}
-            await store.register(definitions=[_publication(declaration) for declaration in new], limits=limits)
+            definitions = [_publication(declaration) for declaration in new]
+            await store.register(definitions=definitions, limits=self._runtime.limit_rules)
             self._routes.update(declaration.route for declaration in new)
 
     def forget(self) -> None:

@@ -1,14 +1,13 @@
 """What each try of a step takes from its limits and budgets: the wait for it, and giving it back."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context
 from typing import Any, NamedTuple, Self
 
-from pydantic_core import to_json
-
 from depute.records.errors import InvalidInput
-from depute.records.limits import Limit, stored_rules, tenant_of
+from depute.records.limits import Limit, tenant_of
 from depute.records.names import milliseconds, new_id
 from depute.records.options import Budget, amounts_of
 from depute.records.values import fingerprint
@@ -61,86 +60,120 @@ class Reservation:
         if shared := [limit.name for one in outer for limit in one.needs.limits if limit in needs.limits]:
             raise InvalidInput(f"an enclosing step already has the limit {shared[0]!r}; name it in only one of them")
         self._covered = sorted({meter for one in outer for meter in one.needs.amounts or ()})
-        meters = [f"${meter}" for meter in needs.amounts or () if meter not in self._covered]
-        self.rank = min([*meters, *(limit.name for limit in needs.limits)], default="")
         self._lock = asyncio.Lock()
-        self._is_resting = self._is_over = self._is_under_review = False
-        self.returning = 0
+        self._requests_inside = 0
+        self.is_lent = self._is_over = self._is_under_review = False
 
     async def take(self) -> None:
-        """Returns once it has all that it needs."""
+        """Returns once it has all that it needs, and the steps around it have what they had lent."""
+        owner, scope = self._owner, self._owner.scope
+        metadata, rules = owner.traits.metadata, owner.runtime.limit_rules
+        limits = [
+            {"name": limit.name, "tenant": tenant_of(metadata, limit.per), "rules": rules[limit.name]}
+            for limit in self.needs.limits
+        ]
+        request = _Request(self.name, self.try_id, limits or None, self.needs.amounts, self._covered or None)
         try:
-            await self._wait(self._owner.scope, is_return=False)
-        except BaseException:
+            await _wait_for(owner, scope, request)
+        except (Exception, asyncio.CancelledError):
             self.release(is_unused=True)
+            if scope.holds:  # the step around it may go on without it
+                await owner.activity.come_back(scope)
             raise
 
     def release(self, *, is_unused: bool = False, cooldown: float | None = None) -> asyncio.Task[None]:
         """The caller need not wait for that. What a lost lease leaves behind, the store frees by itself."""
         self._is_over = True
         duration = None if cooldown is None else max(milliseconds(cooldown), _LEAST_COOLDOWN_MS)
-        return spawn(self._release(is_unused=is_unused, cooldown=duration))
+        return spawn(_release(self._owner, self.name, self.try_id, is_unused=is_unused, cooldown=duration))
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether its step may go on. A branch can outlive its step, and one that is ending waits for nothing."""
+        call = self._call
+        return not (self._is_over or call.is_cancelled or (call.scope and call.scope.has_timed_out))
 
     def review(self) -> None:
-        if not (self._is_resting or self._is_under_review or self._is_over):
+        if not (self.is_lent or self._is_under_review or self._is_over):
             self._is_under_review = True
-            self._owner.lease.loop.call_later(SETTLE_SECONDS, lambda: spawn(self._rest()), context=Context())
+            self._owner.lease.loop.call_later(SETTLE_SECONDS, lambda: spawn(self._lend()), context=Context())
 
     async def come_back(self, scope: Scope) -> None:
-        async with self._lock:
-            is_ending = self._call.is_cancelled or (self._call.scope and self._call.scope.has_timed_out)
-            if self._is_resting and not (self._is_over or is_ending):
-                await self._wait(scope, is_return=True)
-                self._is_resting = False
+        if any(hold.is_lent and hold.is_needed for hold in held_in(scope)):
+            name = new_id("back")
+            try:
+                await _wait_for(self._owner, scope, _Request(name, name))
+            except (Exception, asyncio.CancelledError):
+                spawn(_release(self._owner, name, name))
+                raise
 
-    async def _rest(self) -> None:
+    @asynccontextmanager
+    async def steady(self) -> AsyncIterator[None]:
+        """Keeps it from being lent during a request that may take it back, so that the two writes cannot cross."""
+        async with self._lock:
+            self._requests_inside += 1
+        try:
+            yield
+        finally:
+            self._requests_inside -= 1
+            self.review()
+
+    async def _lend(self) -> None:
         async with self._lock:
             self._is_under_review = False
-            if not (self._is_over or self.returning or self._owner.activity.is_working_in(self.path)):
-                self._is_resting = True
-                await self._release(rests=True)
+            if not (self._is_over or self._requests_inside or self._owner.activity.is_working_in(self.path)):
+                self.is_lent = True
+                await _release(self._owner, self.name, self.try_id, rests=True)
 
-    async def _release(self, **how: Any) -> None:
-        owner = self._owner
-        await owner.lease.write(owner.store.release_reservation, name=self.name, try_id=self.try_id, **how)
 
-    async def _wait(self, scope: Scope, is_return: bool) -> None:
-        owner, lease, metadata = self._owner, self._owner.lease, self._owner.traits.metadata
-        limits = [
-            {
-                "name": limit.name,
-                "tenant": tenant_of(metadata, limit.per),
-                "rules": to_json(stored_rules(limit)).decode(),
-            }
-            for limit in self.needs.limits
-        ]
+class _Request(NamedTuple):
+    """The arguments of the script `reserve`."""
 
-        async def is_taken(heard: set[str]) -> bool | None:
-            if is_return and self._is_over:  # a branch that its step has left behind
-                return True
-            refusal = await lease.write(
-                owner.store.reserve,
-                name=self.name,
-                try_id=self.try_id,
-                limits=limits or None,
-                amounts=self.needs.amounts,
-                covered=self._covered or None,
-            )
-            if not refusal:
-                return True
-            if "stop" in refusal:
-                await lease.stop("stop")
-            wait.reason, wait.detail, wait.reservation = refusal["reason"], refusal["detail"], self.name
-            wait.block()
-            return None
+    name: str
+    try_id: str
+    limits: list[dict[str, str]] | None = None
+    amounts: dict[str, float] | None = None
+    covered: list[str] | None = None
 
-        # Unloading would give up what the enclosing steps hold, and run them again.
-        with owner.activity.pinned(bool(scope.holds)):
-            async with owner.activity.wait(scope, "limit") as wait:
-                wait.is_return = is_return
-                await wait_until(owner.store, [f"{self.name}:{lease.token}"], is_taken)
-                # The try takes back what the steps around it have lent, once it can lend its own meanwhile.
-                wait.is_return = is_return or self.needs != NOTHING
+
+async def _release(owner: Owner, name: str, try_id: str, **how: Any) -> None:
+    await owner.lease.write(owner.store.release_reservation, name=name, try_id=try_id, **how)
+
+
+async def _ask(owner: Owner, scope: Scope, request: _Request) -> dict[str, Any] | None:
+    """Returns why it has to wait, if it has to."""
+    holds = [hold for hold in held_in(scope) if hold.is_needed]
+    async with AsyncExitStack() as stack:
+        for hold in holds:
+            await stack.enter_async_context(hold.steady())
+        around = [hold.name for hold in holds] or None
+        refusal = await owner.lease.write(owner.store.reserve, **request._asdict(), around=around)
+        for hold in () if refusal else holds:
+            hold.is_lent = False
+    return refusal
+
+
+async def _wait_for(owner: Owner, scope: Scope, request: _Request) -> None:
+    """Gets what it asks for and all that the steps around the scope have lent at once, and keeps nothing meanwhile.
+
+    Otherwise two attempts could each keep what the other waits for.
+    """
+
+    async def is_taken(heard: set[str]) -> bool | None:
+        if not (refusal := await _ask(owner, scope, request)):
+            return True
+        if "stop" in refusal:
+            await owner.lease.stop("stop")
+        wait.reason, wait.detail, wait.reservation = refusal["reason"], refusal["detail"], request.name
+        wait.block()
+        return None
+
+    names = [request.name, *(hold.name for hold in held_in(scope))]
+    # Unloading would give up what the enclosing steps hold, and run them again.
+    with owner.activity.pinned(bool(scope.holds)):
+        async with owner.activity.wait(scope, "limit") as wait:
+            wait.takes_back = True
+            await wait_until(owner.store, [f"{name}:{owner.lease.token}" for name in names], is_taken)
 
 
 def held_in(scope: Scope) -> list[Reservation]:

@@ -17,8 +17,7 @@ async def spend(owner: Owner, amounts: Mapping[str, float], key: str | None) -> 
     usage, held = Spending.parse("spend", amounts).model_dump(), held_in(owner.scope)
     this_try = _try_of(owner, held)
     identity = owner.identify("spend", [usage, this_try] if this_try else usage, key)
-    keys = {limit.per for limit in owner.runtime.limits.values() if limit.per}
-    groups = {key: tenant_of(owner.traits.metadata, key) for key in keys}
+    groups = {key: tenant_of(owner.traits.metadata, key) for key in owner.runtime.usage_keys}
     await _charge(owner, identity, usage, groups=groups or None, reservations=[one.name for one in held] or None)
 
 

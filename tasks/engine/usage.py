@@ -32,7 +32,7 @@ async def daily_usage(
     index = await runtime.store.read_usage()
     stored = [(int(day), key) for day, _, key in (name.partition("/") for name in index["names"])]
     known = {"name", *(key for _, key in stored), *(from_json(rules).get("per") for rules in index["limits"])}
-    if by not in (known := known | {limit.per for limit in runtime.limits.values()}):
+    if by not in (known := known | runtime.usage_keys):
         hint = suggest(by, sorted(filter(None, known)))
         raise InvalidInput(f"usage is counted by name and by each key that a limit is `per`, not by {by!r:.80}; {hint}")
     start, end = (

@@ -44,16 +44,11 @@ def spell(name: str) -> str:
 class Held(Protocol):
     """What a step gives back for as long as it only waits."""
 
-    returning: int
-    """How many of its branches are waiting to go on."""
-    rank: str
-    """Its place in the order in which a step and those around it take theirs again."""
-
     def review(self) -> None:
         """Called when something inside the step has begun or ended."""
 
     async def come_back(self, scope: "Scope") -> None:
-        """Returns once it has again what it gave back. The wait for that is one of the scope's."""
+        """Returns once all the scope's holds have again what they gave back. The wait for that is the scope's."""
 
 
 class Scope:

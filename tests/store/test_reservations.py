@@ -42,6 +42,11 @@ class Try:
     is_unused: bool = False
 
     @property
+    def request(self):
+        """A step that has rested takes its reservation back by a request of its own."""
+        return self.name if self.taken_at is None else f"{self.name} again"
+
+    @property
     def cost(self):
         """What the provider may have counted."""
         return self.spent or (0 if self.is_unused else self.reserved)
@@ -115,14 +120,11 @@ class Fleet:
         if not job.owner or one not in job.tries:
             return
         limits = [{"name": name, "tenant": job.tenant * bool(LIMITS[name].per), "rules": "{}"} for name in one.limits]
+        needs = {"limits": limits or None, "amounts": {"tokens": one.reserved}}
+        if one.taken_at is not None:
+            needs = {"limits": None, "amounts": None, "around": [one.name]}
         try:
-            reply = await self.store.reserve(
-                job.owner.fence,
-                name=one.name,
-                try_id=one.id,
-                limits=limits or None,
-                amounts={"tokens": one.reserved},
-            )
+            reply = await self.store.reserve(job.owner.fence, name=one.request, try_id=one.id, **needs)
         except LimitExceeded:
             return await self.release(one)
         except Fenced:
@@ -138,6 +140,8 @@ class Fleet:
 
     async def release(self, one, **how):
         try:
+            if one.state == "waiting" and one.request != one.name:
+                await self.store.release_reservation(one.job.owner.fence, name=one.request, try_id=one.id)
             await self.store.release_reservation(one.job.owner.fence, name=one.name, try_id=one.id, **how)
         except Fenced:  # a repeat, after what it forfeited has left another step of its attempt no room
             assert (await one.job.attempt.record()).failure_category == "budget"
@@ -162,7 +166,7 @@ class Fleet:
 
     async def come(self):
         for one in self.tries("waiting"):
-            if one.job.owner and (news := f"{one.name}:{one.job.owner.fence['token']}") in self.told:
+            if one.job.owner and (news := f"{one.request}:{one.job.owner.fence['token']}") in self.told:
                 self.told.remove(news)
                 await self.ask(one)
         await self.dequeue()

@@ -179,7 +179,9 @@ class Trial:
         if not settings.public_url:
             settings = settings.model_copy(update={"public_url": "https://depute.invalid"})
         runtime = Runtime(settings, original.connect, original.on_read)
-        runtime.is_strict_about_order, runtime.limits = True, original.limits
+        runtime.is_strict_about_order = True
+        for limit in original.limits.values():
+            runtime.declare_limit(limit)
 
         @asynccontextmanager
         async def redirected() -> AsyncIterator[None]:

@@ -32,7 +32,7 @@ local function lines_of(reservation)
   for i, id in ipairs(reservation.holders) do
     all[i] = "$" .. id
   end
-  for _, id in ipairs(reservation.allowances) do
+  for _, id in ipairs(reservations.places(reservation)) do
     all[#all + 1] = id
   end
   return all
@@ -52,10 +52,17 @@ local function first(key)
   return reservations.load(redis.call("ZRANGE", key, 0, 0)[1])
 end
 
+-- What was lent is taken back with the ticket that first took it, and so ahead of all who have come since.
+local function ticket_at(line, reservation)
+  local back = reservation.back
+  local is_back = back and (is_budget(line) and next(back.amounts) or reservations.takes_back(reservation, line))
+  return is_back and back.ticket or reservation.ticket
+end
+
 -- Whether the line's own allowance or budget keeps it out, and until when if only time has to pass.
 local function is_closed(line, reservation)
   if not is_budget(line) then
-    return allowances.obstacle(limits.allowance(line), reservations.demand(reservation))
+    return allowances.obstacle(limits.allowance(line), reservations.demand(reservation, line))
   end
   local holder, amounts = attempts.load(line:sub(2)), reservations.amounts(reservation)
   local exhausted = holder and budgets.exhausted(holder, amounts)
@@ -71,7 +78,7 @@ function lines.blocker(reservation, is_first)
     local closed, opens_at = is_closed(line, reservation)
     local may_pass = is_first or is_budget(line) and not reservation.reserves
     local head = not (closed or may_pass) and redis.call("ZRANGE", keys.blocked .. line, 0, 0, "WITHSCORES")[2]
-    if closed or head and tonumber(head) < reservation.ticket then
+    if closed or head and tonumber(head) < ticket_at(line, reservation) then
       return line, opens_at
     end
   end
@@ -80,7 +87,7 @@ end
 -- The allowance that is smaller than the reservation, and the meter on which.
 function lines.too_small_for(reservation)
   for _, id in ipairs(reservation.allowances) do
-    local meter = allowances.too_small_for(limits.allowance(id), reservations.demand(reservation))
+    local meter = allowances.too_small_for(limits.allowance(id), reservations.demand(reservation, id))
     if meter then
       return limits.allowance(id), meter
     end
@@ -108,7 +115,7 @@ local function stand(reservation, line)
     lines.touch(reservation.line)
   end
   if line then
-    redis.call("ZADD", keys.blocked .. line, reservation.ticket, reservation.id)
+    redis.call("ZADD", keys.blocked .. line, ticket_at(line, reservation), reservation.id)
     lines.touch(line)
   end
   reservation.line = line
@@ -116,7 +123,8 @@ local function stand(reservation, line)
 end
 
 function lines.join(reservation, line)
-  local kind = (reservation.taken_at and "back" or "new") .. (reservation.reserves and "+" or "")
+  local takes_back = reservation.back and next(reservation.back.amounts)
+  local kind = #reservation.allowances .. (takes_back and "<" or reservation.reserves and "+" or "")
   reservation.party = redis.sha1hex(kind .. table.concat(lines_of(reservation), "\0"))
   local head = first(keys.party .. reservation.party)
   redis.call("ZADD", keys.party .. reservation.party, reservation.ticket, reservation.id)
@@ -187,7 +195,13 @@ end
 
 -- Deals with the head of a line. Returns true if that has to stay, and until when.
 local function serve_head(head, line)
-  if lines.ends_attempt(head) then
+  if reservations.is_outdated(head) then
+    local attempt = attempts.load(head.attempt_id)
+    if attempt and attempt.owner then -- it comes, and asks afresh
+      return call_up(head, false)
+    end
+    return lines.remove(head)
+  elseif lines.ends_attempt(head) then
     return lines.remove(head)
   elseif lines.too_small_for(head) then -- it comes, and is refused
     return call_up(head, false)
@@ -231,13 +245,7 @@ end
 
 -- A waiter that does not come within a lease loses its place. It asks afresh whenever it does come.
 function lines.on_missed_call(id)
-  local reservation = reservations.load(id)
-  if reservation.taken_at then
-    lines.let_go(reservation)
-    reservations.save(reservation)
-  else
-    lines.remove(reservation)
-  end
+  lines.remove(reservations.load(id))
   return lines.serve()
 end
 

@@ -2,12 +2,16 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import permutations
+
+import pytest
 
 from tests.support.limits import (
     Calls,
     allowance,
     at_noon,
     is_held,
+    limit_keys,
     until_waiting,
 )
 from tests.support.rig import both_styles, ended, questions
@@ -43,67 +47,141 @@ async def test_a_step_that_waits_for_children_gives_its_place_back_and_takes_it_
 
 
 def nesting(rig):
-    """Two limits of one place each, a caller, and a subagent that has one of them in a step around the other."""
-    for name in "ab":
+    """Limits of one place each, and a subagent with a step for each word of its `limits`, each around the next."""
+    for name in "abc":
         rig.app.limit(name, concurrency=1)
-    calls = Calls(rig)
 
     @rig.subagent()
-    async def nested(ctx, job: dict) -> list[int]:
-        async def inner():
+    async def nested(ctx, job: dict) -> bool:
+        """Returns whether the innermost step went on with all the places of those around it."""
+
+        async def enter(limits):
+            if limits:
+                return await ctx.step("step", enter, limits[1:], limits=list(limits[0]))
             if job.get("asks"):
                 await ctx.ask("Go on?")
-            return [(await allowance(rig, name)).running for name in "ab"]
+            return all([(await allowance(rig, name)).running for name in job["limits"].replace(" ", "")])
 
-        async def outer():
-            return await ctx.step("inner", inner, limits=[job["order"][1]])
+        return await enter(job["limits"].split())
 
-        return await ctx.step("outer", outer, limits=[job["order"][0]])
+    return nested, Calls(rig)
 
-    async def occupy(name):
-        occupant = await calls.hold(name, name)
-        return occupant
 
-    return nested, occupy
+async def until_all_wait(rig, count):
+    async def check():
+        return sum([(await allowance(rig, name)).waiting for name in "abc"]) == count
+
+    await until(check, f"{count} waiters")
 
 
 async def test_a_new_inner_step_and_one_that_comes_back_never_wait_for_each_other(rig):
-    nested, occupy = nesting(rig)
+    nested, calls = nesting(rig)
     session = await rig.start()
-    first = await session.delegate(nested, {"order": "ab", "asks": True})
+    first = await session.delegate(nested, {"limits": "a b", "asks": True})
     (question,) = await questions(session)
-    await occupy("b")
-    second = await is_held(await session.delegate(nested, {"order": "ab"}), "b")
-    await occupy("a")
+    await calls.hold("b", "b")
+    second = await is_held(await session.delegate(nested, {"limits": "a b"}), "b")
+    await calls.hold("a", "a")
     rig.open("b")
     await until_waiting(rig, "a", 1)
     await session.answer(question.id, True)
     await until_waiting(rig, "a", 2)
     rig.open("a")
 
-    assert [await attempt.result(PATIENCE) for attempt in (first, second)] == [[1, 1]] * 2
+    assert [await attempt.result(PATIENCE) for attempt in (first, second)] == [True] * 2
 
 
-async def test_steps_that_nest_two_limits_in_opposite_orders_never_wait_for_each_other(rig):
-    nested, occupy = nesting(rig)
+@pytest.mark.parametrize("opened", ["abc", "cba"])
+@pytest.mark.parametrize(
+    "nestings", [("b a", "a b"), ("ac b", "b c"), ("a b", "b c", "c a"), ("a b c", "c ab")], ids=str
+)
+async def test_steps_that_nest_limits_in_crossing_ways_never_wait_for_each_other(rig, nestings, opened):
+    nested, calls = nesting(rig)
     session, attempts = await rig.start(), []
-    for order in ("ba", "ab"):
-        attempts.append(await session.delegate(nested, {"order": order, "asks": True}))
+    for limits in nestings:
+        attempts.append(await session.delegate(nested, {"limits": limits, "asks": True}))
         asked = await questions(session, len(attempts))
-    occupants = [await occupy(name) for name in "ab"]
+    occupants = {name: await calls.hold(name, name) for name in opened}
     for question in asked:
         await session.answer(question.id, True)
+    await until_all_wait(rig, len(attempts))
 
-    async def both_wait():
-        return sum([(await allowance(rig, name)).waiting for name in "ab"]) == 2
+    for name in opened:
+        rig.open(name)
+        await ended(occupants[name])
 
-    await until(both_wait)
-    rig.open("a")
-    await ended(occupants[0])
-    await until(both_wait)
+    assert all([await attempt.result(PATIENCE) for attempt in attempts])
+    await until(lambda: not limit_keys(rig))
+
+
+async def test_a_crowd_of_steps_that_nest_limits_in_every_way_all_finish(rig):
+    nested, _ = nesting(rig)
+    ways = [way.format(*order) for way in ("{} {}", "{}{} {}", "{} {}{}", "{} {} {}") for order in permutations("abc")]
+
+    attempts = await (await rig.start()).delegate_many(nested, [{"limits": way} for way in ways])
+
+    assert all([await attempt.result(PATIENCE) for attempt in attempts])
+    await until(lambda: not limit_keys(rig))
+
+
+async def test_a_step_that_waits_to_come_back_holds_none_of_its_limits(rig):
+    nested, calls = nesting(rig)
+    session = await rig.start()
+    attempt = await session.delegate(nested, {"limits": "a b", "asks": True})
+    (question,) = await questions(session)
+    await calls.hold("b", "b")
+    await session.answer(question.id, True)
+    await until_waiting(rig, "b", 1)
+
+    await (await calls.start("stranger", "a")).result(PATIENCE)
+
     rig.open("b")
+    assert await attempt.result(PATIENCE)
 
-    assert [await attempt.result(PATIENCE) for attempt in attempts] == [[1, 1]] * 2
+
+async def test_an_inner_step_does_not_wait_behind_those_that_need_the_window_of_the_step_around_it(rig):
+    rig.app.limit("d", concurrency=1, requests="2/h")
+    nested, calls = nesting(rig)
+    session = await rig.start()
+    await calls.hold("b", "b")
+    attempt = await is_held(await session.delegate(nested, {"limits": "d b"}), "b")
+    await calls.hold("d", "d")
+    await is_held(await calls.start("in half an hour", "d"), "d")
+    rig.open("b")
+    await until_waiting(rig, "d", 2)
+    rig.open("d")
+
+    assert await attempt.result(PATIENCE)
+
+
+async def test_a_branch_goes_on_once_another_has_taken_back_what_their_step_lent(rig):
+    _, calls = nesting(rig)
+
+    @rig.subagent()
+    async def agent(ctx) -> None:
+        async def branch(name):
+            await ctx.ask(name)
+            await ctx.step(rig.mark(name), rig.gate, "end")
+
+        async def both():
+            await asyncio.gather(branch("one"), branch("other"))
+
+        await ctx.step("both", both, limits=["a"])
+
+    session = await rig.start()
+    attempt = await session.delegate(agent)
+    asked = await questions(session, 2)
+    await calls.hold("stranger", "a")
+    for question in asked:
+        await session.answer(question.id, True)
+    await until_waiting(rig, "a", 2)
+    rig.open("stranger")
+
+    for name in ("one", "other"):
+        await rig.until_marked(name)
+    rig.open("end")
+    await attempt.result(PATIENCE)
+    await until(lambda: not limit_keys(rig))
 
 
 async def test_a_step_that_cancels_its_own_wait_does_not_go_on_without_its_place(rig):

@@ -47,7 +47,7 @@ async def test_a_tenants_day_ends_at_midnight_and_delays_nobody_else(rig):
     await rig.start(unload_seconds=UNLOAD)
     await at_noon(rig)
     await calls.finish("all", "api tenant", "acme", spend={"cost": 5})
-    waiters = [await calls.start(f"acme {number}", "api tenant", "acme") for number in range(40)]
+    waiters = [await is_held(await calls.start(f"acme {n}", "api tenant", "acme"), "tenant") for n in range(40)]
     await until_waiting(rig, "tenant", 40, "acme")
 
     for tenant in ("globex", None):

@@ -278,6 +278,27 @@ async def test_an_inner_step_reserves_the_meters_that_no_step_around_it_does(rig
     assert (record.failure_category, rig.marks) == ("budget", [])
 
 
+async def test_a_branch_that_waits_to_come_back_is_not_refused_for_what_another_has_spent_since(engine):
+    attempt, owner = await engine.start(budget=Budget(tokens=1000))
+    store, fence = engine.store, owner.fence
+
+    async def reserve(name, tokens=None, around=None):
+        amounts = tokens and {"tokens": tokens}
+        return await store.reserve(fence, name=name, try_id=name, limits=None, amounts=amounts, around=around)
+
+    await reserve("outer", 800)
+    await store.release_reservation(fence, name="outer", try_id="outer", rests=True)
+    await reserve("stranger", 800)
+    assert all([await reserve(branch, around=["outer"]) for branch in ("quick", "slow")])
+    await store.release_reservation(fence, name="stranger", try_id="stranger", is_unused=True)
+    assert not await reserve("quick", around=["outer"])
+    await store.spend(fence, identity="spend", usage={"turns": 0, "tokens": 700, "cost": 0}, reservations=["outer"])
+    await reserve("bystander", 100)
+
+    assert not await reserve("slow", around=["outer"])
+    assert not (await attempt.record()).is_terminal
+
+
 async def test_a_question_before_any_spending_says_what_the_step_needs(rig):
     parent = family(rig, 100, reserve=500)
     session = await rig.start()
