@@ -39,18 +39,56 @@ local function cancel_page(kind, id, parent, before)
   return #ids
 end
 
-local handlers = { purge = retention.purge, sleepers = endings.wake_sleepers }
+-- Each is a function of its own, so that a script sets up only the modules of the timers that it fires.
+local handlers = {}
 
-handlers.gate = limiters.wake_workers -- a limiter has opened
-handlers.drop_objects = objects.drop_page
-handlers.deltas = deltas.expire
-handlers.desert = work_dirs.desert
-handlers.drop_cleanups = work_dirs.drop_cleanups
-handlers.execution = captures.expire
-handlers.remove_questions = questions.remove_all
-handlers.rewind = rewinds.go_on
-handlers.stalled = schedules.wake_page
-handlers.forget_schedule = declarers.forget
+function handlers.purge(sid)
+  return retention.purge(sid)
+end
+
+function handlers.sleepers(id)
+  return endings.wake_sleepers(id)
+end
+
+function handlers.gate(id) -- a limiter has opened
+  return limiters.wake_workers(id)
+end
+
+function handlers.drop_objects(id)
+  return objects.drop_page(id)
+end
+
+function handlers.deltas(sid)
+  return deltas.expire(sid)
+end
+
+function handlers.desert(id)
+  return work_dirs.desert(id)
+end
+
+function handlers.drop_cleanups(id)
+  return work_dirs.drop_cleanups(id)
+end
+
+function handlers.execution(id)
+  return captures.expire(id)
+end
+
+function handlers.remove_questions(id)
+  return questions.remove_all(id)
+end
+
+function handlers.rewind(sid)
+  return rewinds.go_on(sid)
+end
+
+function handlers.stalled(id)
+  return schedules.wake_page(id)
+end
+
+function handlers.forget_schedule(id)
+  return declarers.forget(id)
+end
 
 local claimed = {}
 
@@ -63,7 +101,6 @@ function handlers.withdraw_questions(id)
   return attempt and questions.withdraw_all(attempt)
 end
 
--- These are wrapped so that a script which fires none of them does not set their modules up.
 function handlers.line(id)
   return lines.on_timer(id)
 end
