@@ -12,15 +12,16 @@ local reservations = require("reservations")
 local timer_handlers = require("timer_handlers")
 local usage = require("usage")
 
-local function enforce(line, spender, spent)
-  local nothing, over, askers = {}, nil, {}
-  for meter in pairs(spent) do
-    nothing[meter] = 0
+-- What a budget had set aside may be spent even if the step that lent it has forfeited it since.
+local function enforce(line, spender, spent, set_aside)
+  local nothing, excused, over, askers = {}, {}, nil, {}
+  for meter, amount in pairs(spent) do
+    nothing[meter], excused[meter] = 0, amount <= (set_aside[meter] or 0)
   end
   for _, holder in ipairs(line) do
     local meter, may_ask
     if holder.budget then
-      meter, may_ask = budgets.exhausted(holder, nothing)
+      meter, may_ask = budgets.exhausted(holder, nothing, excused)
     end
     if may_ask or holder.is_paused and not meter then
       askers[holder] = meter or true
@@ -41,20 +42,22 @@ end
 
 return call.run(function(args)
   return journal.once(args, function(spender)
-    local spent, line = args.usage, budgets.line_of(spender)
+    local spent, line, set_aside = args.usage, budgets.line_of(spender), {}
     if spent.tokens and spent.turns + spent.tokens + spent.cost > 0 then
       usage.count(spender, spent, args.groups or {})
     end
     for _, name in ipairs(args.reservations or {}) do
       local reservation = reservations.load(spender.attempt_id .. "/" .. name)
       if reservation and reservation.taken_at then
-        reservations.spend(reservation, spent)
+        for meter, amount in pairs(reservations.spend(reservation, spent)) do
+          set_aside[meter] = amount
+        end
       end
     end
     for _, holder in ipairs(line) do
       budgets.charge(holder, spender, spent)
     end
-    local verdict = enforce(line, spender, spent)
+    local verdict = enforce(line, spender, spent, set_aside)
     if verdict then
       timer_handlers.run_due()
     end

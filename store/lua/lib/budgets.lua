@@ -50,15 +50,21 @@ function budgets.limits(holder)
   return limits
 end
 
+local function used(holder, meter)
+  return holder.usage and holder.usage[meter] or 0
+end
+
 local function spent(holder, meter)
-  return (holder.usage and holder.usage[meter] or 0) + (holder.forfeited and holder.forfeited[meter] or 0)
+  return used(holder, meter) + (holder.forfeited and holder.forfeited[meter] or 0)
 end
 
 -- The meter on which what is really spent leaves no room for the amounts, and whether a grant could help.
-function budgets.exhausted(holder, amounts)
+-- On the meters that are `excused`, what was forfeited does not count.
+function budgets.exhausted(holder, amounts, excused)
   local limits, asks, found = budgets.limits(holder), not holder.terminal_at and holder.asks, nil
   for _, meter in ipairs(METERS) do
-    local needed = (amounts[meter] or asks) and spent(holder, meter) + (amounts[meter] or 0) - ROUNDING
+    local needed = (amounts[meter] or asks)
+      and (excused and excused[meter] and used or spent)(holder, meter) + (amounts[meter] or 0) - ROUNDING
     if needed and needed > (limits[meter] or math.huge) then
       if not asks or (asks.amounts[meter] or 0) == 0 or needed > (asks.ceiling[meter] or math.huge) then
         return meter, false

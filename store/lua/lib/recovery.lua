@@ -18,6 +18,9 @@ function recovery.disown(attempt, event)
   attempts.note(attempt, event)
   tally.count(attempt, event)
   questions.withdraw_tied(attempt)
+  if attempt.has_reserved and event ~= "lost" then -- what its steps have lent is not forfeited
+    attempt.yielded_generation = attempt.generation
+  end
   leases.revoke(attempt)
   attempt.execution_status = "waiting"
   statuses.index(attempt)

@@ -199,6 +199,7 @@ function reservations.take(reservation, attempt)
 end
 
 -- Spending comes out of what is left, and anything beyond that is charged anew.
+-- Returns the part of it that the budgets had set aside.
 function reservations.spend(reservation, usage)
   local drawn, beyond = {}, {}
   for meter, amount in pairs(usage) do
@@ -206,8 +207,9 @@ function reservations.spend(reservation, usage)
     drawn[meter] = left and math.min(left, amount)
     beyond[meter], reservation.left[meter] = amount - (drawn[meter] or 0), left and left - drawn[meter]
   end
-  if reservation.state == "held" then
-    count_in_budgets(reservation, "reserved", uncovered(reservation, drawn), -1)
+  local set_aside = reservation.state == "held" and uncovered(reservation, drawn)
+  if set_aside then
+    count_in_budgets(reservation, "reserved", set_aside, -1)
   end
   for _, id in ipairs(reservation.allowances) do
     allowances.charge(limits.allowance(id), beyond)
@@ -215,16 +217,22 @@ function reservations.spend(reservation, usage)
   end
   reservation.is_settled = true
   reservations.save(reservation)
+  return set_aside or {}
+end
+
+-- Whether its step was only waiting when its owner left in good order, as for an unload.
+local function was_yielded(reservation)
+  local attempt = reservation.is_lent and attempts.load(reservation.attempt_id)
+  return attempt and attempt.yielded_generation == reservation.generation
 end
 
 -- After `let_go`. One that was never settled counts as spent, since its call may have been made.
--- But a budget may have given what was lent to others, whose spending would then pass it.
 function reservations.remove(reservation)
   if reservation.taken_at and reservation.is_settled then
     for i, id in ipairs(reservation.allowances) do
       allowances.refund(limits.allowance(id), reservation.left, reservation.receipts[i])
     end
-  elseif reservation.taken_at and not reservation.is_lent then
+  elseif reservation.taken_at and not was_yielded(reservation) then
     count_in_budgets(reservation, "forfeited", uncovered(reservation, reservation.left), 1)
   end
   redis.call("ZREM", keys.reservations .. reservation.attempt_id, reservation.id)

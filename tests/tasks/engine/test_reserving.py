@@ -1,6 +1,7 @@
 """Budgets that hold: reservations, and budgets that ask."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -48,6 +49,22 @@ def spender(rig, **options):
         return calls
 
     return agent
+
+
+async def reserve(owner, name, tokens=None, around=None):
+    """As a step of an owner that the test plays. Returns why it may not go on, if it may not."""
+    amounts = tokens and {"tokens": tokens}
+    return await owner.store.reserve(owner.fence, name=name, try_id=name, limits=None, amounts=amounts, around=around)
+
+
+async def release(owner, name, **how):
+    await owner.store.release_reservation(owner.fence, name=name, try_id=name, **how)
+
+
+async def spend(owner, name, tokens):
+    """Returns the meter that is now past its budget, if one is."""
+    usage = {"turns": 0, "tokens": tokens, "cost": 0}
+    return json.loads(await owner.store.spend(owner.fence, identity=name, usage=usage, reservations=[name]))["value"]
 
 
 @pytest.mark.parametrize(("spent", "calls"), [(1000, 5), (500, 9), (None, 5)])
@@ -280,23 +297,56 @@ async def test_an_inner_step_reserves_the_meters_that_no_step_around_it_does(rig
 
 async def test_a_branch_that_waits_to_come_back_is_not_refused_for_what_another_has_spent_since(engine):
     attempt, owner = await engine.start(budget=Budget(tokens=1000))
-    store, fence = engine.store, owner.fence
+    await reserve(owner, "outer", 800)
+    await release(owner, "outer", rests=True)
+    await reserve(owner, "stranger", 800)
+    assert all([await reserve(owner, branch, around=["outer"]) for branch in ("quick", "slow")])
+    await release(owner, "stranger", is_unused=True)
+    assert not await reserve(owner, "quick", around=["outer"])
+    await spend(owner, "outer", 700)
+    await reserve(owner, "bystander", 100)
 
-    async def reserve(name, tokens=None, around=None):
-        amounts = tokens and {"tokens": tokens}
-        return await store.reserve(fence, name=name, try_id=name, limits=None, amounts=amounts, around=around)
-
-    await reserve("outer", 800)
-    await store.release_reservation(fence, name="outer", try_id="outer", rests=True)
-    await reserve("stranger", 800)
-    assert all([await reserve(branch, around=["outer"]) for branch in ("quick", "slow")])
-    await store.release_reservation(fence, name="stranger", try_id="stranger", is_unused=True)
-    assert not await reserve("quick", around=["outer"])
-    await store.spend(fence, identity="spend", usage={"turns": 0, "tokens": 700, "cost": 0}, reservations=["outer"])
-    await reserve("bystander", 100)
-
-    assert not await reserve("slow", around=["outer"])
+    assert not await reserve(owner, "slow", around=["outer"])
     assert not (await attempt.record()).is_terminal
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_spent"),
+    [("crash", True), ("cancel", True), ("cancel of the step", True), ("unload", False), ("hand-over", False)],
+)
+async def test_a_reservation_that_is_lent_is_spent_by_a_crash_or_a_cancel(engine, ending, is_spent):
+    top, parent = await engine.start(budget=Budget(tokens=1500))
+    (attempt, lender), (_, borrower), (late, latecomer) = [await engine.start(parent.ctx) for _ in range(3)]
+    await reserve(lender, "model", 1000)
+    await release(lender, "model", rests=True)
+    assert not await reserve(borrower, "model", 1000)
+
+    if ending == "crash":
+        await engine.lapse(sparing=[parent, borrower, latecomer])
+    elif ending == "cancel of the step":
+        await release(lender, "model")
+    elif ending == "unload":
+        await engine.store.unload(lender.fence, reason="sleep", attempts=[], questions=[], wake_at=None)
+    else:
+        if ending == "cancel":
+            await attempt.cancel()
+        await engine.store.hand_over(fences=[lender.fence])
+    await engine.timers()
+
+    assert await spend(borrower, "model", 1000) is None
+    assert await reserve(latecomer, "model", 500) == ({"stop": True} if is_spent else None)
+    assert (await late.record()).failure_category == ("budget" if is_spent else None)
+    record = await top.record()
+    assert (record.is_terminal, record.usage.tokens) == (False, 1000)
+
+
+async def test_spending_that_was_not_reserved_meets_what_was_forfeited(engine):
+    _, owner = await engine.start(budget=Budget(tokens=1500))
+    await reserve(owner, "silent", 1000)
+    await release(owner, "silent")
+    await reserve(owner, "model", 100)
+
+    assert await spend(owner, "model", 501) == "tokens"
 
 
 async def test_a_question_before_any_spending_says_what_the_step_needs(rig):
