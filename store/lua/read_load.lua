@@ -4,16 +4,13 @@
 local call = require("call")
 local keys = require("keys")
 local limiters = require("limiters")
+local ready = require("ready")
 local timers = require("timers")
 
 local function backlogs()
-  -- A route whose sessions are all at their limit has no route queue, but is served.
-  local routes, found = {}, {}
+  local routes, found = ready.routes(), {}
   for _, route in ipairs(redis.call("ZRANGE", keys.served, 0, -1)) do
     routes[route] = true
-  end
-  for _, route_queue in ipairs(redis.call("SMEMBERS", keys.route_queues)) do
-    routes[route_queue:match("[^!]+")] = true
   end
   for route in pairs(routes) do
     local oldest = redis.call("ZRANGE", keys.queued .. route, 0, 0, "WITHSCORES")
@@ -30,6 +27,14 @@ local function backlogs()
   return found
 end
 
+local function count_leases()
+  local count = redis.call("HLEN", keys.owners)
+  for _, process in ipairs(redis.call("ZRANGE", keys.process_leases, 0, -1)) do
+    count = count + redis.call("HLEN", keys.owned .. process)
+  end
+  return count
+end
+
 return call.run(function()
   local totals, timer = {}, timers.first()
   for _, key in ipairs({ keys.totals, keys.tally }) do
@@ -40,6 +45,6 @@ return call.run(function()
   end
   return {
     backlogs = backlogs(), totals = totals, questions = redis.call("ZCARD", keys.questions .. "all"),
-    leases = redis.call("ZCARD", keys.leases), overdue = timer and math.max(call.now - timer.at, 0) or 0,
+    leases = count_leases(), overdue = timer and math.max(call.now - timer.at, 0) or 0,
   }
 end)
