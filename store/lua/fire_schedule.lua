@@ -60,7 +60,7 @@ local function start(schedule, tick, item, request)
     item.input = "{}"
   end
   acceptance.create(request, item, session, nil, agent)
-  sessions.drop_old_events(session)
+  ticks.drop_old_events(session)
   schedule.last_at, schedule.last_attempt_id = tick.at, item.id
   return item.id
 end

@@ -14,3 +14,14 @@ async def call(ctx, name: str) -> None:
         await ctx.spend(tokens=10, cost=0.25)
 
     await ctx.step("model", ask_model, limits=["api", "tenant"], reserve=Budget(tokens=300))
+
+
+@app.subagent()
+async def spender(ctx, calls: int) -> int:
+    async def ask_model(number):
+        mark(f"model {number}")
+        await ctx.spend(tokens=60)
+
+    for number in range(calls):
+        await ctx.step(f"model {number}", ask_model, number)
+    return calls

@@ -6,8 +6,6 @@ local pubsub = require("pubsub")
 local settings = require("settings")
 local timers = require("timers")
 
-local MOST_DROPPED = 100
-
 local sessions = {}
 
 function sessions.load(sid)
@@ -70,17 +68,6 @@ function sessions.emit(session, event)
     ("%d-0"):format(session.events), "event", cmsgpack.pack(event))
   sessions.save(session)
   sessions.notify(session)
-end
-
--- A session with a schedule never ends, so its events also go by age: once the records that they tell of have gone.
-function sessions.drop_old_events(session)
-  local kept = math.max(settings.retention, settings.failed_retention, settings.undelivered_retention)
-  local key, oldest, count = keys.events .. session.sid, call.now - kept - settings.record_retention, 0
-  local rows = redis.call("XRANGE", key, "-", "+", "COUNT", 1)
-  while rows[1] and count < MOST_DROPPED and cmsgpack.unpack(rows[1][2][2]).at < oldest do
-    redis.call("XTRIM", key, "MINID", ("%d-1"):format(rows[1][1]:match("%d+")))
-    rows, count = redis.call("XRANGE", key, "-", "+", "COUNT", 1), count + 1
-  end
 end
 
 -- Fences the session and frees its id. The purge timer removes the rest.

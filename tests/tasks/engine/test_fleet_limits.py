@@ -5,8 +5,8 @@ from itertools import accumulate
 import pytest
 
 from depute import Budget
-from tests.support.rig import ended, failure
-from tests.support.waiting import until_record
+from tests.support.rig import ended, failure, questions
+from tests.support.waiting import PATIENCE, until, until_record
 
 
 async def two_workers(fleet, slots):
@@ -70,6 +70,37 @@ async def test_a_shared_budget_is_overshot_by_one_call_each_at_most_and_a_replay
     for row in await module.app.session("s").processes():
         await ended(module.app.attempt(row.attempt_id))
     assert 1000 < (await attempt.record()).usage.tokens <= 100 * fleet.count("call") <= 1000 + 5 * 100
+
+
+@pytest.mark.parametrize("answered", [pytest.param("before", marks=pytest.mark.heavy), "after"])
+async def test_a_budgets_question_outlives_its_worker_and_is_asked_and_granted_once(fleet, answered):
+    """It is answered before or after another worker has replayed the attempt."""
+    module = fleet.load("named_limits", unload_seconds=300)
+    first, session = await fleet.worker(), module.app.session("s")
+    attempt = await session.delegate(module.spender, 3, budget=Budget(tokens=100, on_exceeded="ask"))
+    (question,) = await questions(session)
+    await until_record(attempt, waiting_reason="budget", waiting_detail="question")
+
+    first.kill()
+    await fleet.until_exited(first)
+    if answered == "before":
+        await session.answer(question.id, True)
+    await fleet.worker()
+    if answered == "after":
+
+        async def waits_again():
+            record = await attempt.record()
+            assert not record.is_terminal
+            return record.generation > 1 and record.waiting_detail == "question"
+
+        await until(waits_again)
+        assert ([one.id for one in await session.questions()], fleet.count("model 2")) == ([question.id], 0)
+        await session.answer(question.id, True)
+
+    assert await attempt.result(PATIENCE) == 3
+    record = await attempt.record()
+    assert (record.usage.tokens, record.budget.tokens, await session.questions()) == (180, 200, [])
+    assert [text for text, _ in fleet.marks()] == ["model 0", "model 1", "model 2"]
 
 
 @pytest.mark.heavy

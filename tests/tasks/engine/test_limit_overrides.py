@@ -1,7 +1,10 @@
 """An operator's overrides of named limits."""
 
+from functools import partial
+
 import pytest
 
+from depute import LimitExceeded
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.allowances import allowances, override
 from tests.support.limits import Calls, allowance, at_noon, is_held, later, tokens
@@ -50,3 +53,21 @@ async def test_an_override_changes_what_is_allowed_and_not_what_is_used(rig, rul
         assert 400 < (await allowance(rig, "api")).tokens.used <= 500 and "second" not in rig.marks
         await later(rig, 3601)
     await waiter.result(PATIENCE)
+
+
+async def test_a_namespace_has_at_most_10_000_overrides(engine):
+    engine.app.limit("tenant", concurrency=1, per="tenant")
+    await engine.store.register(definitions=[], limits=engine.runtime.limit_rules)
+    others = {f"#tenant={number}": '{"concurrency":2}' for number in range(9_999)}
+    engine.client.hset(f"{engine.prefix}limits-overridden", mapping=others)
+    change = partial(override, engine.runtime, "tenant")
+
+    await change("last", {"concurrency": 2})
+    for tenant in ("one more", None):
+        with engine.refuses(LimitExceeded, match="there may be 10000 overrides"):
+            await change(tenant, {"concurrency": 2})
+
+    await change("last", {"concurrency": 3})
+    await change("last", None)
+    await change("one more", {"concurrency": 2})
+    assert engine.client.hlen(f"{engine.prefix}limits-overridden") == 10_000

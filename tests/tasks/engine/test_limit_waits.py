@@ -119,6 +119,38 @@ async def test_many_steps_of_many_tenants_never_pass_a_concurrency(rig, unload_s
     await until(lambda: not limit_keys(rig))
 
 
+@pytest.mark.parametrize("unload_seconds", [UNLOAD, 300])
+@pytest.mark.parametrize("rule", [{"concurrency": 1}, {"requests": "1/h"}], ids=str)
+async def test_a_waiter_asks_when_it_comes_and_when_it_is_called_and_never_between(rig, rule, unload_seconds):
+    rig.app.limit("api", **rule)
+    calls, scripts = Calls(rig), []
+    await rig.start(unload_seconds=unload_seconds, lease_seconds=20_000)
+    await calls.hold("holder", "api")
+    call = rig.store.call
+
+    def counted(name, args):
+        scripts.append((name, (args.get("fence") or {}).get("attempt_id")))
+        return call(name, args)
+
+    rig.store.call = counted
+    waiter = await is_held(await calls.start("waiter", "api"), "api")
+    if unload_seconds == UNLOAD:
+        await until_unloaded(waiter)
+    waiting_from = len(scripts)
+    for number in range(10):
+        await calls.finish(f"{number}", "")
+        await rig.sweep()
+    # The store does not look at the line either, before its window has room.
+    next_timer = (await rig.store.sweep_timers()).get("wait")
+    assert next_timer is None if "concurrency" in rule else next_timer > 3_000_000
+    assert [name for name, attempt_id in scripts[waiting_from:] if attempt_id == waiter.id] == []
+
+    rig.open("holder")
+    await later(rig, 3600)
+    await waiter.result(PATIENCE)
+    assert scripts.count(("reserve", waiter.id)) == 2
+
+
 async def test_a_cancel_frees_a_place_and_a_place_in_line(rig):
     rig.app.limit("api", concurrency=1, tokens="1000/d")
     calls = Calls(rig)

@@ -1,5 +1,6 @@
 """A session's metadata, and the daily totals of spending."""
 
+import time
 from datetime import timedelta
 
 import pytest
@@ -103,3 +104,24 @@ async def test_usage_is_counted_once_by_day_and_group_and_outlives_its_attempts(
     assert {one.day for one in await rig.app.usage()} == {second}
     await pass_time(rig.app, DAY)
     assert not [name for name in sizes(rig.app) if name.startswith("usage")]
+
+
+@pytest.mark.heavy
+async def test_a_day_has_100_000_groups_for_a_key_and_adds_up_the_rest_as_others(engine):
+    engine.app.limit("tenant", per="tenant")
+    engine.advance((DAY / 2 - time.time()) % DAY)
+
+    async def spend(tenant, tokens):
+        _, owner = await engine.start(metadata={"tenant": tenant})
+        await owner.ctx.spend(tokens=tokens)
+
+    await spend("first", 1)
+    (key,) = engine.client.keys(f"{engine.prefix}usage:*/tenant")
+    copy = "for n = 1, 99998 do redis.call('HSET', KEYS[1], n, redis.call('HGET', KEYS[1], 'first')) end"
+    engine.client.eval(copy, 1, key)
+    for tenant, tokens in [("last", 10), ("one more", 100), ("another", 1000), ("last", 10)]:
+        await spend(tenant, tokens)
+
+    totals = {row.group: row.tokens for row in await engine.app.usage(by="tenant")}
+    assert (len(totals), totals["last"], totals["(others)"]) == (100_001, 20, 1100)
+    assert sum(totals.values()) == 99_999 + 1120

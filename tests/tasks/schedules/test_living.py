@@ -14,27 +14,13 @@ from pydantic import BaseModel
 from depute import Context, Depute, InvalidInput, Turn
 from depute.records.timing import zone_named
 from depute.tasks.core.unwrapping import unwrap
+from tests.support.census import Census
 from tests.support.fleet import ROOT
 from tests.support.storage import DAY
 
 OSLO = zone_named("Europe/Oslo")
+# Its entries, and where each turn begins among them.
 TRANSCRIPT = {"transcript", "chunks", "starts"}
-LENGTHS = {"hash": "HLEN", "zset": "ZCARD", "set": "SCARD", "list": "LLEN", "stream": "XLEN", "string": "EXISTS"}
-# Redis frees a stream a node at a time, and its allocator rounds every size up.
-SLACK_BYTES = 8192
-# Events go after a whole number of days, so one day's are on the edge at each tick.
-EVENTS_A_DAY = 4
-
-
-def measure(app):
-    """For each kind of key but the transcript's: how many members they have, and how many bytes."""
-    members, sizes = Counter(), Counter()
-    with redis.from_url(unwrap(app).store.url, decode_responses=True) as client:
-        for key in client.keys("*"):
-            if (kind := key.partition("}:")[2].partition(":")[0]) not in TRANSCRIPT:
-                members[kind] += client.execute_command(LENGTHS.get(client.type(key), "EXISTS"), key)
-                sizes[kind] += client.memory_usage(key, samples=0) or 0
-    return members, sizes
 
 
 @pytest.mark.heavy
@@ -58,9 +44,9 @@ async def test_400_days_of_a_daily_schedule_wake_the_session_400_times_and_redis
         await local.advance(DAY - (await now(app) + DAY / 2) % DAY)
         made = await session.schedule("morning", check, cron="30 2 * * *", timezone="Europe/Oslo")
         await local.advance(40 * DAY)
-        members, sizes = measure(app)
+        early = Census(app, without=TRANSCRIPT)
         await local.advance(360 * DAY)
-        later_members, later_sizes = measure(app)
+        late = Census(app, without=TRANSCRIPT)
         (schedule,) = await session.schedules()
         assert len(await session.transcript()) == 400
 
@@ -69,10 +55,36 @@ async def test_400_days_of_a_daily_schedule_wake_the_session_400_times_and_redis
     assert {f"{at:%H:%M}" for _, at in ran} == {"02:30", "03:00"}
     assert woken == [[attempt_id] for attempt_id, _ in ran]
     assert schedule.misses == []
-    print(f"day 40: {members.total()} members, {sizes.total()} bytes")
-    print(f"day 400: {later_members.total()} members, {later_sizes.total()} bytes; more in {later_sizes - sizes}")
-    assert later_members - members <= Counter(events=EVENTS_A_DAY)
-    assert later_sizes.total() <= sizes.total() + SLACK_BYTES
+    wider = late.number_bytes - early.number_bytes
+    print(f"MEMORY USAGE: {early.memory.total()} on day 40, and {late.memory.total()} on day 400")
+    print(f"more in {dict(late.memory - early.memory)}; wider numbers: {dict(wider)}")
+    assert late.values <= early.values
+    assert late.text_bytes <= early.text_bytes
+    # A counter has to hold a larger number, such as 400 for 40. Nothing else may take one more byte.
+    assert set(late.memory - early.memory) <= {kind for kind, _ in wider}
+    assert late.dead_entries == 0
+
+
+@pytest.mark.parametrize("burst", [1, 100])
+async def test_a_tick_drops_the_events_of_the_days_whose_records_have_gone(process, burst):
+    """Each attempt has two events, so the larger burst makes a stream that is too long to be written anew."""
+
+    def numbers():
+        with redis.from_url(process.store.url) as client:
+            (key,) = client.keys(f"{process.prefix}events:*")
+            return [number for number, _ in client.xrange(key)]
+
+    await process.session.schedule("check", process.job, every=16 * DAY + 1)
+    await process.finished()
+    await process.wait(2 * DAY)
+    for _ in range(burst):
+        await process.finished()
+    before = numbers()
+
+    await process.wait(14 * DAY + 2)
+
+    assert len(await process.started()) == 1
+    assert numbers() == before[2:] and len(before) == 2 + 2 * burst
 
 
 async def test_scheduled_results_never_run_into_max_continuations_but_a_runaway_still_does():
