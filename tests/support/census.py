@@ -24,6 +24,11 @@ return cjson.encode(fields)
 """
 
 
+def _width(number):
+    """The bytes that a whole number takes in a small hash or sorted set."""
+    return next((size for size, bits in enumerate((7, 12, 15, 23, 31), 1) if number < 2**bits), 9)
+
+
 class Census:
     """`memory` is `MEMORY USAGE` by the kind of key. The other counts are by that kind and a field's name."""
 
@@ -50,10 +55,15 @@ class Census:
                 return [field for _, row in rows for packed in row.values() for field in self._document(packed)]
             case b"hash":
                 fields = client.hgetall(key).items()
-                values = [("value", value.isdigit(), len(value)) for _, value in fields]
+                values = [
+                    ("value", True, _width(int(value))) if value.isdigit() else ("value", False, len(value))
+                    for _, value in fields
+                ]
                 return [("name", False, len(name)) for name, _ in fields] + values
             case b"zset":
-                return [("member", False, len(member)) for member in client.zrange(key, 0, -1)]
+                rows = client.zrange(key, 0, -1, withscores=True)
+                scores = [("score", True, _width(score)) for _, score in rows]
+                return [("member", False, len(member)) for member, _ in rows] + scores
             case b"set":
                 return [("member", False, len(member)) for member in client.smembers(key)]
             case other:
