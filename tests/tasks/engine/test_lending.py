@@ -139,15 +139,15 @@ async def test_a_step_that_waits_to_come_back_holds_none_of_its_limits(rig):
     assert await attempt.result(PATIENCE)
 
 
-async def test_an_inner_step_does_not_wait_behind_those_that_need_the_window_of_the_step_around_it(rig):
+async def test_a_step_that_comes_back_does_not_wait_behind_those_that_need_the_window(rig):
     rig.app.limit("d", concurrency=1, requests="2/h")
     nested, calls = nesting(rig)
     session = await rig.start()
-    await calls.hold("b", "b")
-    attempt = await is_held(await session.delegate(nested, {"limits": "d b"}), "b")
+    attempt = await session.delegate(nested, {"limits": "d b", "asks": True})
+    (question,) = await questions(session)
     await calls.hold("d", "d")
     await is_held(await calls.start("in half an hour", "d"), "d")
-    rig.open("b")
+    await session.answer(question.id, True)
     await until_waiting(rig, "d", 2)
     rig.open("d")
 
