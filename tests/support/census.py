@@ -66,6 +66,8 @@ class Census:
                 return [("member", False, len(member)) for member, _ in rows] + scores
             case b"set":
                 return [("member", False, len(member)) for member in client.smembers(key)]
+            case b"list":
+                return [("member", False, len(member)) for member in client.lrange(key, 0, -1)]
             case other:
                 raise AssertionError(f"{key} is a {other}, which is not counted yet")
 
