@@ -82,6 +82,10 @@ function handlers.rewind(sid)
   return rewinds.go_on(sid)
 end
 
+function handlers.watch(id)
+  return delivery.end_watch(id)
+end
+
 function handlers.stalled(id)
   return schedules.wake_page(id)
 end
