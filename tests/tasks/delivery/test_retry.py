@@ -500,7 +500,8 @@ async def test_one_attempt_has_one_retry_and_its_key_gives_that_again(upgraded):
         await new.retry()
 
 
-async def test_there_is_no_retry_while_older_workers_could_get_it(engine):
+async def test_there_is_no_retry_while_older_workers_could_get_it(make_engine):
+    engine = await make_engine(format=1)
     attempt = await failed(engine)
     with engine.refuses(Conflict, "older release"):
         await attempt.retry()

@@ -371,7 +371,8 @@ async def test_an_unknown_target_a_wrong_state_and_a_cron_that_is_too_frequent_a
     assert (await process.session.schedule("check", process.job, cron="0 * * * *")).cron == "0 * * * *"
 
 
-async def test_a_schedule_is_refused_while_workers_of_format_1_may_get_it(engine):
+async def test_a_schedule_is_refused_while_workers_of_format_1_may_get_it(make_engine):
+    engine = await make_engine(format=1)
     await engine.publish(engine.job)
     await engine.store.fresh_settings()
 
