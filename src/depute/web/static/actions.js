@@ -1,5 +1,5 @@
 // What an operator can do: buttons, the dialog that confirms, and the form that answers a question.
-import { caller, path, post } from "./api.js";
+import { caller, parse, path, post } from "./api.js";
 import { h, render } from "./dom.js";
 import { words } from "./format.js";
 import { attemptLink, block, sessionLink, time } from "./parts.js";
@@ -71,7 +71,7 @@ export function cancelButton(label, url, text) {
 
 export function parseJson(what, text) {
   try {
-    return JSON.parse(text);
+    return parse(text);
   } catch (error) {
     throw new Error(`${what} is not valid JSON: ${error.message}`);
   }

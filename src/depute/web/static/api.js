@@ -10,6 +10,25 @@ class Refusal extends Error {
   }
 }
 
+/** An integer that a Number would round. As text and as JSON it is its own digits. */
+class LongInteger {
+  #digits;
+  constructor(digits) {
+    this.#digits = digits;
+  }
+  toJSON = () => JSON.rawJSON(this.#digits);
+  toString = () => this.#digits;
+  toLocaleString = (locale) => BigInt(this.#digits).toLocaleString(locale);
+}
+
+const keepDigits = (_, value, context) =>
+  typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d+$/.test(context.source)
+    ? new LongInteger(context.source)
+    : value;
+
+/** Use this in place of `JSON.parse`, which rounds integers above 2^53. `JSON.stringify` writes them back whole. */
+export const parse = (text) => (/\d{16}/.test(text) ? JSON.parse(text, keepDigits) : JSON.parse(text));
+
 export const caller = { namespace: "", may_write: false };
 export const token = {
   get: () => sessionStorage.getItem("depute-token"),
@@ -36,7 +55,7 @@ async function send(url, { headers, ...options }) {
 
 async function call(url, options) {
   const response = await send(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
-  return response.status === 204 ? null : response.json();
+  return response.status === 204 ? null : parse(await response.text());
 }
 
 export const get = (url, fields = {}) => call(url + query(fields), {});
@@ -46,6 +65,13 @@ export const post = (url, body = {}, headers = {}) =>
     body: JSON.stringify(body),
     headers: { "Content-Type": "application/json", ...headers },
   });
+
+/** Has the browser save the answer as a file, byte for byte. A link could not send the token. */
+export async function download(url, name) {
+  const href = URL.createObjectURL(await (await send(url, {})).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
 
 /** Server-sent events as {event, id, data}. An EventSource could not send the token. */
 export async function* events(url, lastId, signal) {
@@ -57,7 +83,7 @@ export async function* events(url, lastId, signal) {
     rest = blocks.pop();
     for (const block of blocks) {
       const fields = Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s)));
-      if (fields.data) yield { ...fields, data: JSON.parse(fields.data) };
+      if (fields.data) yield { ...fields, data: parse(fields.data) };
     }
   }
 }
