@@ -1,77 +1,146 @@
-"""The answer times of the dashboard's pages and the API's lists: `python -m bench.pages [ATTEMPTS]`.
+"""How long the dashboard's pages take in Chromium: `python -m bench.pages [ATTEMPTS] [FOLDER FOR SCREENSHOTS]`.
 
-It prints one JSON line. A page's time is that of all its requests, sent one after another.
+It prints one JSON line. A page is `shown` once the browser has painted it with its data, and `whole` once no search,
+count or sum is under way beside it. Each is timed from the change of address, in a dashboard that is already open.
 """
 
 import asyncio
 import json
+import os
+import shutil
 import statistics
 import sys
-import time
+from pathlib import Path
+from typing import Any
 
-import httpx
+from playwright.async_api import Page, async_playwright
 
 from bench.engine import Bench
 from bench.lab import Lab, free_port
 from depute.tasks.core.unwrapping import unwrap
 
-SESSION, ROUNDS = 1000, 20
+SESSION, TENANTS, QUESTIONS, TURNS, ROUNDS = 1000, 20, 150, 60, 5
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Without an address, it times the loading of the document.
+VISIT = """async (address) => {
+  const frame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+  const page = () => document.querySelector(".page");
+  const [before, began] = address ? [page(), performance.now()] : [null, 0];
+  if (address) location.hash = address;
+  do await frame();
+  while (!page() || page() === before);
+  const shown = performance.now() - began;
+  while (page().querySelector("[aria-busy]")) await frame();
+  const alert = document.querySelector("main [role=alert]");
+  if (alert) throw new Error(alert.textContent);
+  return [shown, performance.now() - began];
+}"""
+
+
+async def fill_lists(app: Any) -> None:
+    """Questions, a chat with a queue, usage by tenant, and steps that wait for a limit."""
+    await app.session("orders").delegate_many("asker", range(QUESTIONS))
+    chat = app.session("chat", profile="chat")
+    for number in range(TURNS):
+        await (await chat.send(f"What is a lease? ({number})")).result()
+    for text in ("Take your time.", "And a fence?"):
+        await chat.send(text)
+    for number in range(TENANTS):
+        session = app.session(f"tenant {number}", metadata={"tenant": f"tenant-{number}"})
+        await session.wait(await session.delegate_many("spender", [0] * (1 + number)))
+    await session.delegate_many("spender", [3600] * 5)
 
 
 async def fill(bench: Bench, count: int) -> dict[str, str]:
-    """Half of the attempts are one session's. A twentieth stay queued, and as many are cancelled."""
+    """Half of the attempts are one session's. A tenth fail, a twentieth are paused, and as many are cancelled."""
     module, app = bench.module, bench.module.app
-    stepped = await app.session("old").delegate(module.steps, 1000)
-    run = await app.session("old").start(module.looping, {"size": 200})
-    await app.session("old").wait()
+    old = app.session("old", metadata={"ticket": "É-1"})
+    stepped, run = await old.delegate(module.steps, 5000), await old.start(module.looping, {"size": 200})
+    await old.wait()
+    first = await app.session("big").delegate(module.echo, 0)
     for index, start in enumerate(range(0, count * 9 // 10, SESSION)):
         session = app.session("big" if start < count // 2 else f"s{index}")
-        await session.wait(await session.delegate_many(module.echo, range(min(SESSION, count * 9 // 10 - start))))
+        size, options = min(SESSION, count * 9 // 10 - start), {"metadata": {"tenant": f"tenant-{index % TENANTS}"}}
+        attempts = await session.delegate_many("echo", range(size - size // 9), **options)
+        await session.wait([*attempts, *await session.delegate_many("flaky", range(size // 9), **options)])
     await unwrap(app).store.pause(name="limited", paused=True)
     for name in ("queued", "cancelled"):
         await app.session(name).delegate_many(module.limited, range(count // 20))
     await app.session("cancelled").cancel()
-    while (await bench.inspector.fleet()).counts["open"] > count // 20:
+    while await bench.inspector.search(session_id="cancelled", status="open").count():
         await asyncio.sleep(0.1)
-    return {"attempt": f"attempts/{stepped.id}", "attempt_id": stepped.id, "run": f"runs/{run.id}"}
+    await fill_lists(app)
+    return {"attempt": stepped.id, "run": run.id, "first": first.id}
 
 
-def pages(attempt: str, attempt_id: str, run: str) -> dict[str, list[str]]:
-    family = ["questions?session_id=old", f"attempts?session_id=old&text={attempt_id}&count=false"]
-    lists = ["status=open", "status=running", "status=completed", "status=cancelled", "status=undelivered"]
-    lists += ["name=echo", "name=echo&status=failed", "session_id=big", "kind=workflow", "limit=250"]
+def addresses(attempt: str, run: str, first: str) -> dict[str, str]:
     return {
-        "overview": ["overview", "throughput?span=6h", "attempts?status=failed&limit=4"],
-        "attempts": ["attempts"],
-        "search with no match": ["attempts?text=nothing&count=false"] * 4,
-        "session": ["attempts?session_id=big&limit=200", "questions?session_id=big"],
-        "attempt": [attempt, *(f"{attempt}/{part}" for part in ("journal", "traceback", "input")), *family],
-        "run": [run, f"{run}/changes", "questions?session_id=old"],
-        "history": [f"{run}/history"],
-        "definitions": ["definitions"],
-        "metrics": ["../metrics"],
-    } | {f"attempts?{query}": [f"attempts?{query}"] for query in lists}
+        "overview": "/",
+        "attempts": "/attempts",
+        "open": "/attempts?status=open",
+        "workflows": "/attempts?kind=workflow",
+        "name and status": "/attempts?name=echo&status=completed",
+        "completed tile": "/attempts?status=completed&kind=job&ended_since=1h",
+        "common metadata": "/attempts?meta=tenant=tenant-3",
+        "rare metadata": "/attempts?meta=ticket=É-1",
+        "common error type": "/attempts?error_type=RateLimitError",
+        "absent error type": "/attempts?error_type=OSError",
+        "rare text": "/attempts?text=é-1",
+        "id in a large session": f"/attempts?session_id=big&text={first}",
+        "failures": "/failures",
+        "questions": "/questions",
+        "schedules": "/schedules",
+        "limits": "/limits",
+        "usage": "/usage?by=tenant",
+        "large session": "/sessions/big",
+        "conversation": "/sessions/chat",
+        "attempt": f"/attempts/{attempt}",
+        "run": f"/runs/{run}",
+    }
 
 
-async def measure(lab: Lab, count: int) -> dict[str, object]:
+async def time_page(page: Page, url: str, address: str | None) -> dict[str, int]:
+    rounds = []
+    for _ in range(ROUNDS):
+        if address:
+            await page.evaluate(VISIT, "/nowhere")
+        else:
+            await page.goto("about:blank")
+            await page.goto(url, wait_until="commit")
+        rounds.append(await page.evaluate(VISIT, address))
+    shown, whole = zip(*rounds, strict=True)
+    medians = {"shown_ms": round(statistics.median(shown)), "whole_ms": round(statistics.median(whole))}
+    return medians | {"slowest_shown_ms": round(max(shown))}
+
+
+async def measure(lab: Lab, count: int, folder: Path | None) -> dict[str, object]:
     bench, port = Bench(lab), free_port()
+    url = f"http://127.0.0.1:{port}"
     lab.python("-m", "depute", "serve", "--port", port)
-    await bench.worker()
-    requests, times = pages(**await fill(bench, count)), {}
-    lab.until_succeeds(sys.executable, "-m", "depute", "health", "--url", f"http://127.0.0.1:{port}")
-    with httpx.Client(base_url=f"http://127.0.0.1:{port}/v1/", timeout=60, trust_env=False) as client:
-        for name, urls in requests.items():
-            rounds = []
-            for _ in range(ROUNDS):
-                start = time.perf_counter()
-                for url in urls:
-                    client.get(url).raise_for_status()
-                rounds.append(1000 * (time.perf_counter() - start))
-            times[name] = {"median_ms": round(statistics.median(rounds), 1), "max_ms": round(max(rounds), 1)}
-    stored = sum((await bench.inspector.fleet()).counts.values())
-    return {"attempts": stored, "slowest_ms": max(page["max_ms"] for page in times.values()), "pages": times}
+    for role in ("worker", "beat"):
+        lab.python("-m", "depute", "-A", "bench.pages_app:app", role)
+    while not (await bench.inspector.fleet()).workers:
+        await asyncio.sleep(0.05)
+    places = addresses(**await fill(bench, count))
+    lab.until_succeeds(sys.executable, "-m", "depute", "health", "--url", url)
+    async with async_playwright() as playwright:
+        binary = os.environ.get("CHROMIUM") or shutil.which("chromium")
+        page = await (await playwright.chromium.launch(executable_path=binary, args=FLAGS)).new_page()
+        opening, times = await time_page(page, url, None), {}
+        for name, address in places.items():
+            times[name] = await time_page(page, url, address)
+            if folder:
+                await page.screenshot(path=folder / f"{name}.png", full_page=True)
+    return {
+        "attempts": sum((await bench.inspector.fleet()).counts.values()),
+        "load_average": round(os.getloadavg()[0], 1),
+        "slowest_shown_ms": max(one["shown_ms"] for one in times.values()),
+        "opening": opening,
+        "pages": times,
+    }
 
 
 if __name__ == "__main__":
+    count, folder = int(sys.argv[1]) if sys.argv[1:] else 100_000, Path(sys.argv[2]) if sys.argv[2:] else None
     with Lab() as lab:
-        print(json.dumps(asyncio.run(measure(lab, int(sys.argv[1]) if sys.argv[1:] else 100_000))))
+        print(json.dumps(asyncio.run(measure(lab, count, folder))))

@@ -3,6 +3,7 @@
 from typing import Any, TypedDict, Unpack
 
 from depute.records.filters import Bound
+from depute.records.folding import Needle
 from depute.store.bindings.binding import Bindings, script
 
 
@@ -13,11 +14,21 @@ class Selection(TypedDict, total=False):
     name: str | None
     status: str | None
     kind: str | None
-    text: str | None
+    text: Needle | None
     error_type: str | None
     fragments: list[str] | None
     start: Bound | None
     end: Bound | None
+    ended_start: Bound | None
+    ended_end: Bound | None
+
+
+class Place(TypedDict):
+    """Where lua/read_failures.lua goes on."""
+
+    start: int
+    top: int
+    skip: int
 
 
 class InspectionBindings(Bindings):
@@ -35,6 +46,18 @@ class InspectionBindings(Bindings):
     @script
     async def count_records(
         self, *, before: int | None = None, anchor: int | None = None, **selection: Unpack[Selection]
+    ) -> dict[str, Any]: ...
+
+    @script
+    async def read_failures(
+        self,
+        *,
+        kind: str,
+        limit: int,
+        start: Bound | None = None,
+        end: Bound | None = None,
+        place: Place | None = None,
+        by_cause: bool = False,
     ) -> dict[str, Any]: ...
 
     @script

@@ -1,6 +1,6 @@
 #!lua flags=no-writes
--- Returns {backlogs, totals, questions, leases, overdue}: the ready work of each route, the counts of tally.lua,
--- and how late the most overdue timer is.
+-- Returns {backlogs, paused, totals, questions, leases, overdue}: the ready work of each route, the names that are
+-- paused, the counts of tally.lua, and how late the most overdue timer is.
 local call = require("call")
 local keys = require("keys")
 local limiters = require("limiters")
@@ -8,7 +8,7 @@ local timers = require("timers")
 
 local function backlogs()
   -- A route whose sessions are all at their limit has no route queue, but is served.
-  local routes, found = {}, {}
+  local routes, found, paused = {}, {}, {}
   for _, route in ipairs(redis.call("ZRANGE", keys.served, 0, -1)) do
     routes[route] = true
   end
@@ -19,6 +19,7 @@ local function backlogs()
     local oldest = redis.call("ZRANGE", keys.queued .. route, 0, 0, "WITHSCORES")
     local queue, name, version = route:match("^(.-)/(.*)@(.*)$")
     local served = tonumber(redis.call("ZSCORE", keys.served, route) or 0) >= call.now
+    paused[#paused + 1] = limiters.load(name).paused and name or nil
     if served or oldest[1] then
       found[#found + 1] = {
         queue = queue, name = name, version = version, depth = redis.call("ZCARD", keys.queued .. route),
@@ -27,7 +28,7 @@ local function backlogs()
       }
     end
   end
-  return found
+  return found, paused
 end
 
 return call.run(function()
@@ -38,8 +39,9 @@ return call.run(function()
       totals[rows[i]] = (totals[rows[i]] or 0) + rows[i + 1]
     end
   end
+  local found, paused = backlogs()
   return {
-    backlogs = backlogs(), totals = totals, questions = redis.call("ZCARD", keys.questions .. "all"),
+    backlogs = found, paused = paused, totals = totals, questions = redis.call("ZCARD", keys.questions .. "all"),
     leases = redis.call("ZCARD", keys.leases), overdue = timer and math.max(call.now - timer.at, 0) or 0,
   }
 end)

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 from depute.records.attempts import AttemptRecord
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import NotFound
-from depute.records.fleet import CatalogueEntry, Fleet, Override
-from depute.records.overview import IdleRun, JournalEntry, Load, Overview, Period
+from depute.records.fleet import CONTINUATION, CatalogueEntry, Fleet, Override
+from depute.records.overview import IdleRun, JournalEntry, Load, Overview, Pause, Period
 from depute.records.values import JSON
 from depute.records.watching import AgentProcess, Question, RailRow, process_of, rail_row_of
 from depute.store.fleet_settings import to_overrides
@@ -17,6 +17,8 @@ from depute.store.views import to_fleet, to_question, to_record
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.engine.previews import read_previews
 from depute.tasks.engine.search import Page, Search
+
+_OF_TURNS = "turns_"
 
 
 class JournalPage(NamedTuple):
@@ -122,12 +124,25 @@ class Inspector:
     async def load(self) -> Load:
         found = await self._runtime.store.read_load()
         totals: dict[str, dict[str, int]] = {}
+        turn_names = {row["name"] for row in found["backlogs"] if row["name"].startswith(CONTINUATION)}
         for field, count in found["totals"].items():
-            name, _, event = field.rpartition("/")
-            totals.setdefault(name, {})[event] = count
+            name, _, stored = field.rpartition("/")
+            own, event = totals.setdefault(name, {}), stored.removeprefix(_OF_TURNS)
+            own[event] = own.get(event, 0) + count
+            if event != stored or name.startswith(CONTINUATION):
+                turn_names.add(name)
         backlogs = sorted(found["backlogs"], key=lambda row: (-row["depth"], row["name"], row["version"]))
         derived = {"backlogs": backlogs, "totals": totals, "overdue_seconds": found["overdue"] / 1000}
-        return Load.model_validate(found | derived)
+        names = {"paused": sorted(set(found["paused"])), "turn_names": sorted(turn_names)}
+        return Load.model_validate(found | derived | names)
+
+    async def pause(self, name: str, load: Load) -> Pause:
+        """What a pause of that definition holds."""
+        count, *started = await asyncio.gather(
+            *(self.search(name=name, status=status).count() for status in ("open", "starting", "running"))
+        )
+        ready = sum(row.depth for row in load.backlogs if row.name == name)
+        return Pause(name=name, held=max(count - sum(started), ready), ready=ready, running=sum(started))
 
     async def overview(self) -> Overview:
         store = self._runtime.store
@@ -146,6 +161,7 @@ class Inspector:
             has_beat=self.is_recent(fleet.beat_at, fleet.now),
             is_swept=self.is_recent(fleet.swept_at, fleet.now),
             is_full=is_full,
+            pauses=await asyncio.gather(*(self.pause(name, load) for name in load.paused)),
             questions=questions[:20],
             needs_recovery=list(lost["runs"]),
             needs_recovery_total=lost["total"],

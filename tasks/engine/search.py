@@ -3,12 +3,13 @@
 import json
 from collections.abc import AsyncGenerator, Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from depute.records.attempts import AttemptRecord, ExecutionStatus, Kind
 from depute.records.cursors import read_cursor, write_cursor
 from depute.records.errors import InvalidInput, suggest
-from depute.records.filters import MetadataFilter, Moment, check_order, read_bound
+from depute.records.filters import MetadataFilter, Moment, read_period
+from depute.records.folding import needle_of
 from depute.records.traits import Traits
 from depute.store.bindings.inspection import Selection
 from depute.store.views import error_type_of, to_record
@@ -28,7 +29,8 @@ class Page(NamedTuple):
 class Search:
     """Making one checks the filters, and does no I/O.
 
-    `since` and `until` test the time of acceptance. `text` is looked for in the ids, the name and the metadata.
+    `since` and `until` test the time of acceptance, and `ended_since` and `ended_until` that of the ending.
+    `text` is looked for in the ids, the name and the metadata, whatever its case. A job is any attempt but a turn.
     """
 
     def __init__(
@@ -38,12 +40,14 @@ class Search:
         session_id: str | None = None,
         name: str | None = None,
         status: str | None = None,
-        kind: Kind | None = None,
+        kind: Literal[Kind, "job"] | None = None,
         text: str | None = None,
         metadata: Mapping[str, object] | None = None,
         error_type: str | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
+        ended_since: Moment | None = None,
+        ended_until: Moment | None = None,
     ) -> None:
         if status is not None and status not in STATUSES:
             raise InvalidInput(f"there is no status {status!r:.80}; {suggest(str(status)[:80], STATUSES)}")
@@ -51,28 +55,27 @@ class Search:
         for what, given in texts.items():
             if given is not None:
                 runtime.check_id(what, given)
-        start = None if since is None else read_bound("since", since)
-        end = None if until is None else read_bound("until", until)
-        if start and end:
-            check_order(start, end)
+        (start, end), ended = read_period(since, until), read_period(ended_since, ended_until, "ended_")
         self._runtime, self._error_type = runtime, error_type
         self._metadata = (
             None if metadata in (None, {}) else MetadataFilter(metadata, runtime.settings.max_metadata_bytes)
         )
-        self._is_relative = any("ago" in bound for bound in (start, end) if bound)
+        self._is_relative = any("ago" in bound for bound in (start, end, *ended) if bound)
         self._selection = Selection(
             session_id=session_id,
             name=name,
             status=status,
             kind=kind,
-            text=text,
+            text=needle_of(text) if text else None,
             error_type=error_type,
             fragments=self._metadata.fragments if self._metadata else None,
             start=start,
             end=end,
+            ended_start=ended[0],
+            ended_end=ended[1],
         )
         # Without these filters, the scope is the one with which earlier releases sealed their cursors.
-        further = [self._metadata and self._metadata.text, error_type, start, end]
+        further = [self._metadata and self._metadata.text, error_type, start, end, *(ended if any(ended) else ())]
         self._scope = (
             "attempts",
             runtime.settings.namespace,

@@ -22,6 +22,17 @@ def _bound(what: str, moment: Moment | date | None) -> Bound:
     return {} if moment is None else read_bound(what, moment)
 
 
+def _groupings(runtime: Runtime, index: dict[str, Any]) -> list[str]:
+    stored = {name.partition("/")[2] for name in index["names"]}
+    declared = {from_json(rules).get("per") for rules in index["limits"]} | {one.per for one in runtime.limits.values()}
+    return sorted(filter(None, {"name", *stored, *declared}))
+
+
+async def groupings(runtime: Runtime) -> list[str]:
+    """What usage is counted by."""
+    return _groupings(runtime, await runtime.store.read_usage())
+
+
 async def daily_usage(
     runtime: Runtime, by: str, since: Moment | date | None, until: Moment | date | None
 ) -> list[DailyUsage]:
@@ -31,9 +42,8 @@ async def daily_usage(
     check_order(*bounds)
     index = await runtime.store.read_usage()
     stored = [(int(day), key) for day, _, key in (name.partition("/") for name in index["names"])]
-    known = {"name", *(key for _, key in stored), *(from_json(rules).get("per") for rules in index["limits"])}
-    if by not in (known := known | {limit.per for limit in runtime.limits.values()}):
-        hint = suggest(by, sorted(filter(None, known)))
+    if by not in (known := _groupings(runtime, index)):
+        hint = suggest(by, known)
         raise InvalidInput(f"usage is counted by name and by each key that a limit is `per`, not by {by!r:.80}; {hint}")
     start, end = (
         bound.get("at", index["now"] - bound.get("ago", 0)) if bound else otherwise

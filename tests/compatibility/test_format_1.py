@@ -56,6 +56,7 @@ FORMAT_2_KEYS = {
     "timers_2",
     "overrides",
     "statuses",
+    "failures",
 }
 HOUR = 3_600_000
 

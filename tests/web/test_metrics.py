@@ -22,9 +22,9 @@ async def test_endings_are_counted_once_before_and_after_a_sweep(agents, http):
 
     for _ in range(2):
         samples = await scrape(http)
-        assert samples["depute_attempts_ended_total", "echo", "completed"] == 2
-        assert samples["depute_attempts_ended_total", "broken", "failed"] == 1
-        assert samples["depute_attempts_ended_total", "asker", "failed"] == 0
+        assert samples["depute_attempts_ended_total", "job", "echo", "completed"] == 2
+        assert samples["depute_attempts_ended_total", "job", "broken", "failed"] == 1
+        assert samples["depute_attempts_ended_total", "job", "asker", "failed"] == 0
         await unwrap(agents.app).store.sweep_retention()
 
     assert not re.search("secret-session|att_", str(samples))

@@ -30,8 +30,8 @@ async def _redraw(readings: AsyncIterator[tuple[Listing, str]]) -> None:
     with Live(console=console(), screen=True, auto_refresh=False) as live:
         async for listing, trouble in readings:
             fleet = listing.explainer.fleet
-            totals = {"workers": len(fleet.workers)} | dict(sorted(fleet.counts.items(), reverse=True))
-            header = "  ".join(f"{label} {count:,}" for label, count in totals.items())
+            counts = "  ".join(f"{label} {count:,}" for label, count in sorted(fleet.counts.items(), reverse=True))
+            header = f"workers {len(fleet.workers):,}  jobs and turns: {counts}"
             top = styled(trouble, "red") if trouble else styled(f"{header}  (Ctrl-C leaves)", "dim")
             live.update(Group(top, "", listing.view()), refresh=True)
 

@@ -14,14 +14,14 @@ from depute.app import Depute
 from depute.cli.runs import attempt_id_of
 from depute.printing import counted, note, one_line, print_json, print_text
 from depute.records.attempts import AttemptRecord
-from depute.records.errors import Conflict, DeputeError, InvalidInput, LimitExceeded, NotFound, ResultExpired
+from depute.records.errors import DeputeError, LimitExceeded
 from depute.store.store import pages
+from depute.tasks.client.bulk import REFUSALS
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.search import Search
 
 MAX_SELECTED = 100_000
 _AT_ONCE, _SHOWN_ALIKE = 16, 10
-_REFUSALS = (Conflict, InvalidInput, LimitExceeded, NotFound, ResultExpired)
 _ID = re.compile(r"\b[a-z]+_[0-9a-f]{20}\b")
 
 
@@ -110,7 +110,7 @@ class Report:
 
     def _take(self, share: Sequence[Selected], outcomes: list[str | BaseException | None]) -> None:
         for one, outcome in zip(share, outcomes, strict=True):
-            if isinstance(outcome, _REFUSALS):
+            if isinstance(outcome, REFUSALS):
                 self.skipped[one.attempt_id] = type(outcome)(str(outcome))  # without its frames
             elif isinstance(outcome, BaseException):
                 raise outcome

@@ -74,6 +74,15 @@ def check_order(since: Bound, until: Bound) -> None:
         raise InvalidInput("since is later than until, so nothing can match; swap them")
 
 
+def read_period(since: Moment | None, until: Moment | None, prefix: str = "") -> tuple[Bound | None, Bound | None]:
+    """`prefix` is what the caller's names for the two begin with."""
+    start = None if since is None else read_bound(f"{prefix}since", since)
+    end = None if until is None else read_bound(f"{prefix}until", until)
+    if start and end:
+        check_order(start, end)
+    return start, end
+
+
 def _readings(value: object) -> list[Any]:
     if not isinstance(value, Written):
         return [from_json(to_json(value), allow_inf_nan=False)]

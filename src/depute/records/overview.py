@@ -19,8 +19,22 @@ class Backlog(Record):
     held_by: Literal["unserved", "paused", "cooldown", "concurrency", "rate"] | None = None
 
 
+class Pause(Record):
+    """A paused definition, and its open attempts."""
+
+    name: str
+    held: int
+    """Those that are not running. Each that is delayed or waiting is held once it needs a worker again."""
+    ready: int
+    """Of those, the ones that only the pause keeps from starting."""
+    running: int
+
+
 class Load(Record):
     backlogs: list[Backlog]
+    paused: list[str] = []
+    turn_names: list[str] = []
+    """Which of the names here are those of turns, and not of jobs."""
     totals: dict[str, dict[str, int]]
     """By name, how often each ending, retry, loss, hand-over and unloading has happened."""
     questions: int
@@ -30,7 +44,7 @@ class Load(Record):
 
 
 class Period(Record):
-    """What happened from `at` until the next period."""
+    """What happened to jobs from `at` until the next period, and how many turns ended."""
 
     at: datetime
     completed: int = 0
@@ -38,6 +52,21 @@ class Period(Record):
     cancelled: int = 0
     retry: int = 0
     lost: int = 0
+    turns_completed: int = 0
+    turns_failed: int = 0
+    turns_cancelled: int = 0
+
+
+class Cause(Record):
+    """The failures of one definition with one error type."""
+
+    name: str
+    error_type: str | None
+    count: int
+    last_attempt_id: str
+    last_at: datetime
+    last_error: str | None = None
+    """The beginning of that attempt's error, unless it has expired."""
 
 
 class SuppressedResults(Record):
@@ -70,6 +99,7 @@ class Overview(Record):
     """Whether beat, or a worker in its place, has swept lately."""
     is_full: bool = False
     """Whether Redis is at `maxmemory`, and refuses new work."""
+    pauses: list[Pause] = []
     questions: list[Question]
     needs_recovery: list[IdleRun]
     needs_recovery_total: int

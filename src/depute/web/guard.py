@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -32,6 +32,7 @@ _PUBLIC = re.compile(r"/|/healthz|/v1/openapi\.json|/static/[\w/-]+\.\w+")
 # Its secret is all that a callback needs, from wherever it comes.
 _CALLBACK = re.compile(f"{CALLBACKS}[^/]+")
 _KEPT_ESCAPED = re.compile("%(2F|25)", re.IGNORECASE)
+_STAND_IN = re.compile(r"(/v1/\w+/)-(?=/|$)")
 
 
 def _routable(scope: Scope) -> Scope:
@@ -40,6 +41,15 @@ def _routable(scope: Scope) -> Scope:
     if "%" not in raw or unquote(raw) != scope["path"]:
         return scope
     return {**scope, "path": unquote(_KEPT_ESCAPED.sub(r"%25\1", raw))}
+
+
+def _with_dots(scope: Scope) -> Scope:
+    """Clients rewrite a segment of dots, even an escaped one. So `/sessions/-?id=..` stands for the session `..`."""
+    root, given = scope.get("root_path", ""), parse_qs(scope["query_string"].decode("latin-1")).get("id")
+    path = scope["path"].removeprefix(root)
+    if given not in (["."], [".."]) or not (found := _STAND_IN.match(path)):
+        return scope
+    return {**scope, "path": scope["path"].removesuffix(path) + found[1] + given[0] + path[found.end() :]}
 
 
 def _without_range(scope: Scope) -> Scope:
@@ -55,7 +65,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        scope, received = _without_range(_routable(scope)), 0
+        scope, received = _without_range(_with_dots(_routable(scope))), 0
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         is_public = _PUBLIC.fullmatch(path)
 

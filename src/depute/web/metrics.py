@@ -37,7 +37,7 @@ class Snapshot(Collector):
         ):
             yield GaugeMetricFamily(f"depute_{name}", about, value)
 
-        stored = GaugeMetricFamily("depute_attempts", "Stored attempts.", labels=["status"])
+        stored = GaugeMetricFamily("depute_attempts", "Stored attempts, of jobs and of turns.", labels=["status"])
         for status, count in fleet.counts.items():
             stored.add_metric([status], count)
         yield stored
@@ -47,12 +47,15 @@ class Snapshot(Collector):
         yield from self._limits()
 
     def _counter(self, name: str, about: str, label: str, events: tuple[str, ...]) -> Metric:
-        counter, load = CounterMetricFamily(f"depute_{name}", about, labels=["name", label]), self._overview.load
+        counter = CounterMetricFamily(f"depute_{name}", about, labels=["name", label, "kind"])
+        load = self._overview.load
         # A series that starts at zero lets `increase` see its first event.
         for definition in sorted({*load.totals, *(backlog.name for backlog in load.backlogs)}):
             counts = Counter(load.totals.get(definition, {}))
             for event in events:
-                counter.add_metric([definition, event], counts[event])
+                counter.add_metric(
+                    [definition, event, "turn" if definition in load.turn_names else "job"], counts[event]
+                )
         return counter
 
     def _queues(self) -> Iterator[Metric]:
@@ -67,7 +70,12 @@ class Snapshot(Collector):
             wait.add_metric(route, backlog.oldest_wait_seconds)
             unserved.add_metric(route, backlog.held_by == "unserved")
             paused.add_metric(route, backlog.held_by == "paused")
-        yield from (depth, wait, unserved, paused)
+        held = GaugeMetricFamily(
+            "depute_pause_held", "Open attempts of a paused name that do not run.", labels=["name"]
+        )
+        for pause in self._overview.pauses:
+            held.add_metric([pause.name], pause.held)
+        yield from (depth, wait, unserved, paused, held)
 
     def _limits(self) -> Iterator[Metric]:
         """Each figure covers all the allowances of its limit."""

@@ -15,9 +15,11 @@ from depute.web.access import Access
 from depute.web.guard import Guard
 from depute.web.routes import (
     attempts,
+    bulk,
     conversations,
     executions,
     exports,
+    failures,
     fleet,
     limits,
     probes,
@@ -57,7 +59,7 @@ def create_app(
     bearer = [Depends(HTTPBearer(auto_error=False))] if access.needs_token else []
     v1 = APIRouter(prefix="/v1", responses=errors.RESPONSES, dependencies=bearer)
     work = (sessions, conversations, turns, attempts, exports, executions, runs, signals, schedules)
-    for module in (*work, limits, fleet):
+    for module in (*work, bulk, failures, limits, fleet):
         v1.include_router(module.router)
     server.include_router(v1)
     server.include_router(signals.callbacks)

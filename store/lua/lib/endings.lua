@@ -3,6 +3,7 @@ local attempts = require("attempts")
 local call = require("call")
 local content = require("content")
 local delivery = require("delivery")
+local failures = require("failures")
 local idle = require("idle")
 local keys = require("keys")
 local leases = require("leases")
@@ -100,6 +101,9 @@ local function close(attempt, outcome)
   redis.call("ZREM", keys.by_status .. "open", id)
   redis.call("ZADD", keys.by_status .. attempt.execution_status, attempt.sequence, id)
   statuses.index(attempt)
+  if attempt.execution_status == "failed" then
+    failures.add(attempt)
+  end
 end
 
 -- `outcome` holds execution_status, failure_category, error_type, termination, content_type, digest and size_bytes.

@@ -112,6 +112,7 @@ return {
   by_status = prefix .. "by-status:",     -- open, completed, failed or cancelled, zset: attempts by sequence
   statuses = prefix .. "statuses",        -- zset: starting, running, waiting and undelivered attempts, by status
                                           --   and sequence
+  failures = prefix .. "failures:",       -- job or turn, zset: "<attempt> <name> <error type>", by when it failed
   by_name = prefix .. "by-name:",         -- <name> zset: attempts by sequence
   occurrences = prefix .. "occurrences",  -- zset: the attempts of workflows, by sequence
 

@@ -1,8 +1,10 @@
 -- Rebuilds the index of lib/statuses.lua after format 1 has written. Until that is done, searches do without it.
+-- It also adds what format 1 has failed to the index of lib/failures.lua.
 -- Format 1 takes a sequence number whenever it accepts, starts or ends an attempt, so `call.format_1_sequences` tells.
 -- `meta.indexed` is the value which that had when the last rebuild began, and `meta.reindex` is a rebuild under way.
 local attempts = require("attempts")
 local call = require("call")
+local failures = require("failures")
 local keys = require("keys")
 local statuses = require("statuses")
 
@@ -26,6 +28,13 @@ local function recheck_some()
       statuses.remove(id)
     end
   end
+  for _, kind in ipairs({ "job", "turn" }) do
+    for _, member in ipairs(redis.call("ZRANDMEMBER", failures.key(kind), SAMPLE)) do
+      if not attempts.load((failures.parse(member))) then
+        redis.call("ZREM", failures.key(kind), member)
+      end
+    end
+  end
 end
 
 -- Indexes a page of what was accepted before the rebuild began, newest first. Returns whether none is left.
@@ -39,6 +48,9 @@ local function advance(rebuild)
         return false -- a format 1 client may own this turn, and takes no number when it waits
       end
       statuses.index(attempt)
+      if attempt.execution_status == "failed" then
+        failures.add(attempt)
+      end
       rebuild.top, room = attempt.sequence - 1, room - 1
     end
     if room > 0 then

@@ -8,6 +8,7 @@ local delivery = require("delivery")
 local deltas = require("deltas")
 local docs = require("docs")
 local endings = require("endings")
+local failures = require("failures")
 local idle_agents = require("idle_agents")
 local keys = require("keys")
 local leases = require("leases")
@@ -67,6 +68,9 @@ local function remove(attempt, keeps_transcript)
   redis.call("ZREM", keys.members .. sid, id)
   redis.call("ZREM", keys.by_status .. attempt.execution_status, id)
   redis.call("ZREM", keys.by_name .. attempt.subagent_name, id)
+  if attempt.execution_status == "failed" then
+    failures.remove(attempt)
+  end
   if attempt.kind == "workflow" then
     redis.call("ZREM", keys.occurrences, id)
   end

@@ -1,9 +1,11 @@
 -- Which attempts fit a listing's filters, newest first and a bounded share at a time.
 -- After format 1 has written, it reads only indexes that every format keeps, until lib/reindexing.lua has caught up.
--- The filters are session_id, name, status (also "open" or "undelivered"), kind, error_type, and:
---   text, which is looked for in the ids, the name and the metadata;
+-- The filters are session_id, name, status (also "open" or "undelivered"), kind (also "job", for any but a turn),
+-- error_type, and:
+--   text, a needle of records/folding.py, which is looked for in the ids, the name and the metadata;
 --   fragments, which are texts that the stored record must hold;
 --   start and end, each {at} or {ago}, for the time of acceptance. `ago` counts back from `anchor`, or else from now.
+--   ended_start and ended_end, likewise for the time of its ending.
 -- The caller has the last word on metadata, and on the error type of a record that has none stored.
 local attempts = require("attempts")
 local call = require("call")
@@ -44,6 +46,8 @@ local function groups_of(args, session, has_bands)
     groups[#groups + 1] = by_status(is_live and "open" or status)
   elseif args.error_type then
     groups[#groups + 1] = by_status("failed", "cancelled")
+  elseif args.ended_start or args.ended_end then
+    groups[#groups + 1] = by_status("completed", "failed", "cancelled")
   elseif not groups[1] then
     groups[1] = by_status("open", "completed", "failed", "cancelled")
   end
@@ -140,6 +144,7 @@ function selection.plan(args)
   local plan = {
     args = args, others = {}, excluded = {}, spent = 0, fragments = fragments_of(args, checks_status),
     from = time_of(args.start, args), to = time_of(args["end"], args), is_inbox = is_inbox,
+    ended_from = time_of(args.ended_start, args), ended_to = time_of(args.ended_end, args),
   }
   set_source(plan, groups)
   for _, group in ipairs(groups) do
@@ -148,7 +153,8 @@ function selection.plan(args)
   if has_bands and status == "accepted" then
     plan.excluded = { statuses.band("waiting"), statuses.band("running"), statuses.band("starting") }
   end
-  plan.is_exact = not (plan.fragments[1] or args.text or args.error_type or args.kind and args.kind ~= "workflow")
+  plan.is_exact = not (plan.fragments[1] or args.text or args.error_type or args.kind and args.kind ~= "workflow"
+    or plan.ended_from or plan.ended_to)
   return plan
 end
 
@@ -240,12 +246,13 @@ function selection.scan(plan, visit)
   end)
 end
 
-local function mentions(attempt, text)
+local function mentions(attempt, needle)
   local fields = {
     attempt.attempt_id, attempt.subagent_name, attempts.session(attempt).id, attempt.agent_id or "",
-    attempt.parent_run_id or "", attempt.failure_category or "", attempt.traits or "",
+    attempt.parent_run_id or "", attempt.run_id or "", attempt.failure_category or "", attempt.traits or "",
   }
-  return table.concat(fields, "\0"):lower():find(text:lower(), 1, true)
+  local folded = table.concat(fields, "\0"):lower():gsub("[\194-\244][\128-\191]*", needle.folds)
+  return folded:find(needle.text, 1, true) or needle.in_json ~= needle.text and folded:find(needle.in_json, 1, true)
 end
 
 local function has_status(attempt, status)
@@ -258,12 +265,17 @@ local function may_have_error_type(attempt, error_type)
     and (attempt.error_type or error_type) == error_type
 end
 
+local function is_within(at, from, to)
+  return not (from or to) or at and (not from or at >= from) and (not to or at < to)
+end
+
 local function fits(plan, attempt)
-  local args, at = plan.args, attempt.accepted_at
-  return (not args.kind or attempt.kind == args.kind)
+  local args = plan.args
+  return (not args.kind or attempt.kind == args.kind or args.kind == "job" and attempt.kind ~= "turn")
     and (not args.status or has_status(attempt, args.status))
     and (not args.error_type or may_have_error_type(attempt, args.error_type))
-    and (not plan.from or at >= plan.from) and (not plan.to or at < plan.to)
+    and is_within(attempt.accepted_at, plan.from, plan.to)
+    and is_within(attempt.terminal_at, plan.ended_from, plan.ended_to)
     and (not args.text or mentions(attempt, args.text))
 end
 

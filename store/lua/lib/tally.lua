@@ -9,8 +9,10 @@ local tally = {}
 tally.TICK, tally.HOURS_KEPT = 10000, 6
 
 -- `event` is an ending, or why an owner left: lost, handed_over, retry, unloaded and so on.
+-- That of a turn is stored as turns_<event>, so that the throughput of jobs leaves it out.
 function tally.count(attempt, event)
-  if redis.call("HINCRBY", keys.tally, attempt.subagent_name .. "/" .. event, 1) == 1 then
+  local field = attempt.subagent_name .. (attempt.kind == "turn" and "/turns_" or "/") .. event
+  if redis.call("HINCRBY", keys.tally, field, 1) == 1 then
     redis.call("PEXPIRE", keys.tally, TOTALS_KEPT)
   end
 end

@@ -159,6 +159,22 @@ async def test_metadata_matches_on_every_pair_as_json_does(engine):
     assert len(await found(engine.app, metadata={})) == 7
 
 
+@pytest.mark.parametrize(
+    ("stored", "sought"),
+    [("café", "CAFÉ"), ("ÉCOLE", "école"), ("Straße", "STRASSE"), ("ΟΔΟΣ", "οδος"), ('a "B"', 'A "b')],
+)
+async def test_a_search_ignores_case_in_any_script(engine, stored, sought):
+    found = [
+        await engine.app.session(stored).delegate(engine.job),
+        await engine.session.delegate(engine.job, metadata={"n": stored}),
+    ]
+    await engine.session.delegate(engine.job, metadata={"n": "cafe ecole"})
+
+    page = await engine.inspector.page(text=sought)
+
+    assert {one.attempt_id for one in page.records} == {one.id for one in found}
+
+
 async def test_an_age_is_measured_on_the_stores_clock_at_the_first_page(engine):
     old = await engine.session.delegate_many(engine.job, [1, 2])
     engine.advance(3 * HOUR)

@@ -110,8 +110,20 @@ async def cancel(
         return await _cancel_selection(app, attempt_ids, filters, reason, dry_run, as_json)
     if session is None:
         return await _cancel_each(app, attempt_ids or [], reason, as_json)
+    return await _cancel_session(app, session, reason, as_json)
+
+
+async def _cancel_session(app: "Depute", session: str, reason: str | None, as_json: bool) -> None:
+    from depute.tasks.engine.search import Search
+
+    was_open = await Search(unwrap(app), session_id=session, status="open").count()
     await app.session(session).cancel(reason)
-    return print_json({"session_id": session}) if as_json else print_text(f"Cancelled the work of {session!r}.")
+    if as_json:
+        print_json({"session_id": session})
+    elif was_open:
+        print_text(f"Cancelled the work of {session!r}.")
+    else:
+        print_text(f"The work of {session!r} had already ended. None of its results will start a continuation.")
 
 
 async def _check_session(app: "Depute", session: str) -> None:
@@ -125,16 +137,14 @@ async def _cancel_selection(
     app: "Depute", ids: list[str] | None, filters: dict[str, Any], reason: str | None, dry_run: bool, as_json: bool
 ) -> None:
     from depute.cli.selections import Report, Selected, select, select_by_id
+    from depute.tasks.client.bulk import cancel_unless_too_late
     from depute.tasks.delivery.parents import Observer
 
     async def cancel_one(one: Selected) -> None:
         if one.is_terminal:
             raise Conflict(f"it was already {one.status}")
         if not dry_run:
-            attempt = app.attempt(one.attempt_id)
-            await attempt.cancel(reason)
-            if (status := (await attempt.record()).execution_status) in ("completed", "failed"):
-                raise Conflict(f"it {status} before the cancel reached it")
+            await cancel_unless_too_late(app.attempt(one.attempt_id), reason)
 
     await Observer(unwrap(app)).check_reason(reason)
     selected = await (select_by_id(app, ids) if ids else select(app, {"status": "open"} | filters))

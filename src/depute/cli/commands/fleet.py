@@ -11,7 +11,7 @@ from depute.cli.loading import get_app
 from depute.cli.options import (
     AsJson,
 )
-from depute.printing import one_line, print_json, print_table, print_text, styled
+from depute.printing import counted, one_line, print_json, print_table, print_text, styled
 from depute.tasks.core.unwrapping import unwrap
 
 if TYPE_CHECKING:
@@ -64,8 +64,15 @@ async def _set_paused(context: typer.Context, name: str, paused: bool) -> None:
 
 async def pause(context: typer.Context, name: Name) -> None:
     """Start no more attempts of a definition. Those that run go on."""
+    from depute.tasks.engine.inspection import Inspector
+
     await _set_paused(context, name, True)
+    inspector = Inspector(unwrap(get_app(context)))
+    found = await inspector.pause(name, await inspector.load())
     print_text(f"{name} is paused: its new attempts wait until `depute unpause {name}`.")
+    print_text(
+        f"It holds {counted(found.held, 'attempt')}, {found.ready:,} of them ready. {found.running:,} still run."
+    )
 
 
 async def unpause(context: typer.Context, name: Name) -> None:

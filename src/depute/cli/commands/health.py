@@ -17,6 +17,7 @@ from depute.tasks.core.unwrapping import unwrap
 
 def _server_problems(url: str) -> list[str]:
     from http.client import HTTPException
+    from urllib.error import HTTPError
     from urllib.request import ProxyHandler, build_opener
 
     from depute.records.settings import redact
@@ -26,6 +27,8 @@ def _server_problems(url: str) -> list[str]:
     try:
         build_opener(ProxyHandler({})).open(f"{url.rstrip('/')}/healthz", timeout=4).close()
     except (OSError, HTTPException, ValueError) as error:
+        if isinstance(error, HTTPError) and error.code == 503:
+            return [f"{redact(url)} is not healthy: Redis does not answer it ({error})"]
         return [f"{redact(url)} is not healthy: {error if isinstance(error, OSError) else 'it is no such server'}"]
     return []
 

@@ -39,10 +39,10 @@ def messages_of(turn: ConversationTurn, draft: str = "") -> list[Message]:
     messages: list[Message] = []
     name = turn.turn_id or EARLIER
     for offset, entry in enumerate(turn.entries):
-        role, text = _said(entry)
+        role, text = said(entry)
         is_sent = offset == 0 and turn.kind == "message"
         if role == "user" and not is_sent:
-            text = _without_results(text)
+            text = without_results(text)
         if not role or not text:
             continue
         if role == "assistant" and messages and messages[-1].role == role:
@@ -67,12 +67,12 @@ def _joined(earlier: str, later: str) -> str:
     return earlier + later if earlier.endswith("\n") else f"{earlier}\n{later}"
 
 
-def _without_results(text: str) -> str:
+def without_results(text: str) -> str:
     """A handler gives its model `turn.prompt` in the user's role, but the user did not say it."""
     return text.partition(_RESULTS_END)[2].strip() if text.startswith(_RESULTS_BEGIN) else text
 
 
-def _said(entry: Any) -> tuple[Role | None, str]:
+def said(entry: Any) -> tuple[Role | None, str]:
     match entry:
         case {"kind": "request", "parts": list(parts)}:
             return "user", "\n".join(_of_kind(parts, "user-prompt"))

@@ -77,12 +77,14 @@ async def list_attempts(
     session_id: str | None = None,
     name: str | None = None,
     status: Literal[ExecutionStatus, "open", "undelivered"] | None = None,
-    kind: Kind | None = None,
+    kind: Annotated[Literal[Kind, "job"] | None, Query(description="A job is any attempt but a turn.")] = None,
     text: Annotated[str | None, Query(description="Looked for in the ids, the name and the metadata.")] = None,
     meta: Annotated[list[str] | None, Query(description="`key=value`, in the metadata. It may be repeated.")] = None,
     error_type: Annotated[str | None, Query(description="The class of the error that it failed of.")] = None,
     since: Annotated[str | None, Query(description="Accepted then or later: `30m`, `2h`, `3d` or ISO 8601.")] = None,
     until: Annotated[str | None, Query(description="Accepted before then.")] = None,
+    ended_since: Annotated[str | None, Query(description="Ended then or later.")] = None,
+    ended_until: Annotated[str | None, Query(description="Ended before then.")] = None,
     count: Annotated[bool, Query(description="Whether to count all that match, which may read every record.")] = True,
     cursor: str | None = None,
     limit: Annotated[int, Query(ge=1, le=250)] = 50,
@@ -101,6 +103,8 @@ async def list_attempts(
         error_type=error_type,
         since=since,
         until=until,
+        ended_since=ended_since,
+        ended_until=ended_until,
     )
     page, total = await search.page(cursor, limit), None
     if count and cursor is None:

@@ -39,7 +39,7 @@ async def read_overview(inspector: Inspect) -> Overview:
 
 @router.get("/throughput")
 async def read_throughput(inspector: Inspect, span: Literal["10m", "1h", "6h"] = "10m") -> Throughput:
-    """How many attempts ended in each of sixty periods, oldest first."""
+    """How many jobs ended in each of sixty periods, oldest first. Turns are counted apart."""
     step = _STEP_SECONDS[span]
     return Throughput(step_seconds=step, periods=await inspector.throughput(step, 60))
 

@@ -1,11 +1,10 @@
-// What an operator can do: buttons, the dialog that confirms, and the form that answers a question.
-import { caller, parse, path, post } from "./api.js";
+// What an operator can do: buttons, and the dialog that confirms.
+import { caller, get, parse, path, post } from "./api.js";
 import { h, render } from "./dom.js";
-import { words } from "./format.js";
-import { attemptLink, block, sessionLink, time } from "./parts.js";
 
 const TOAST_MS = 4000;
-let toastTimer;
+const dialog = document.getElementById("dialog");
+let toastTimer, asked;
 
 export const refresh = () => dispatchEvent(new Event("depute:refresh"));
 export const redraw = () => dispatchEvent(new Event("depute:redraw"));
@@ -35,38 +34,74 @@ export function button(text, press, kind) {
 
 export const field = (label, control, hint) => h("label.field", h("span", label), control, h("small", hint));
 
-/** A refusal stays in the dialog, beside what was typed. `submit` gets the fields and a header for repeats. */
-export function confirm({ title, text, fields, verb, kind, done, submit }) {
-  const dialog = document.getElementById("dialog");
+/**
+ * Opens the dialog, which closes when its page is left. With no `verb` it only tells something.
+ * `submit` gets the fields and a header for repeats. `done`, or else the text that it returns, is then shown.
+ * A refusal stays in the dialog, beside what was typed.
+ */
+export function confirm(options) {
   const once = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const state = (asked = { ...options });
+  const isOpen = () => dialog.open && asked === state;
   async function onsubmit(event) {
     event.preventDefault();
-    draw(null, true);
+    update({ problem: null, isBusy: true });
     try {
-      await submit(Object.fromEntries(new FormData(event.target)), once);
-      dialog.close();
-      toast(done);
-      refresh();
+      const outcome = await state.submit(Object.fromEntries(new FormData(event.target)), once);
+      if (isOpen()) dialog.close();
+      toast(state.done ?? outcome);
     } catch (error) {
-      draw(error.message);
+      isOpen() ? update({ problem: error.message, isBusy: false }) : toast(error.message, "bad");
     }
+    refresh();
   }
-  function draw(problem, disabled) {
+  function update(changes) {
+    const { title, text, fields, verb, kind, problem, isBusy } = Object.assign(state, changes);
+    if (asked !== state) return;
     const back = h("button.button", { type: "button", onclick: () => dialog.close() }, "Back");
-    const go = h("button.button", { class: kind ?? "primary", disabled }, verb);
+    const go = verb && h("button.button", { class: kind ?? "primary", disabled: isBusy }, verb);
     const alert = problem && h("p.problem", { role: "alert" }, problem);
-    render(dialog, h("form", { onsubmit }, h("h2", title), h("p.muted", text), fields, alert, h(".actions", back, go)));
+    const body = [h("h2", title), h("p.muted", text), fields, alert, h(".actions", back, go)];
+    dialog.ariaLabel = title;
+    render(dialog, h("form", { onsubmit }, body));
   }
   render(dialog);
-  draw();
-  dialog.showModal();
+  update();
+  if (!dialog.open) dialog.showModal();
+  return { update, isOpen };
 }
 
-export function cancelButton(label, url, text) {
-  const fields = field("Reason", h("input", { name: "reason", placeholder: "Optional" }));
-  const submit = ({ reason }) => post(`${url}/cancel`, { reason: reason || null });
-  const dialog = { title: `${label}?`, text, fields, verb: label, kind: "danger", done: "Cancelled.", submit };
-  return button(label, () => confirm(dialog), "danger");
+/** How the attempt or run at `url` has ended, if it has. */
+async function endingOf(url) {
+  const { terminal_at, execution_status, outcome } = await get(url);
+  return terminal_at ? execution_status : outcome;
+}
+
+async function cancel(url, reason) {
+  const before = await endingOf(url);
+  if (!before) await post(`${url}/cancel`, { reason: reason || null });
+  const ending = before ?? (await endingOf(url));
+  if (!ending) return "It has been told to stop.";
+  return !before && ending.startsWith("cancel") ? "Cancelled." : `Nothing changed: it had already ended (${ending}).`;
+}
+
+export const reasonField = field("Reason", h("input", { name: "reason", placeholder: "Optional" }));
+
+/** `url` is that of an attempt or a run. */
+export function cancelButton(label, url, text, size = "") {
+  const submit = ({ reason }) => cancel(url, reason);
+  const options = { title: `${label}?`, text, fields: reasonField, verb: label, kind: "danger", submit };
+  return button(label, () => confirm(options), `danger ${size}`);
+}
+
+export function wakeButton(sessionId, size) {
+  const text = "A continuation then takes its suppressed results, and may call a model.";
+  const submit = () => post(path`sessions/${sessionId}/wake`);
+  return button(
+    "Wake",
+    () => confirm({ title: "Wake this session?", text, verb: "Wake", done: "Woken.", submit }),
+    size,
+  );
 }
 
 export function parseJson(what, text) {
@@ -77,66 +112,6 @@ export function parseJson(what, text) {
   }
 }
 
-const resolve = (schema, root) => (schema.$ref ? (root.$defs?.[schema.$ref.split("/").pop()] ?? {}) : schema);
-const optionsOf = (schema) => schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
-const optionText = (value) => (value === true ? "Yes" : value === false ? "No" : String(value));
-const valueOf = (what, schema, text) => (schema.type === "string" && !schema.enum ? text : parseJson(what, text));
+addEventListener("hashchange", () => dialog.close());
 
-function control(name, schema, required) {
-  const options = optionsOf(schema);
-  if (options) {
-    const option = (value) => h("option", { value: JSON.stringify(value) }, optionText(value));
-    return h("select", { name, required }, h("option", { value: "" }), options.map(option));
-  }
-  const isNumber = ["number", "integer"].includes(schema.type);
-  const placeholder = isNumber || schema.type === "string" ? null : "JSON";
-  return h("input", {
-    name,
-    required,
-    placeholder,
-    autocomplete: "off",
-    type: isNumber ? "number" : "text",
-    step: "any",
-  });
-}
-
-/** Buttons for a few choices, a field for each member of an object, and otherwise one field. */
-function answerForm(question) {
-  const schema = resolve(question.schema, question.schema);
-  const answer = (read) =>
-    act("Answered.", () => post(path`questions/${question.id}/answer`, { value: read(), by: "dashboard" }));
-  const options = optionsOf(schema);
-  if (options?.length <= 6) {
-    return h(
-      ".actions",
-      options.map((value) => button(optionText(value), () => answer(() => value))),
-    );
-  }
-  const members = Object.entries(schema.properties ?? {}).map(([name, one]) => [name, resolve(one, question.schema)]);
-  function onsubmit(event) {
-    event.preventDefault();
-    const typed = new FormData(event.target);
-    const given = members.flatMap(([name, one], at) => (typed.get(`m${at}`) ? [[name, one, typed.get(`m${at}`)]] : []));
-    answer(() =>
-      members.length
-        ? Object.fromEntries(given.map(([name, one, text]) => [name, valueOf(name, one, text)]))
-        : valueOf("The answer", schema, typed.get("answer")),
-    );
-  }
-  const member = ([name, one], at) => field(words(name), control(`m${at}`, one, schema.required?.includes(name)));
-  const fields = members.length ? members.map(member) : field("Your answer", control("answer", schema, true));
-  return h("form.answer", { onsubmit }, fields, h("button.button.primary", "Answer"));
-}
-
-export function questionRow(question) {
-  const about = [attemptLink(question.attempt_id), " in ", sessionLink(question.session_id), " asked "];
-  const expiry = question.expires_at && [", times out ", time(question.expires_at)];
-  const text = h(
-    ".grow",
-    h("p.lead", h("bdi", question.text)),
-    question.data !== null && block(question.data, "short"),
-    h("p.muted", about, time(question.asked_at), expiry),
-  );
-  const label = h(".label", h("span.badge.warn", "question"));
-  return h("li", { key: question.id }, label, text, caller.may_write && answerForm(question));
-}
+export { questionRow } from "./questions.js";

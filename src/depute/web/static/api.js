@@ -1,6 +1,7 @@
 // Calls to the JSON API. Paths are relative, so the dashboard works wherever it is mounted.
 
-const PATIENCE_MS = 10_000;
+// Longer than the server waits for a frozen Redis, so that it is the server which says what is at fault.
+const PATIENCE_MS = 30_000;
 
 /** `status` is 0 when the server could not be reached. */
 class Refusal extends Error {
@@ -38,14 +39,20 @@ export const token = {
 /** A template tag that escapes its values as parts of a path. */
 export const path = (texts, ...values) => String.raw(texts, ...values.map(encodeURIComponent));
 
+/** Leaves out empty fields, and repeats one that is a list. */
 export function query(fields) {
-  const text = String(new URLSearchParams(Object.entries(fields).filter(([, value]) => value)));
+  const pairs = Object.entries(fields).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+  const text = String(new URLSearchParams(pairs.filter(([, value]) => value)));
   return text && `?${text}`;
 }
 
+/** A browser would take the id `.` or `..` for a step in the path, so the API has another way to give it. */
+const withoutDots = (url) => url.replace(/^(\w+\/)(\.\.?)(\/[^?]*)?(?:\?|$)/, "$1-$3?id=$2&");
+
 async function send(url, { headers, ...options }) {
   const authorization = token.get() && { Authorization: `Bearer ${token.get()}` };
-  const response = await fetch(`v1/${url}`, { ...options, headers: { ...authorization, ...headers } }).catch(() => {
+  const request = { ...options, headers: { ...authorization, ...headers } };
+  const response = await fetch(`v1/${withoutDots(url)}`, request).catch(() => {
     throw new Refusal(0, "The server does not answer.");
   });
   if (response.ok) return response;

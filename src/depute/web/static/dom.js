@@ -1,5 +1,6 @@
 // Describes elements, and updates the page in place, so that focus, selection and typed text outlast a refresh.
 // A string only ever becomes a text node or an attribute's value: nothing here parses HTML.
+import { steadied } from "./steady.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -47,12 +48,16 @@ export function render(parent, ...children) {
   const keyed = new Map(old.filter((one) => one.described?.key).map((one) => [one.described.key, one]));
   const unkeyed = old.filter((one) => !one.described?.key);
   let place = 0;
-  const elements = listed(children).map((node) => {
-    const match = node.key ? keyed.get(node.key) : unkeyed[place++];
+  const nodes = listed(children);
+  // Where the count is the same, a keyed child may have taken the place of empty text, or given it back.
+  const inPlace = (at) => (old.length !== nodes.length ? unkeyed[place++] : !old[at].described?.key && old[at]);
+  const wanted = nodes.map((node, at) => {
+    const match = node.key ? keyed.get(node.key) : inPlace(at);
     const element = match?.described !== undefined && match.described.tag === node.tag ? match : create(parent, node);
     update(element, node);
     return element;
   });
+  const elements = parent.hasAttribute("data-steady") ? steadied(parent, old, wanted) : wanted;
   const kept = new Set(elements);
   for (const one of old) if (!kept.has(one)) one.remove();
   let next = parent.firstChild;

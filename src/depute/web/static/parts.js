@@ -46,7 +46,9 @@ export function whyWaiting({ waiting_reason, waiting_detail }) {
 }
 
 export function status(record) {
-  const why = record.waiting_reason ? whyWaiting(record)[0] : words(record.failure_category ?? "");
+  const why = record.waiting_reason
+    ? whyWaiting(record)[0]
+    : record.failure_category && (record.error_type ?? words(record.failure_category));
   return h("span.status", badge(record.execution_status), why && h("span.muted", why));
 }
 
@@ -61,20 +63,38 @@ export const card = (title, aside, ...body) =>
   h("section.card", { key: title, "aria-label": title }, h("header", h("h2", title), h(".aside", aside)), body);
 export const empty = (title, ...hint) => h(".empty", h("strong", title), h("p", hint));
 
+/** Stands in for something that is still being read. */
+export const busy = (text) => h("span", { "aria-busy": "true" }, text);
+
 export function heading(above, title, beside, below, actions) {
   const text = h("", h(".above", above), h(".title", h("h1", title), beside), h("p.below", below));
   return h(".heading", text, h(".actions", actions));
 }
 
 /** A column is [title, cell(row), class]. */
-export function table(columns, rows, keyOf) {
+export function table(columns, rows, keyOf, bodyProps = {}) {
   const cells = (row) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)));
   const head = h(
     "tr",
     columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)),
   );
   const body = rows.map((row) => h("tr", { key: keyOf(row) }, cells(row)));
-  return h(".scroll", h("table", h("thead", head), h("tbody", body)));
+  return h(".scroll", h("table", h("thead", head), h("tbody", bodyProps, body)));
+}
+
+/** A table whose rows come and go by themselves, and so keep still while they have the pointer. */
+export const liveTable = (columns, rows, keyOf) => table(columns, rows, keyOf, { "data-steady": "ordered" });
+
+/** Links to the first page and the next of the list at `place`. */
+export function pager(place, filters, next, firstText, nextText) {
+  const to = (cursor, text) => link(place + query({ ...filters, cursor }), text);
+  const links = [filters.cursor && to(null, `← ${firstText}`), next && to(next, `${nextText} →`)];
+  return links.some(Boolean) && h("footer", h(".grow"), links);
+}
+
+export function meter(used, most) {
+  const bar = h("i", { style: { width: `${Math.min(100, (100 * used) / most)}%` } });
+  return h("span.meter", { class: used >= 0.95 * most && "full" }, bar);
 }
 
 /** Leaves out the pairs that have no value. */

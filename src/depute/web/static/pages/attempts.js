@@ -1,103 +1,114 @@
 // The searchable list of attempts.
 import { refresh } from "../actions.js";
-import { get, query } from "../api.js";
+import { get, path } from "../api.js";
+import { cancelAllButton, retryAllButton } from "../bulk.js";
 import { h } from "../dom.js";
-import { between, counted, duration, number, setClock } from "../format.js";
-import { attemptLink, choices, empty, heading, link, runLink, sessionLink, status, table, time } from "../parts.js";
+import { filterForm, forApi } from "../filters.js";
+import { between, clock, counted, duration, now, number, setClock } from "../format.js";
+import { attemptLink, busy, card, empty, heading, link, liveTable, pager, runLink } from "../parts.js";
+import { sessionLink, status, time } from "../parts.js";
+import { scan, sectionOf } from "../search.js";
+import { slow } from "../slow.js";
 
-const PAGE = 50;
-const CALLS = 4;
-const STATUSES = {
-  "": "All",
-  open: "Open",
-  running: "Running",
-  waiting: "Waiting",
-  completed: "Completed",
-  failed: "Failed",
-  cancelled: "Cancelled",
-};
+const [PAGE, FIRST_PAINT_MS, STALE_SECONDS] = [50, 100, 3];
 
 export const elapsed = (record) => (record.started_at ? duration(between(record.started_at, record.terminal_at)) : "–");
 export const tokens = (record) => (record.usage.tokens ? number(record.usage.tokens) : "–");
 export const kindNote = (record) => record.kind !== "subagent" && h("span.tag", record.kind);
+export const retryNote = (record) => record.retried_by && attemptLink(record.retried_by, h("span.tag", "retried"));
 export const pageLink = (record) =>
   record.kind === "workflow" && record.child_run_id
     ? runLink(record.child_run_id, record.subagent_name)
     : attemptLink(record.attempt_id, record.subagent_name);
 
-/** One call looks at a bounded number of records, so a search takes several. */
-export async function findAttempts(filters, wanted, calls = CALLS) {
-  const found = { records: [], next: filters.cursor };
-  do {
-    const page = await get("attempts", {
-      ...filters,
-      count: "false",
-      cursor: found.next,
-      limit: Math.min(wanted - found.records.length, 250),
-    });
-    setClock(page.now);
-    found.records.push(...page.records);
-    found.next = page.next;
-  } while (found.next && found.records.length < wanted && --calls > 0);
-  return found;
-}
+export const findAttempts = (filters, wanted, calls) => scan(filters, wanted, () => --calls > 0);
 
 const COLUMNS = [
   ["Name", (record) => [pageLink(record), kindNote(record)], "strong"],
-  ["Status", status],
+  ["Status", (record) => [status(record), " ", retryNote(record)]],
   ["Session", (record) => sessionLink(record.parent_session_id), "wide"],
   ["Attempt", (record) => attemptLink(record.attempt_id), "faint"],
   ["Tokens", tokens, "number"],
   ["Took", elapsed, "number"],
   ["Accepted", (record) => time(record.accepted_at), "number"],
 ];
+const list = (records) => liveTable(COLUMNS, records, (record) => record.attempt_id);
 
-export function attemptsPage(filters) {
-  const address = (changes) => `/attempts${query({ ...filters, cursor: null, ...changes })}`;
-  const go = (changes) => (location.hash = address(changes));
-  const title = filters.kind === "workflow" ? "Workflows" : "Attempts";
+/** The attempt that has this id, or the latest of that run. A search would have to come down to it. */
+async function exactly(text) {
+  try {
+    const id = sectionOf(text) === "runs" ? (await get(path`runs/${text}`)).attempt_id : text;
+    return sectionOf(id) && (await get(path`attempts/${id}`));
+  } catch (error) {
+    if (error.status !== 404) throw error;
+  }
+}
 
-  function controls() {
-    function onsubmit(event) {
-      event.preventDefault();
-      go(Object.fromEntries(new FormData(event.target)));
-      refresh();
-    }
-    const input = (name, placeholder) =>
-      h("input", { name, placeholder, "aria-label": placeholder, value: filters[name] });
-    const fields = [input("text", "Any text"), input("name", "Exact name"), input("session_id", "Exact session")];
-    const form = h("form", { onsubmit }, fields, h("button.button", "Search"));
-    return h(
-      ".filters",
-      choices("Status", STATUSES, filters.status ?? "", (chosen) => go({ status: chosen })),
-      form,
-    );
+function bulkButtons(filters) {
+  const { status: chosen, error_type, ended_since, ended_until } = filters;
+  if (!Object.values(filters).some(Boolean)) return null;
+  if (["failed", "cancelled"].includes(chosen) || (error_type && !chosen)) {
+    return retryAllButton(filters, "Retry all that match");
+  }
+  const hasEnded = ["completed", "undelivered"].includes(chosen) || error_type || ended_since || ended_until;
+  return !hasEnded && cancelAllButton({ ...filters, status: chosen || "open" });
+}
+
+export function attemptsPage({ cursor, ...typed }) {
+  const [filters, title] = [forApi(typed), typed.kind === "workflow" ? "Workflows" : "Attempts"];
+  let isClosed = false;
+
+  const total = slow(async () => (await get("attempts", { ...filters, limit: 1 })).count);
+  const matches = slow(async (show) => {
+    const at = new Date(now());
+    const found = await scan({ ...filters, cursor }, PAGE, (part) => (show({ ...part, isPartial: true }), !isClosed));
+    if ((cursor || found.next) && !isClosed) total.renew();
+    return { ...found, at };
+  });
+
+  async function load() {
+    const patience = new Promise((resolve) => setTimeout(resolve, FIRST_PAINT_MS));
+    // The short read is what tells of an outage, while a long search is under way.
+    const [latest, exact] = await Promise.all([
+      get("attempts", { limit: 1, count: "false" }),
+      exactly(typed.text?.trim()),
+      Promise.race([matches.renew(), patience]),
+    ]);
+    setClock(latest.now);
+    return { exact };
   }
 
-  function nothing(next) {
-    if (next)
-      return empty(
-        "No match among these attempts",
-        "Older ones are still to be searched. An exact name or session finds any at once.",
-      );
-    if (["text", "name", "session_id", "status", "cursor"].some((name) => filters[name])) {
-      return empty("Nothing matches", link(`/attempts${query({ kind: filters.kind })}`, "Clear the filters"));
+  function nothing() {
+    if (cursor || Object.keys(typed).length > (title === "Workflows")) {
+      return empty("Nothing matches", link("/attempts", "Clear the filters"));
     }
-    const command = filters.kind === "workflow" ? "depute start NAME" : "depute delegate NAME INPUT";
+    const command = title === "Workflows" ? "depute start NAME" : "depute delegate NAME INPUT";
     return empty(`No ${title.toLowerCase()} yet`, "Try ", h("code", command), ".");
   }
 
-  function view({ records, next }) {
-    const newest = filters.cursor && link(address({}), "← Newest");
-    const pager = h(
-      "footer",
-      h("span.muted.grow", counted(records.length, "attempt")),
-      newest,
-      next && link(address({ cursor: next }), "Older →"),
-    );
-    const list = records.length ? table(COLUMNS, records, (record) => record.attempt_id) : nothing(next);
-    return [heading(null, title), controls(), h("section.card", list, Boolean(records.length || next) && pager)];
+  function summary({ records, next, isPartial }) {
+    if (isPartial) return busy(`Searching, with ${number(records.length)} found so far…`);
+    const count = cursor || next ? total.value : records.length;
+    return count === undefined ? (total.problem?.message ?? busy("Counting…")) : `${counted(count, "attempt")} in all`;
   }
 
-  return { title, section: title, load: () => findAttempts(filters, PAGE), view };
+  function results() {
+    if (matches.problem) return h(".card", { role: "alert" }, empty("This cannot be shown", matches.problem.message));
+    const found = matches.value ?? { records: [], isPartial: true };
+    const { records, next, isPartial, at } = found;
+    const again = h("button.button.small", { onclick: refresh }, "Search again");
+    const age = at && between(at.toISOString()) > STALE_SECONDS && [`as of ${clock(at)}`, again];
+    const body = records.length ? list(records) : isPartial ? empty("Searching…") : nothing();
+    const pages = !isPartial && pager("/attempts", { ...typed, cursor }, next, "Newest", "Older");
+    return card("Matches", [age, h("span", { role: "status" }, summary(found))], body, pages);
+  }
+
+  const view = ({ exact }) => [
+    heading(null, title, null, null, !matches.problem && bulkButtons(filters)),
+    filterForm(typed),
+    exact && card("This id", null, list([exact])),
+    results(),
+  ];
+
+  return { title, section: title, load, view, close: () => (isClosed = true) };
 }
