@@ -13,6 +13,8 @@ class News(TypedDict, total=False):
     nodes: Mapping[str, str]
     progress: Mapping[str, Any]
     recoveries: int
+    blocking: list[str]
+    """The nodes that run in threads, and so cannot be stopped."""
 
 
 class RunBindings(Bindings):

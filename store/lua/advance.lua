@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- An owner's news of its run between checkpoints.
--- Args: fence, nodes, progress, recoveries; program (when it takes the run over); closing (the body of the
+-- Args: fence, nodes, progress, recoveries, blocking; program (when it takes the run over); closing (the body of the
 --   terminal checkpoint) and exports (when it is about to commit).
 local call = require("call")
 local content = require("content")

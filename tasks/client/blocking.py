@@ -1,7 +1,6 @@
 """The sync wrappers. Each member runs its async namesake on an event loop, and has no logic of its own."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from functools import partial
@@ -26,6 +25,7 @@ from depute.tasks.client.toolset import Toolset
 from depute.tasks.client.turn import Turn, TurnFacts
 from depute.tasks.client.workflow_run import WorkflowRun
 from depute.tasks.commands.executions import Executions
+from depute.tasks.core.threads import is_blocking
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.inbox import Until
 from depute.tasks.delivery.sending import IfBusy
@@ -396,7 +396,6 @@ class SyncSession(SyncDelegator):
 
 def with_context(context: Context, function: Callable[..., Any], *args: Any) -> Callable[[], Any]:
     """The call of a user's function, which gets a sync wrapper if it is a plain `def`."""
-    # A decorator may hide an async function behind a plain wrapper.
-    if any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function), type(function).__call__))):
+    if not is_blocking(function):
         return partial(function, context, *args)
     return partial(function, SyncTurn(context) if isinstance(context, Turn) else SyncContext(context), *args)

@@ -51,7 +51,7 @@ class WorkflowRun(Generic[Out_co]):
     async def resume(self, *, recover_uncertain: bool = False) -> Attempt[Out_co]:
         """Starts a planned run, or a new occurrence of an unsuccessful one that reuses every successful activation.
 
-        A node with `recoveries=0` that was interrupted runs again only with `recover_uncertain`.
+        A node that `status().uncertain` lists runs again only with `recover_uncertain`.
         """
         caller, run = self._run.caller, await self._run.view()
         if run["lifecycle"] == "planned" and "attempt_id" in run:  # it was started, and no worker has it yet

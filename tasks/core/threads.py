@@ -130,7 +130,7 @@ def block_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T])
     return tasks[0].result()
 
 
-async def _in_thread(function: Callable[[], Any], borrow: bool, see_out: bool) -> Any:
+async def _in_thread(function: Callable[[], Any], borrow: bool, see_out: bool, stays: Callable[[], bool]) -> Any:
     blocking, context, caller = _Blocking(), contextvars.copy_context(), _caller.get()
     context.run(_blocking.set, blocking)
     done: asyncio.Future[tuple[Any, BaseException | None]] = blocking.loop.create_future()
@@ -151,14 +151,20 @@ async def _in_thread(function: Callable[[], Any], borrow: bool, see_out: bool) -
     else:
         # A fresh thread, so that thread-local connections end with the function, and a hung one blocks no exit.
         start_thread("depute-blocking", partial(run, is_borrowed=False))
+    has_stayed = False
     while not done.done():
         try:
             await asyncio.shield(done)
         except asyncio.CancelledError:
-            blocking.cancel(abandon=not see_out)
-            if not see_out:
+            has_stayed = not see_out and stays()
+            blocking.cancel(abandon=not (see_out or has_stayed))
+            if blocking.is_abandoned:
                 raise
     value, error = done.result()
+    if has_stayed and (error is not None or isinstance(value, Awaitable)):  # neither a retry nor its rest may begin
+        if inspect.iscoroutine(value):
+            value.close()
+        raise asyncio.CancelledError from error
     if isinstance(error, RuntimeError) and str(error).startswith(_NO_LOOP):
         raise InvalidInput(
             "a function that is not async runs in a thread, where there is no event loop; make it an `async def`"
@@ -179,16 +185,24 @@ def _needs_loop(function: Callable[..., Any]) -> bool:
     return not names & _OFF_THE_LOOP and bool(named or ("asyncio" in names and names & _ON_THE_LOOP))
 
 
-async def call(function: Callable[[], Any], *, borrow: bool = False, see_out: bool = False) -> Any:
+def is_blocking(function: Callable[..., Any]) -> bool:
+    """Whether it is a plain `def`. A decorator may hide an async function behind a plain wrapper."""
+    return not any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function), type(function).__call__)))
+
+
+async def call(
+    function: Callable[[], Any], stays: Callable[[], bool] = bool, *, borrow: bool = False, see_out: bool = False
+) -> Any:
     """Calls an async or a blocking function, the latter in a thread.
 
     With `borrow` that is the thread that is blocked on this task, if there is one. With `see_out` a cancel is
-    passed on and the function's own end is awaited; without, the thread is left behind.
+    passed on and the function's own end is awaited; without, the thread is left behind, unless `stays` then says to
+    wait for it. A value that it returns after that is returned, and the caller has to raise the cancel again.
     """
     is_async = inspect.iscoroutinefunction(function) or _needs_loop(function)
     check_async_connections()
     try:
-        result = function() if is_async else await _in_thread(function, borrow, see_out)
+        result = function() if is_async else await _in_thread(function, borrow, see_out, stays)
         return await result if isinstance(result, Awaitable) else result
     finally:
         check_async_connections()

@@ -66,6 +66,8 @@ class Owner:
         """For each command that is running, what ends it politely before a hand-over."""
         self.unasked: dict[str, str] = {}
         """By identity, the ids of the questions that an earlier owner left open, until its function comes to them."""
+        self.overdue_cancels: frozenset[str] = frozenset()
+        """The steps that have put a cancel off until their results are stored."""
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 
@@ -145,11 +147,22 @@ class Owner:
             finally:
                 restore_watcher(token)
 
+    def stays_for_thread(self) -> bool:
+        """Whether a step or a node that has been cancelled waits for its blocking function.
+
+        It does if the whole attempt is cancelled. The thread runs on in any case, and a retry or a resume would
+        repeat its effect if its result were not stored.
+        """
+        stays = self.lease.is_stopping and not self.lease.is_lost
+        if stays:
+            self.overdue_cancels |= {self.scope.path}
+        return stays
+
     async def run_in_order(self, function: Callable[[], Any], **how: bool) -> Any:
         """Calls the user's function for the current scope, as `threads.call` does, and keeps the order of its calls."""
         scope, lease = self.scope, self.lease
         if not self._is_ordered or lease.is_lost or lease.is_stopping:
-            return await threads.call(function, **how)
+            return await threads.call(function, self.stays_for_thread, **how)
         on_divergence = None if self.is_in_step else self.divergence.of_order
         scope.order = order = Order(
             self.journal.stamps,
@@ -159,7 +172,7 @@ class Owner:
         )
         token = WATCHER.set(order)
         try:
-            value = await threads.call(function, **how)
+            value = await threads.call(function, self.stays_for_thread, **how)
             order.check_all_asked()
             return value
         finally:

@@ -226,6 +226,8 @@ class Steps:
             entry = await owner.call(identity, body, is_progress=True, is_transient=is_transient, facts=facts)
         finally:
             self._hooks.pass_step(identity)
+        if identity in owner.overdue_cancels:
+            raise asyncio.CancelledError
         if owner.is_turn:
             owner.scope.appends |= owner.staged_under(identity)
         return entry

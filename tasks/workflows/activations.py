@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -55,12 +56,21 @@ class Wave:
         outcomes: list[list[NodeOutcome]] = [[] for _ in self._ready]
 
         async def work(ready: Ready, indexes: Iterator[int], own: list[NodeOutcome]) -> None:
-            for index in indexes:
-                own.append(await self._activate(ready, index))
-                if len(own) == len(ready.items) and len(self._ready) > 1:
-                    await on_node_end(ready.node.name, node_state(own))
+            name, lease = ready.node.name, self._owner.lease
+            at_work[name] += 1
+            try:
+                for index in indexes:
+                    own.append(await self._activate(ready, index))
+                    if len(own) == len(ready.items) and len(self._ready) > 1:
+                        await on_node_end(name, node_state(own))
+            finally:
+                at_work[name] -= 1
+                if lease.is_stopping and not (lease.is_lost or at_work[name]):
+                    # The store takes a node that is still shown as running after the grace period for uncertain.
+                    state = node_state(own) if len(own) == len(ready.items) else "cancellation"
+                    await lease.write(lease.store.advance, nodes={name: state})
 
-        tasks = []
+        tasks, at_work = [], Counter[str]()
         for ready, own in zip(self._ready, outcomes, strict=True):
             count = len(ready.items)
             indexes = iter(range(count))
@@ -118,7 +128,8 @@ class Wave:
             self._heed_cancel()
             # A try that failed may have changed its copy.
             state = unused.pop() if unused else self._workflow.state.codec.decode("the state", self._state)
-            return await threads.call(self._with_context(node.definition.function, state, *ready.items[index]))
+            bound = self._with_context(node.definition.function, state, *ready.items[index])
+            return await threads.call(bound, owner.stays_for_thread)
 
         while True:
             try:

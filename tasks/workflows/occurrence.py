@@ -19,6 +19,7 @@ from depute.records.workflows import NodeOutcome, NodeState
 from depute.store.bindings.runs import News
 from depute.store.packing import bulky
 from depute.store.store import present
+from depute.tasks.core.threads import is_blocking
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.entries import Value
 from depute.tasks.journal.scopes import SNAPSHOT
@@ -159,6 +160,7 @@ class Occurrence:
         news["progress"] = self._progress(len(self._schedule.ended))
         if limits := [one.node.policy.recoveries for one in ready if one.node.policy.recoveries]:
             news["recoveries"] = min(limits)
+        news["blocking"] = [one.node.name for one in ready if is_blocking(one.node.definition.function)]
         self._wave_size = len(ready)
         return news
 

@@ -61,7 +61,7 @@ class RunStatus(Record):
     error: str | None = None
     nodes: dict[str, NodeState]
     uncertain: list[str] = []
-    """Nodes with `recoveries=0` that were interrupted, so that their effect may or may not have happened."""
+    """Nodes that may or may not have had their effect: they did not stop in time, or have `recoveries=0`."""
     exports: dict[str, Any] = {}
     attempt_id: str | None = None
     """Of the latest occurrence."""

@@ -21,6 +21,7 @@ local schedules = require("schedules")
 local sessions = require("sessions")
 local settings = require("settings")
 local timers = require("timers")
+local waves = require("waves")
 local work_dirs = require("work_dirs")
 
 local BUDGET = 50
@@ -94,13 +95,20 @@ end
 
 function handlers.deadline(id)
   local attempt = attempts.load(id)
+  if attempt.owner and attempt.owner.blocking and attempt.execution_status == "running" then
+    waves.doubt(attempt, attempt.owner.blocking)
+  end
   if not endings.end_if_cancelled(attempt) then
     endings.impose(attempt, "timeout")
   end
 end
 
 function handlers.grace(id)
-  endings.end_if_cancelled(attempts.load(id))
+  local attempt = attempts.load(id)
+  if attempt.run_id and attempt.owner then
+    waves.doubt(attempt)
+  end
+  endings.end_if_cancelled(attempt)
 end
 
 function handlers.settle(id)

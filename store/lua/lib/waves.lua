@@ -4,13 +4,35 @@ local runs = require("runs")
 
 local waves = {}
 
--- `news` holds any of nodes (name -> state), progress, and the recoveries that the running nodes allow.
+-- `news` holds any of nodes (name -> state), progress, the recoveries that the running nodes allow, and the names of
+-- those that are blocking.
 function waves.show(run, attempt, news)
   runs.set_nodes(run, news.nodes or {})
   run.progress = news.progress or run.progress
   if news.recoveries and news.recoveries ~= attempt.recoveries then
     attempt.recoveries = news.recoveries
     attempts.save(attempt)
+  end
+  if news.blocking and (news.blocking[1] or attempt.owner.blocking) then
+    attempt.owner.blocking = news.blocking[1] and news.blocking or nil
+    attempts.save(attempt)
+  end
+  runs.save(run)
+end
+
+-- For an occurrence that the store is about to end while its owner is at work. The running nodes with those names, or
+-- else all, may go on regardless. They become uncertain, so that a resume does not repeat their effects unasked.
+function waves.doubt(attempt, names)
+  local run = runs.load(attempt.run_id)
+  local states, doubted = runs.nodes(run), {}
+  for _, name in ipairs(names or {}) do
+    doubted[name] = true
+  end
+  for name, state in pairs(states) do
+    if state == "running" and (doubted[name] or not names) then
+      run.uncertain = run.uncertain or {}
+      run.uncertain[name] = name
+    end
   end
   runs.save(run)
 end

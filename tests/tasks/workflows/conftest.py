@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from redis import Redis
 
 from depute import Append, AttemptFailed, Collect, Depute, Merge, Sum
+from depute.store.store import key_prefix
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.inspection import Inspector
 from tests.support.waiting import PATIENCE, until
@@ -68,6 +69,11 @@ class Lab:
 
     async def answer(self, value=True):
         await self.session.answer((await self.question()).id, value)
+
+    async def fire(self, timer):
+        """Makes one of the store's timers due now."""
+        with client(self.app) as store:
+            assert store.zadd(f"{key_prefix('default')}timers", {timer: 0}, xx=True, ch=True)
 
     async def hand_over(self, attempt_id):
         """Takes the attempt from its owner, as a worker's shutdown would, so that it is replayed."""

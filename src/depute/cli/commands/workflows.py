@@ -128,7 +128,7 @@ async def resume(
     context: typer.Context,
     run_id: RunId,
     recover_uncertain: Annotated[
-        bool, typer.Option("--recover-uncertain", help="Also rerun an interrupted node that has recoveries=0.")
+        bool, typer.Option("--recover-uncertain", help="Also rerun a node that may have had its effect.")
     ] = False,
     wait: Wait = False,
     max_wait: MaxWait = None,
