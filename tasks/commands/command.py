@@ -15,6 +15,7 @@ from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.questions import Asking
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Entry, FailedCommand, Refusal, Value
+from depute.tasks.journal.stamps import labelled
 
 
 class Command:
@@ -135,8 +136,10 @@ async def run_command(resources: Resources, spec: CommandSpec, *, is_steered: bo
     owner.secrets.add(spec.env or {})
     identity = owner.identify("exec", [spec.argv, spec.cwd, spec.env, spec.input, spec.pty, spec.background], spec.key)
 
-    async def body(call: object) -> Command:
+    async def body(call: Call[Command]) -> Command:
         live = None if identity in owner.journal.entries else resources.command(identity, spec, is_steered)
+        if live:
+            call.facts |= labelled(live.label)
         try:
             source = live if live and await live.has_started() else _journaled_ending(owner.journal.entries[identity])
             command = Command(owner, identity, spec, source)
@@ -147,6 +150,8 @@ async def run_command(resources: Resources, spec: CommandSpec, *, is_steered: bo
                 live.stop()
                 await asyncio.wait([live.task])
             raise
+        if isinstance(owner.journal.entries.get(identity), FailedCommand):
+            call.facts["failed"] = True
         return command
 
     command = await owner.call(identity, body, is_progress=None if spec.background else True)

@@ -49,7 +49,7 @@ class LiveCommand:
         redactor = Redactor(owner.secrets if spec.redact else None)
         redact = Redactor(owner.secrets).redact
         words = (redact(word) if "'" in word else word for word in spec.argv)  # quoting would change such a secret
-        self._label = clip(redact(spec.label or shlex.join(words)), _LABEL_BYTES)
+        self.label = clip(redact(spec.label or shlex.join(words)), _LABEL_BYTES)
         self.process = Process(lambda data: self.recorder.feed(data), spec.pty)
         self.recorder: Recorder = Recorder(owner, spec, redactor, self.process.answer, self._takes_input)
         self.ending: CommandEnding | None = None
@@ -110,7 +110,7 @@ class LiveCommand:
         spec, recorder = self._spec, self.recorder
         check_program(spec.argv[0], self._cwd, self._env)
         await self._log.flush()
-        facts = {"label": self._label, "cwd": clip(str(self._cwd), 4096)}
+        facts = {"label": self.label, "cwd": clip(str(self._cwd), 4096)}
         await recorder.open(facts | ({"background_id": recorder.execution_id} if spec.background else {}))
         if self._checkout:
             await self._checkout.groups.clear_locks()
@@ -119,7 +119,7 @@ class LiveCommand:
         except OSError as error:
             recorder.note(unknown_reason=f"it could not be started: {error.strerror}")
             await recorder.flush()
-            raise LimitExceeded(f"this worker cannot start {self._label}: {error.strerror}") from None
+            raise LimitExceeded(f"this worker cannot start {self.label}: {error.strerror}") from None
         if spec.input:
             self.process.write(spec.input.encode())
         if not self._takes_input:
@@ -160,7 +160,7 @@ class LiveCommand:
         await recorder.flush()
         ending = CommandEnding(
             execution_id=recorder.execution_id,
-            label=self._label,
+            label=self.label,
             exit_code=exit_code,
             output=recorder.output,
             output_truncated=recorder.output_truncated,

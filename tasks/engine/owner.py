@@ -30,6 +30,7 @@ from depute.tasks.journal.inheritance import ORIGIN
 from depute.tasks.journal.journal import Journal, Work
 from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
+from depute.tasks.journal.slow_calls import SlowCalls
 from depute.tasks.journal.stamps import Stamp
 
 T = TypeVar("T")
@@ -51,6 +52,7 @@ class Owner:
         self.key_origin = self.origin_id + (f".{n}" if (n := assignment.get("iteration")) else "")
         """What its idempotency keys and its children's keys begin with. Each iteration has its own."""
         self.journal = Journal(lease, journal_id)
+        self._slow_calls = SlowCalls(self.journal.stamps)
         self.root = Scope("", runtime.settings.max_journal_entries)
         self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
         self.divergence = Divergence(lease, runtime.settings.strict_replay, runtime.is_strict_about_order)
@@ -204,7 +206,19 @@ class Owner:
             running = call.run_unordered()
         else:
             running = call.run_alone(order, name) if order.is_sequential else call.run_in(order, name)
-        if not (undo and (task := asyncio.current_task())):
+        self._slow_calls.add(call)
+        try:
+            value = await (self._take(running) if undo else running)
+        except (asyncio.CancelledError, Exception) as error:
+            self._slow_calls.remove(call, error)
+            raise
+        # The attempt may be about to commit, which would overtake that. An activation must not delay its checkpoint.
+        if (noting := self._slow_calls.remove(call)) and not (call.is_ordered or call.scope):
+            await asyncio.shield(noting)
+        return value
+
+    async def _take(self, running: Awaitable[T]) -> T:
+        if not (task := asyncio.current_task()):
             return await running
         ended = self.takers[task] = self.lease.loop.create_future()
         try:

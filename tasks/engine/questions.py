@@ -18,7 +18,7 @@ from depute.tasks.engine.unasked import withdraw_unasked
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Refusal, Value
 from depute.tasks.journal.journal import Effect
-from depute.tasks.journal.stamps import Script
+from depute.tasks.journal.stamps import Script, labelled
 
 _AGAIN = "/#again"
 
@@ -92,7 +92,9 @@ async def ask(owner: Owner, text: str, answer_type: Any, data: object, timeout: 
         await asking.drop_other_wording(identity)
         return await asking.until_valid(identity)
 
-    return await owner.call(identity, body, undo=lambda call: asking.withdraw(identity, call.write))
+    return await owner.call(
+        identity, body, undo=lambda call: asking.withdraw(identity, call.write), facts=labelled(text)
+    )
 
 
 async def until_answered(

@@ -22,6 +22,7 @@ from depute.tasks.engine.questions import until_answered
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Refusal, Value
 from depute.tasks.journal.journal import Effect
+from depute.tasks.journal.stamps import labelled
 
 CALLBACKS = "/v1/callbacks/"
 _TOKEN = re.compile(r"(?P<mailbox>\w{1,64})\.(?P<secret>[0-9a-f]{64})", re.ASCII)
@@ -41,7 +42,7 @@ async def receive(owner: Owner, name: str, kind: Any, timeout: float | None, key
         except InvalidInput as error:  # as a failure, so that a retry goes on to the next signal
             await owner.journal.record(identity, Refusal.of(error), replace=True)
 
-    return await owner.call(identity, body, undo=partial(_give_back, owner))
+    return await owner.call(identity, body, undo=partial(_give_back, owner), facts=labelled(name))
 
 
 async def _give_back(owner: Owner, call: Call[Any]) -> None:

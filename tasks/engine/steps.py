@@ -15,8 +15,8 @@ from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.reservations import NOTHING, Needs, Reservation
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Entry, Failure, Staged, Value
-from depute.tasks.journal.scopes import Scope
-from depute.tasks.journal.stamps import Stamp
+from depute.tasks.journal.scopes import Scope, is_step
+from depute.tasks.journal.stamps import Stamp, labelled
 
 ONCE = StepPolicy()
 
@@ -154,6 +154,7 @@ class Steps:
                 if request is not None:
                     raise request from error
                 if retries_used >= policy.retries or not is_retried_on(error, policy.retry_on):
+                    call.facts["failed"] = True
                     return Failure.of(error), error
             with owner.activity.pinned():
                 await owner.journal.restart(call.identity, retries_used + 1)
@@ -192,7 +193,8 @@ class Steps:
         earlier = owner.journal.stamps.get(identity) if identity in owner.journal.entries else None
         if earlier and earlier.get("arguments", arguments) != arguments:
             owner.divergence.of_arguments(identity)
-        entry = await self.record(identity, work, None if arguments is None else {"arguments": arguments})
+        facts = Stamp(arguments=arguments) if arguments is not None else None if is_step(identity) else labelled(what)
+        entry = await self.record(identity, work, facts)
         if isinstance(entry, Failure):
             raise StepFailed(f"{what} failed: {entry.message}", entry.type, entry.lineage) from cause
         assert isinstance(entry, Value)

@@ -70,6 +70,11 @@ class Call(Generic[T]):
     def is_ordered(self) -> bool:
         return self._order is not None
 
+    @property
+    def under_way_since(self) -> int:
+        """On the store's clock. It is 0 unless the call is new work that has begun and has no outcome."""
+        return 0 if self.recorded or self._is_stamped else self._started
+
     def record(self, work: Work) -> Awaitable[Entry | None]:
         """Records or replays its entry. That must be the body's last write, since it carries the stamp."""
         return self._journal.record(self.identity, work, write=self.write)

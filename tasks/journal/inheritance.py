@@ -12,7 +12,7 @@ from depute.records.values import fingerprint
 from depute.store.bindings.objects import Span
 from depute.tasks.journal.entries import FAILURES, Child, Entry, Read, Value
 from depute.tasks.journal.scopes import DEADLINE, is_step, path_of
-from depute.tasks.journal.stamps import Stamp, paths_above
+from depute.tasks.journal.stamps import BEGUN, Stamp, paths_above
 
 ORIGIN = "/#origin"
 """The entry of a retry that has dropped steps. It has what the idempotency keys of its steps begin with."""
@@ -77,10 +77,10 @@ def runs_afresh(failures: Iterable[str], entries: Mapping[str, Entry]) -> list[s
 
 
 def find_step(name: str, identities: Collection[str], stamps: Mapping[str, Stamp]) -> str:
-    """The identity of the step that has that name, or that path of names with slashes between them."""
+    """The identity of the step with that name, that path of names with slashes between them, or that identity."""
     paths = {identity: path_of(identity) for identity in identities if is_step(identity)}
     found = [identity for identity, path in paths.items() if "/".join(path) == name]
-    found = found or [identity for identity, path in paths.items() if path[-1] == name]
+    found = found or [identity for identity, path in paths.items() if name in (path[-1], identity)]
     if not found:
         known = {path[-1] for path in paths.values()}
         hint = suggest(name, known) if known else "it has journaled none"
@@ -191,6 +191,8 @@ class Inheritance:
         if stamp is None or "abandoned" in stamp:
             return None
         stamp = stamp.copy()
+        if started := self.stamps.get(identity + BEGUN, Stamp()).get("started"):  # perhaps with an earlier owner
+            stamp["started"] = started
         stamp.pop("scope", None), stamp.pop("spent", None), stamp.pop("usage", None)
         return stamp
 

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from pydantic_core import to_json
 
+from depute.records.names import clip
 from depute.store.bindings.binding import Riders
 from depute.tasks.core.leases import Lease
 
@@ -16,6 +17,9 @@ Script = Callable[..., Awaitable[Any]]
 MARK = "@"
 """Begins the field of a stamp in the journal's hash. An identity begins with a slash."""
 RESTART = "/#restart"
+BEGUN = "/#begun"
+"""Follows the identity of a slow call, in the name of a stamp that is written while the call is under way."""
+_LABEL_BYTES = 120
 
 
 class Stamp(TypedDict, total=False):
@@ -40,6 +44,18 @@ class Stamp(TypedDict, total=False):
     """Of a timer."""
     due: int
     """When a timer was to fire that was still running as its function was unloaded."""
+    label: str
+    """What people know the call by, where its identity has only a digest."""
+    failed: bool
+    """For whoever lists the calls, and does not unpack large entries."""
+    attempt: str
+    generation: int
+    resumed: int
+    """Of a call that has begun: which owner has it, and since when. `started` may be an earlier owner's."""
+
+
+def labelled(text: str) -> Stamp:
+    return Stamp(label=clip(text, _LABEL_BYTES))
 
 
 def paths_above(name: str) -> Iterator[str]:

@@ -84,7 +84,7 @@ def branches_of(document: ExportedAttempt, journal: Journal) -> dict[str, Branch
     for field in document.journal:
         name = field.removeprefix(MARK)
         path, _, own = name.rpartition("/")
-        if document.run and path and not own.startswith(("#log", "#restart", "#timer:", "#snapshot")):
+        if document.run and path and not own.startswith(("#log", "#begun", "#restart", "#timer:", "#snapshot")):
             callers.add(f"/{path.split('/')[1]}")
         stamp = stamps.get(name)
         # A sleep or a question has its entry from the start, and its stamp only at the end.

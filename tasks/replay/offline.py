@@ -21,7 +21,7 @@ from depute.tasks.core.runtime import Link
 T = TypeVar("T")
 Otherwise = Callable[[str, dict[str, Any]], Awaitable[None]]
 # A replay makes these writes too, and does not depend on their replies.
-_BOOKKEEPING = frozenset({"stamp", "advance", "write_output", "forget", "release", "withdraw_question"})
+_BOOKKEEPING = frozenset({"stamp", "note_begun", "advance", "write_output", "forget", "release", "withdraw_question"})
 
 
 class _Silence:

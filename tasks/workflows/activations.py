@@ -17,6 +17,7 @@ from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Entry, Failure, Value, activation_success
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import activation_identity
+from depute.tasks.journal.stamps import BEGUN, Stamp, labelled
 from depute.tasks.workflows.declarations import WorkflowDeclaration
 from depute.tasks.workflows.graph import Goto, NodeDeclaration
 from depute.tasks.workflows.schedule import Ready
@@ -46,6 +47,7 @@ class Wave:
         self._workflow, self._label, self._ready, self._state = workflow, label, ready, state
         self.causes: dict[tuple[str, int], BaseException] = {}
         """What failed activations raised, if that was in this process."""
+        self.stamps: dict[tuple[str, int], Stamp] = {}
         # The checkpoint of a wave with one activation is its record, and a journal entry would only double the wait.
         self._is_single = isinstance(label, int) and len(ready) == 1 and len(ready[0].items) == 1
 
@@ -112,9 +114,28 @@ class Wave:
                 return Effect(owner.store.mark_uncertain, entry)
             return entry if cause is not None or not self._is_single else None
 
+        # An item that is only a name or a number is what people know its branch by.
+        item = next(iter(ready.items[index]), None)
+        facts = labelled(str(item) if isinstance(item, str | int) else "") if node.policy.each else Stamp()
+        facts["started"] = owner.lease.store_time(time.monotonic())
         with owner.activity.pinned(is_fragile):
-            recorded = await owner.call(identity, lambda call: call.record(partial(work, call)), is_progress=True)
-            return _outcome(node.name, index, recorded or entry)
+            recorded = await owner.call(
+                identity, lambda call: call.record(partial(work, call)), is_progress=True, facts=facts
+            )
+        self.stamps[node.name, index] = self._stamp_for_checkpoint(identity, facts if recorded is None else None)
+        return _outcome(node.name, index, recorded or entry)
+
+    def _stamp_for_checkpoint(self, identity: str, unjournaled: Stamp | None) -> Stamp:
+        """When it ran and what it spent, which people still want to know once the journal has been cleared."""
+        owner, stamps = self._owner, self._owner.journal.stamps
+        stamp, begun = (unjournaled or stamps.get(identity) or Stamp()).copy(), stamps.get(identity + BEGUN)
+        if unjournaled:
+            stamp["ended"] = owner.lease.store_time(time.monotonic())
+        if begun and begun.get("attempt") == owner.attempt_id:
+            stamp["started"] = begun["started"]
+        if usage := stamps.usage_under(identity):
+            stamp["usage"] = usage
+        return stamp
 
     def _heed_cancel(self) -> None:
         """A node may have swallowed the cancel, and nothing is to start after one."""

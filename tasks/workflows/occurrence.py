@@ -92,9 +92,15 @@ def _label(outcome: NodeOutcome, workflow: WorkflowDeclaration[Any]) -> str:
     return f"node {outcome.node!r}{item}"
 
 
-def _stored(outcomes: list[NodeOutcome], first: int | None) -> list[dict[str, Any]]:
-    rows = [outcome.model_dump(exclude_defaults=True) for outcome in outcomes]
-    return rows if first is None else [row | {"ordinal": first + place} for place, row in enumerate(rows)]
+def _stored(outcome: NodeOutcome) -> dict[str, Any]:
+    return outcome.model_dump(exclude_defaults=True)
+
+
+def _actions(wave: Wave, outcomes: list[NodeOutcome], first: int) -> list[dict[str, Any]]:
+    return [
+        _stored(outcome) | {"ordinal": ordinal, "stamp": wave.stamps[outcome.node, outcome.index]}
+        for ordinal, outcome in enumerate(outcomes, first)
+    ]
 
 
 class Occurrence:
@@ -123,7 +129,7 @@ class Occurrence:
             self._end_nodes(outcomes)
             schedule.go_to({target for outcome in outcomes for target in outcome.goto})
             changes = schedule.take_changes()
-            body, is_whole = self._body(changes, outcomes)
+            body, is_whole = self._body(changes, _actions(wave, outcomes, self._actions))
             self._actions += len(outcomes)
             self._wave += 1
             ready = self._plan()
@@ -194,8 +200,8 @@ class Occurrence:
         for name, own in groupby(outcomes, key=lambda outcome: outcome.node):
             self._schedule.end(name, node_state(list(own)))
 
-    def _body(self, changes: dict[str, NodeState], outcomes: list[NodeOutcome]) -> tuple[bytes, bool]:
-        ended, stored = self._schedule.ended, _stored(outcomes, self._actions)
+    def _body(self, changes: dict[str, NodeState], stored: list[dict[str, Any]]) -> tuple[bytes, bool]:
+        ended = self._schedule.ended
         is_whole = self._bytes_since_whole > max(len(self._text) + 32 * len(ended), _LEAST_BYTES_BETWEEN_WHOLES)
         if is_whole:
             body = to_json({"state": self._state, "nodes": ended, "outcomes": stored})
@@ -211,7 +217,7 @@ class Occurrence:
         """The failed checkpoint keeps no node's end, so that a resume or a restore finds the same wave ready."""
         first, schedule = failures[0], self._schedule
         body = {
-            "outcomes": _stored(outcomes, self._actions),
+            "outcomes": _actions(wave, outcomes, self._actions),
             "failed_node": first.node,
             "failed_ordinal": self._actions + outcomes.index(first),
         }
@@ -228,7 +234,9 @@ class Occurrence:
             progress=self._progress(completed),
         )
         late = await self._run_always_nodes()
-        await self._close({"outcomes": _stored(late, None), "aside": diff(self._stored_state, self._state)}, completed)
+        await self._close(
+            {"outcomes": list(map(_stored, late)), "aside": diff(self._stored_state, self._state)}, completed
+        )
         is_denial = any(outcome.result == "denial" for outcome in failures + self._failures(late))
         cause = wave.causes.get((first.node, first.index))
         return Outcome(

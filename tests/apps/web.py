@@ -36,6 +36,15 @@ async def talker(ctx) -> list[str]:
     return messages
 
 
+@app.subagent()
+async def stepper(ctx) -> None:
+    async def held():
+        mark("held")
+        await gate("held")
+
+    await ctx.step("held", held)
+
+
 class Placement(BaseModel):
     region: Literal["east", "west"]
     replicas: int

@@ -144,7 +144,7 @@ async def test_markup_stays_text_on_every_page(page, module, url):
     places = {
         "/": ["Needs a person", "Latest failures"],
         f"/sessions/{quote(MARKUP, safe='')}": ["Agent tree"],
-        f"/attempts/{echo.id}": ["Result", "Output", "Steps", "Input", "Details"],
+        f"/attempts/{echo.id}": ["Result", "Output", "Timeline", "Input", "Details"],
         f"/attempts/{broken.id}": ["Error", "Traceback"],
         f"/runs/{run.id}": ["Checkpoints", "Exports"],
     }

@@ -25,6 +25,7 @@ from depute.web.routes import (
     schedules,
     sessions,
     signals,
+    timelines,
     turns,
 )
 
@@ -57,7 +58,7 @@ def create_app(
     bearer = [Depends(HTTPBearer(auto_error=False))] if access.needs_token else []
     v1 = APIRouter(prefix="/v1", responses=errors.RESPONSES, dependencies=bearer)
     work = (sessions, conversations, turns, attempts, exports, executions, runs, signals, schedules)
-    for module in (*work, limits, fleet):
+    for module in (*work, timelines, limits, fleet):
         v1.include_router(module.router)
     server.include_router(v1)
     server.include_router(signals.callbacks)

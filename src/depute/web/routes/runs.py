@@ -6,11 +6,13 @@ from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel
 
 from depute.records.changes import ChangeSet
+from depute.records.options import Notify
 from depute.records.workflows import Checkpoint, HistoryPage, Position, RunStatus
 from depute.tasks.client.workflow_run import WorkflowRun
 from depute.tasks.core.telemetry import continuing
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.workflows.history import changes
+from depute.tasks.workflows.restore import restore
 from depute.web.routes.parameters import NO_REASON, App, Body, InSession, Key, Options, Reason
 
 router = APIRouter(tags=["workflows"])
@@ -43,6 +45,8 @@ class Restore(Body):
     fallback: dict[str, Any] | None = None
     """The state to plan from if the source or the checkpoint is absent."""
     profile: str = "default"
+    notify: Notify = "wake"
+    """Who gets the result, once the copy has been resumed and has ended."""
 
 
 class Resume(Body):
@@ -69,9 +73,11 @@ async def start_run(app: App, session: InSession, request: Request, body: Start,
 @router.post("/sessions/{session_id}/restores", status_code=201)
 async def restore_run(app: App, session: InSession, body: Restore, key: Key = None) -> RunStatus:
     """Copies a checkpoint into a new run, which stays planned until it is resumed."""
-    how = body.model_dump(include={"checkpoint", "position", "overrides", "fallback"})
-    run = await app.session(session.id, profile=body.profile).restore(body.workflow, body.source, key=key, **how)
-    return await run.status()
+    parent = unwrap(app.session(session.id, profile=body.profile))
+    declaration = await parent.checked(body.workflow, lambda found: found)
+    source, selector = unwrap(app).check_id("a run id", body.source), body.checkpoint.model_dump()
+    how = (selector, body.position, body.overrides, body.fallback, key)
+    return await app.workflow_run(await restore(parent, declaration, source, *how, notify=body.notify)).status()
 
 
 @router.get("/runs/{run_id}")

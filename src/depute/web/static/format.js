@@ -42,3 +42,7 @@ export function bytes(size) {
   if (size < 1024) return counted(size, "byte");
   return size < 2 ** 20 ? `${(size / 1024).toFixed(1)} KiB` : `${(size / 2 ** 20).toFixed(1)} MiB`;
 }
+
+/** In whatever currency the application counts. A small cost keeps two digits, and is never shown as nothing. */
+export const cost = (amount) =>
+  amount.toLocaleString("en-US", amount && amount < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 });

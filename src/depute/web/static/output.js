@@ -1,9 +1,10 @@
-// An attempt's live output. It resumes where it was after a broken connection.
+// An attempt's live output. It resumes where it was after a broken connection, and holds still while it is read.
 import { redraw } from "./actions.js";
 import { events, path } from "./api.js";
 import { h } from "./dom.js";
+import { smallButton } from "./values.js";
 
-const KEPT_CHARACTERS = 200_000;
+const [KEPT_CHARACTERS, MOST_CHARACTERS] = [200_000, 1_000_000];
 const RETRY_MS = 1000;
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[ -/]*[0-~])|[\x00-\x08\x0b\x0c\x0e-\x1f]/g;
 
@@ -15,26 +16,45 @@ const plain = (text) =>
     .map((line) => line.split("\r").findLast(Boolean) ?? "")
     .join("\n");
 
-export function followOutput(attemptId) {
-  const stop = new AbortController();
-  let [text, lastId, frame] = ["", null, null];
+const element = () => document.getElementById("output");
+const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 8;
+const isSelectedIn = (box) => !getSelection().isCollapsed && getSelection().containsNode(box, true);
 
+/** The box of an attempt that `isLive` has its full height from the start, so that nothing below it moves. */
+export function followOutput(attemptId, isLive) {
+  const stop = new AbortController();
+  let [text, shown, lastId, frame] = ["", "", null, null];
+  let [hasNews, hasLostStart, follows] = [false, false, true];
+
+  /** Whoever has scrolled up gets more text only below, and whoever has selected some gets none. */
   function show() {
-    const before = document.getElementById("output");
-    const follows = !before || before.scrollHeight - before.scrollTop - before.clientHeight < 24;
+    const box = element();
     frame = null;
+    follows = !box || (isAtEnd(box) && !isSelectedIn(box));
+    if (follows) return showEnd();
+    if (!hasLostStart && !isSelectedIn(box)) [shown, hasNews] = [plain(text), false];
     redraw();
-    if (follows) document.getElementById("output")?.scrollTo(0, 1e9);
   }
+
+  function showEnd() {
+    text = text.slice(-KEPT_CHARACTERS);
+    [shown, hasNews, hasLostStart, follows] = [plain(text), false, false, true];
+    redraw();
+    element()?.scrollTo(0, 1e9);
+  }
+
+  const showSoon = () => void (frame ??= requestAnimationFrame(show));
+  const catchUp = () => (hasNews || (!follows && element() && isAtEnd(element()))) && showSoon();
 
   async function follow() {
     try {
       for await (const { event, id, data } of events(path`attempts/${attemptId}/output`, lastId, stop.signal)) {
         if (event === "end") return;
         const note = data.gap ? "[some output is no longer kept]" : data.restarted && "[it ran again from here]";
-        text = (text + (note ? `${text && "\n"}${note}\n` : "") + data.text).slice(-KEPT_CHARACTERS);
-        lastId = id;
-        frame ??= requestAnimationFrame(show);
+        text += (note ? `${text && "\n"}${note}\n` : "") + data.text;
+        if (text.length > MOST_CHARACTERS) [text, hasLostStart] = [text.slice(-KEPT_CHARACTERS), true];
+        [lastId, hasNews] = [id, true];
+        showSoon();
       }
     } catch {
       // The page's own refresh reports what is wrong.
@@ -43,8 +63,11 @@ export function followOutput(attemptId) {
   }
 
   follow();
+  document.addEventListener("selectionchange", catchUp, { signal: stop.signal });
+  const box = { id: "output", tabindex: 0, class: isLive && "growing", onscroll: () => void catchUp() };
   return {
     close: () => stop.abort(),
-    view: () => text && h("pre.block.terminal", { id: "output", tabindex: 0 }, plain(text)),
+    view: () => shown && h("pre.block.terminal", box, shown),
+    endButton: () => !follows && smallButton("Go to the end", showEnd),
   };
 }

@@ -1,12 +1,14 @@
 // One attempt: what it does, what it did, and where its result went.
-import { button, cancelButton, confirm, field, questionRow, redraw, refresh } from "../actions.js";
-import { get, path, post } from "../api.js";
+import { act, button, cancelButton, confirm, field, questionRow } from "../actions.js";
+import { get, parse, path, post } from "../api.js";
 import { h } from "../dom.js";
-import { between, bytes, counted, duration, number, words } from "../format.js";
+import { bytes, cost, number, words } from "../format.js";
 import { followOutput } from "../output.js";
-import { attemptLink, badge, block, card, choices, facts, heading, listLink, runLink, whyWaiting } from "../parts.js";
-import { sessionLink, status, table, time } from "../parts.js";
-import { timeline } from "../timeline.js";
+import { attemptLink, card, facts, heading, listLink, runLink, sessionLink, status, time } from "../parts.js";
+import { whyWaiting } from "../parts.js";
+import { exportButton, retryButton } from "../retrying.js";
+import { timelineOf } from "../timeline.js";
+import { smallButton, valueViews } from "../values.js";
 import { findAttempts } from "./attempts.js";
 import { delivery, tree } from "./session.js";
 
@@ -22,61 +24,14 @@ function steerButton(url) {
   );
 }
 
-function readable({ content, content_type, artifact_ref }) {
-  // Parsing would round a long integer.
-  return content_type === "application/json" && !artifact_ref && !/\d{16}/.test(content)
-    ? JSON.parse(content)
-    : content;
-}
-
-function result(record, whole, showWhole) {
-  const stored = record.result_ref;
-  if (record.retention_status === "expired")
-    return card("Result", bytes(stored.size_bytes), note("Its content has expired."));
-  if (record.execution_status === "cancelled") {
-    return card(
-      "Cancelled",
-      null,
-      record.cancellation_reason ? block(record.cancellation_reason) : note("No reason was given."),
-    );
-  }
-  if (stored.error) return card("Error", words(record.failure_category), block(stored.error, "bad"));
-  const all =
-    stored.artifact_ref && !whole && h("button.button.small", { onclick: showWhole }, "This is a preview: show more");
-  const body = stored.content === null ? note("It returned nothing.") : block(whole ? whole.output : readable(stored));
-  return card("Result", [bytes(stored.size_bytes), all], body);
-}
-
-function journal({ entries, total, next }, shown, show, showMore) {
-  const name = ({ path: names, is_step }) => [
-    h(
-      "bdi.muted",
-      names
-        .slice(0, -1)
-        .map((part) => `${part} / `)
-        .join(""),
-    ),
-    is_step ? h("bdi", names.at(-1)) : h("span.tag", names.at(-1)),
-  ];
-  const columns = [
-    ["Name", name, "strong"],
-    ["", (entry) => entry.failed && badge("failed")],
-    ["Value", (entry) => h("code", { title: entry.preview }, entry.preview), "wide"],
-    ["Size", (entry) => bytes(entry.size_bytes), "number"],
-  ];
-  const order = (a, b) => b.is_step - a.is_step || a.identity.localeCompare(b.identity, "en", { numeric: true });
-  const more = next && h("footer", h("button.button.small", { onclick: showMore }, "Show more"));
-  const rows = entries.filter((entry) => shown === "all" || entry.is_step).sort(order);
-  const list = rows.length ? table(columns, rows, (entry) => entry.identity) : note("No step has finished.");
-  const options = { steps: "Steps", all: `All calls (${number(total)})` };
-  return card("Steps", ["by name", choices("Shown", options, shown, show)], list, more);
-}
+const readable = ({ content, content_type }) => (content_type === "application/json" ? parse(content) : content);
 
 function details(record) {
   const { owner_lease: lease, parent_run_id: parent } = record;
   return facts({
     Session: sessionLink(record.parent_session_id),
     Parent: parent && attemptLink(parent),
+    "Retry of": record.retry_of && attemptLink(record.retry_of),
     Run: record.kind === "workflow" && record.child_run_id && runLink(record.child_run_id),
     Agent: record.agent_id !== record.attempt_id && h("bdi", record.agent_id),
     Task: record.linked_task_id,
@@ -96,9 +51,10 @@ function details(record) {
 }
 
 function usage({ usage: spent, budget }) {
-  const meter = (name) => number(spent[name]) + (Number.isFinite(budget?.[name]) ? ` of ${number(budget[name])}` : "");
+  const meter = (name, shown = number) =>
+    shown(spent[name]) + (Number.isFinite(budget?.[name]) ? ` of ${shown(budget[name])}` : "");
   const failures = spent.milestone_failures > 0 && meter("milestone_failures");
-  return facts({ Turns: meter("turns"), Tokens: meter("tokens"), Cost: meter("cost"), "Failed milestones": failures });
+  return facts({ Turns: meter("turns"), Tokens: meter("tokens"), Cost: meter("cost", cost), "Failed milestones": failures });
 }
 
 function delivered(record) {
@@ -122,78 +78,103 @@ function delivered(record) {
 /** The rest of the page is wanted most when the object store is at fault. */
 const unread = (error) => ({ problem: error.message });
 
+/** Its session may have many pages of other attempts' questions before its own. */
+export async function questionsOf({ attempt_id, parent_session_id: session_id, terminal_at }) {
+  const own = [];
+  for (let cursor = ""; cursor !== null && !terminal_at; ) {
+    const { questions, next } = await get("questions", { session_id, cursor });
+    own.push(...questions.filter((one) => one.attempt_id === attempt_id));
+    cursor = next;
+  }
+  return own;
+}
+
 export function attemptPage(id) {
   const url = path`attempts/${id}`;
-  let [input, output, whole, journalPages, shown] = [null, null, null, 1, "steps"];
+  const [timeline, valueOf] = [timelineOf(id), valueViews()];
+  let [input, output, whole] = [null, null, null];
 
-  async function readJournal() {
-    const found = await get(`${url}/journal`);
-    for (let count = 1; found.next && count < journalPages; count++) {
-      const { entries, next } = await get(`${url}/journal`, { cursor: found.next });
-      const distinct = new Map([...found.entries, ...entries].map((entry) => [entry.identity, entry]));
-      Object.assign(found, { entries: [...distinct.values()], next });
-    }
-    return found;
+  /** The timeline has the children that the journal still names, which is all of them unless it has been cleared. */
+  async function readChildren({ kind, iteration, retention_status, parent_session_id: session_id }) {
+    if (kind !== "workflow" && !iteration && retention_status !== "expired") return [];
+    const { records } = await findAttempts({ session_id, text: id }, CHILDREN, 2);
+    return records.filter((one) => one.parent_run_id === id);
   }
 
   async function load() {
     const record = await get(url);
-    const session_id = record.parent_session_id;
-    const [steps, { traceback }, { questions }, family] = await Promise.all([
-      readJournal().catch(unread),
+    const [{ traceback }, questions, children, given] = await Promise.all([
       get(`${url}/traceback`),
-      get("questions", { session_id }),
-      findAttempts({ session_id, text: id }, CHILDREN, 2),
+      questionsOf(record),
+      readChildren(record),
+      !input || input.problem || record.iteration ? get(`${url}/input`).catch(unread) : input,
+      timeline.load(record),
     ]);
-    if (!input || input.problem) input = await get(`${url}/input`).catch(unread);
-    if (!page.isClosed) output ??= followOutput(id);
+    input = given;
+    if (!page.isClosed) output ??= followOutput(id, !record.terminal_at);
     page.title = record.subagent_name;
-    const children = family.records.filter((one) => one.parent_run_id === id);
-    return { record, steps, traceback, children, questions: questions.filter((one) => one.attempt_id === id) };
+    return { record, traceback, children, questions };
   }
 
-  async function showWhole() {
-    whole = await get(`${url}/result`);
-    redraw();
+  function valueCard(title, aside, value, kind) {
+    const { copy, body } = valueOf(title.toLowerCase(), value, kind);
+    return card(title, [aside, copy], body);
   }
 
-  function moreSteps() {
-    journalPages += 1;
-    refresh();
+  function result(record) {
+    const [stored, reason] = [record.result_ref, record.cancellation_reason];
+    const size = bytes(stored.size_bytes);
+    if (record.retention_status === "expired") return card("Result", size, note("Its content has expired."));
+    if (record.execution_status === "cancelled") {
+      return reason ? valueCard("Cancelled", null, reason) : card("Cancelled", null, note("No reason was given."));
+    }
+    if (stored.error) return valueCard("Error", words(record.failure_category), stored.error, "bad");
+    if (stored.content === null) return card("Result", size, note("It returned nothing."));
+    if (whole || !stored.artifact_ref) return valueCard("Result", size, whole ? whole.output : readable(stored));
+    const readAll = () => act("This is all of it.", async () => void (whole = await get(`${url}/result`)));
+    return card("Result", [size, smallButton("This is a preview: show all", readAll)], valueOf("result", stored.content).body);
   }
 
-  function view({ record, steps, traceback, children, questions }) {
+  function actions(record) {
+    const [isLive, rows] = [!record.terminal_at, timeline.rows()];
+    return [
+      exportButton(record, rows),
+      !isLive && !timeline.retryRefusal() && retryButton(record, rows),
+      isLive && record.kind !== "turn" && steerButton(url),
+      isLive && cancelButton("Cancel attempt", url, "It stops, with all its descendants. Its parent is told."),
+    ];
+  }
+
+  function below(record) {
+    if (record.waiting_reason) return whyWaiting(record)[1];
+    if (record.retried_by) return ["It was retried as ", attemptLink(record.retried_by), "."];
+    const refusal = ["failed", "cancelled"].includes(record.execution_status) && timeline.retryRefusal();
+    return refusal && `It cannot be retried: ${refusal}.`;
+  }
+
+  function view({ record, traceback, children, questions }) {
     const [isLive, hasFailed] = [!record.terminal_at, record.execution_status === "failed"];
-    const cancel = cancelButton("Cancel attempt", url, "It stops, with all its descendants. Its parent is told.");
     const above = [listLink({ name: record.subagent_name }, record.kind), " / ", h("code", id)];
-    const why = record.waiting_reason && whyWaiting(record)[1];
-    const took = [counted(record.generation, "owner"), duration(between(record.accepted_at, record.terminal_at))];
+    const ending = !isLive && (record.kind !== "turn" || record.result_ref.error) && result(record);
+    const hasCompleted = record.execution_status === "completed";
     const printed = output?.view() || (isLive && note("Nothing yet. What it logs or runs appears here as it happens."));
     const main = [
-      !isLive && (record.kind !== "turn" || record.result_ref.error) && result(record, whole, showWhole),
-      traceback && hasFailed && card("Traceback", null, block(traceback)),
-      printed && card("Output", isLive && h("span.live.good", "live"), printed),
-      card("Timeline", took.join(" · "), timeline(record)),
-      steps.problem && card("Steps", null, note(steps.problem)),
-      steps.total > 0 && journal(steps, shown, (chosen) => ((shown = chosen), redraw()), moreSteps),
+      printed && card("Output", [output?.endButton(), isLive && h("span.live.good", "live")], printed),
+      hasCompleted && ending,
+      traceback && valueCard(hasFailed ? "Traceback" : "Traceback of an earlier try", null, traceback),
       children.length > 0 && card("Children", sessionLink(record.parent_session_id), tree(children)),
-      traceback && !hasFailed && card("Traceback of an earlier try", null, block(traceback)),
+      input.problem ? card("Input", null, note(input.problem)) : input.input !== null && valueCard("Input", null, input.input),
     ];
     const side = [
-      input.input !== null && card("Input", null, input.problem ? note(input.problem) : block(input.input)),
       card("Details", null, details(record)),
       card("Usage", "with descendants", usage(record)),
       record.kind !== "turn" && card("Delivery", null, delivered(record)),
     ];
     return [
-      heading(
-        above,
-        record.subagent_name,
-        status(record),
-        why,
-        isLive && [record.kind !== "turn" && steerButton(url), cancel],
-      ),
+      heading(above, record.subagent_name, status(record), below(record), actions(record)),
       questions.length > 0 && card("Needs a person", null, h("ul.concerns", questions.map(questionRow))),
+      !hasCompleted && ending,
+      timeline.view(),
       h(".columns", h(".stack", main), h(".stack", side)),
     ];
   }

@@ -4,20 +4,17 @@ import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { counted, number } from "../format.js";
 import { graph } from "../graph.js";
-import {
-  attemptLink,
-  badge,
-  block,
-  card,
-  facts,
-  heading,
-  listLink,
-  runLink,
-  sessionLink,
-  time,
-  tone,
-} from "../parts.js";
+import { attemptLink, badge, card, facts, heading, listLink, runLink, sessionLink, time, tone } from "../parts.js";
+import { exportButton } from "../retrying.js";
+import { timelineOf } from "../timeline.js";
+import { smallButton, valueViews } from "../values.js";
+import { questionsOf } from "./attempt.js";
 
+const NOTIFY = {
+  wake: "Wake the parent session",
+  inbox: "Keep it for the parent's next turn",
+  none: "Tell nobody",
+};
 const POSITIONS = {
   after_completed: "Go on after it",
   at_saved: "Run its wave again",
@@ -28,7 +25,7 @@ function resumeButton(run, url) {
   const resume = (recover_uncertain) => post(`${url}/resume`, { recover_uncertain });
   if (run.outcome === "success" || (run.attempt_id && !run.outcome)) return null;
   if (!run.uncertain.length) return button("Resume", () => act("Resumed.", () => resume(false)), "primary");
-  const text = `${run.uncertain.join(", ")} was interrupted, and may have had its effect. Resuming runs it again.`;
+  const text = `${run.uncertain.join(", ")} may have had its effect, or may still be running. Resuming runs it again.`;
   const dialog = {
     title: "Resume this run?",
     text,
@@ -40,29 +37,39 @@ function resumeButton(run, url) {
 }
 
 function restoreButton(run, sequence) {
-  const options = Object.entries(POSITIONS).map(([value, text]) => h("option", { value }, text));
+  const options = (all) => Object.entries(all).map(([value, text]) => h("option", { value }, text));
   const fields = [
-    field("Position", h("select", { name: "position" }, options)),
+    field("Position", h("select", { name: "position" }, options(POSITIONS))),
+    field("When it ends", h("select", { name: "notify" }, options(NOTIFY))),
     field(
       "Overrides",
       h("textarea.mono", { name: "overrides", rows: 3, placeholder: '{"field": "value"}' }),
       "Optional: state fields to replace, as JSON.",
     ),
   ];
-  async function submit({ position, overrides }, once) {
+  async function submit({ position, overrides, notify }, once) {
     const body = {
       workflow: run.workflow,
       source: run.run_id,
       checkpoint: { kind: "sequence", value: sequence },
       position,
+      notify,
       overrides: overrides.trim() ? parseJson("The overrides' text", overrides) : null,
     };
     const { run_id } = await post(path`sessions/${run.session_id}/restores`, body, once);
     location.hash = path`/runs/${run_id}`;
   }
-  const text = "This copies it into a new run, which waits until you resume it. This run stays as it is.";
+  const text =
+    "This copies it into a new run, which waits until you resume it. This run stays as it is. " +
+    `Unless you choose otherwise, the copy's result will wake the parent session, ${run.session_id}, which may start a turn.`;
   const dialog = { title: `Restore checkpoint ${sequence}`, text, fields, verb: "Restore", done: "Restored.", submit };
   return button("Restore", () => confirm(dialog), "small");
+}
+
+function below({ attempt_id, outcome, lifecycle, uncertain }) {
+  if (uncertain.length) return `${uncertain.join(", ")} may have had its effect. Check that before you resume.`;
+  if (lifecycle === "cancelling") return "It ends once its running nodes have stopped, or the grace period is over.";
+  return !attempt_id && !outcome && "It starts when you resume it.";
 }
 
 function summary({ kind, control, outcome, nodes }) {
@@ -80,16 +87,17 @@ function change({ field: name, removed, added, is_appended }) {
   return h("", h("dt", h("bdi", name)), h("dd", lines));
 }
 
-function checkpoint(run, one) {
+function checkpoint(run, one, showState) {
   const state = { action: "success", failed: "failure", terminal: one.outcome }[one.kind] ?? "quiet";
   const head = [h("span.tag", one.kind), h("strong.grow", summary(one)), h("span.muted", time(one.created_at))];
+  const look = smallButton("State", () => showState(one.sequence));
   return h(
     "li",
     { key: `c${one.sequence}`, "aria-label": `Checkpoint ${one.sequence}` },
     h("span.sequence", { class: tone(state) }, one.sequence),
     h(
       ".grow",
-      h(".head", head, ["initial", "action", "failed"].includes(one.kind) && restoreButton(run, one.sequence)),
+      h(".head", head, ["initial", "action", "failed"].includes(one.kind) && [look, restoreButton(run, one.sequence)]),
       one.error && h("p.problem", one.error),
       one.changes.length > 0 && h("dl.changes", one.changes.map(change)),
     ),
@@ -98,13 +106,51 @@ function checkpoint(run, one) {
 
 export function runPage(id) {
   const url = path`runs/${id}`;
-  const cursors = [];
+  const [cursors, valueOf] = [[], valueViews()];
+  let [occurrence, chosen, saved] = [null, null, null];
+
+  /** The record may have expired before the run. */
+  async function readOccurrence(attemptId) {
+    const gone = (error) => (error.status === 404 ? null : Promise.reject(error));
+    const record = attemptId && (await get(path`attempts/${attemptId}`).catch(gone));
+    if (!record) return { questions: [] };
+    if (occurrence?.id !== attemptId) occurrence = { id: attemptId, timeline: timelineOf(attemptId) };
+    const { timeline } = occurrence;
+    const [questions] = await Promise.all([questionsOf(record), timeline.load(record)]);
+    return { record, timeline, questions };
+  }
+
+  /** That of the chosen checkpoint, or else the latest. A checkpoint never changes, so each is read once. */
+  async function readState(newest) {
+    const value = chosen ?? (cursors.length ? null : newest.sequence);
+    if (value !== null && value !== saved?.sequence) {
+      saved = await get(`${url}/checkpoint`, { kind: "sequence", value: String(value) });
+    }
+    return saved;
+  }
 
   async function load() {
     const [run, history] = await Promise.all([get(url), get(`${url}/changes`, { cursor: cursors.at(-1) })]);
-    const { questions } = await get("questions", { session_id: run.session_id });
+    const [latest, shown] = await Promise.all([readOccurrence(run.attempt_id), readState(history.checkpoints[0])]);
     page.title = run.workflow;
-    return { run, history, questions: questions.filter((one) => one.attempt_id === run.attempt_id) };
+    return { run, history, shown, ...latest };
+  }
+
+  function valueCard(title, aside, value, kind) {
+    const { copy, body } = valueOf(title.toLowerCase(), value, kind);
+    return card(title, [aside, copy], body);
+  }
+
+  function showState(sequence) {
+    chosen = sequence;
+    refresh();
+    document.getElementById("state").scrollIntoView({ block: "nearest" });
+  }
+
+  function stateCard(run, shown) {
+    const isFinal = chosen === null && run.outcome && shown.kind === "terminal";
+    const aside = [`at checkpoint ${shown.sequence}`, chosen !== null && smallButton("Latest", () => showState(null))];
+    return h("", { id: "state" }, valueCard(isFinal ? "Final state" : "State", aside, shown.state));
   }
 
   function pager(next) {
@@ -116,12 +162,14 @@ export function runPage(id) {
     return buttons.some(Boolean) && h("footer", buttons);
   }
 
-  function view({ run, history, questions }) {
-    const states = Object.values(run.nodes);
+  function view({ run, history, shown, record, timeline, questions }) {
+    const nodes = { ...run.nodes, ...Object.fromEntries(run.uncertain.map((name) => [name, "uncertain"])) };
+    const states = Object.values(nodes);
     const ended = states.filter((state) => !["pending", "running"].includes(state)).length;
     const state = run.lifecycle === "completed" ? run.outcome : run.lifecycle;
     const cancel =
       !run.outcome && cancelButton("Cancel run", url, "Its nodes stop. Its checkpoints stay, and it can be resumed.");
+    const actions = [record && exportButton(record, timeline.rows()), resumeButton(run, url), cancel];
     const above = [listLink({ name: run.workflow }, "workflow"), " / ", h("code", id)];
     const details = facts({
       Session: sessionLink(run.session_id),
@@ -134,21 +182,19 @@ export function runPage(id) {
     });
     const list = h(
       "ol.checkpoints",
-      history.checkpoints.map((one) => checkpoint(run, one)),
+      history.checkpoints.map((one) => checkpoint(run, one, showState)),
     );
-    const exports = Object.keys(run.exports).length > 0 && card("Exports", null, block(run.exports));
+    const exports = Object.keys(run.exports).length > 0 && valueCard("Exports", null, run.exports);
     return [
-      heading(above, run.workflow, badge(state), !run.attempt_id && !run.outcome && "It starts when you resume it.", [
-        resumeButton(run, url),
-        cancel,
-      ]),
+      heading(above, run.workflow, badge(state), below(run), actions),
       questions.length > 0 && card("Needs a person", null, h("ul.concerns", questions.map(questionRow))),
-      run.error && run.outcome !== "cancellation" && card("Error", null, block(run.error, "bad")),
-      card("Graph", `${number(ended)} of ${counted(states.length, "node")} ended`, graph(run.graph.nodes, run.nodes)),
+      run.error && run.outcome !== "cancellation" && valueCard("Error", null, run.error, "bad"),
+      card("Graph", `${number(ended)} of ${counted(states.length, "node")} ended`, graph(run.graph.nodes, nodes)),
+      timeline?.view(),
       h(
         ".columns",
         card("Checkpoints", "newest first", list, pager(history.next)),
-        h(".stack", card("Details", null, details), exports),
+        h(".stack", stateCard(run, shown), card("Details", null, details), exports),
       ),
     ];
   }
