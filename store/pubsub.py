@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from contextvars import Context
 from functools import partial
+from itertools import count
 from types import TracebackType
 from typing import Any, Self
 
@@ -64,7 +65,10 @@ class Listener:
         return (future := self._future) is not None and not future.done()
 
     async def next(self, seconds: float) -> set[str]:
-        """The topics notified since the last call. None of them means that the store must be read again."""
+        """The topics notified since the last call. None of them means that the store must be read again.
+
+        Where a script has more to tell, that follows the topic after a NUL.
+        """
         loop = self.loop
         with self._pubsub.lock:
             self._future = future = None if self._heard or self._missed else loop.create_future()
@@ -102,6 +106,9 @@ class PubSub:
         self.is_started = self._is_for_good = False
         self._closed = threading.Event()
         self._connection: Any = None
+        self.subscription: int | None = None
+        """The number of the present one, while there is one."""
+        self._subscriptions = count(1)
 
     def listen(self, topics: Iterable[str]) -> Listener:
         return Listener(self, topics)
@@ -138,6 +145,7 @@ class PubSub:
                     self._connection = self._connect(stack)
                     info, again = server_info(self._connection), partial(connect, self._url, self._prefix)
                     stack.callback(watch_evictions(info, again, lambda: len(self.listeners), self._wake_everyone))
+                    stack.callback(setattr, self, "subscription", None)
                     self._follow(self._connection, witness)
             except OutOfMemoryError:  # a full Redis 8 refuses subscriptions, so waiters have to poll
                 self._closed.wait(_FULL_SECONDS)
@@ -161,12 +169,15 @@ class PubSub:
     def _follow(self, connection: Any, witness: Any) -> None:
         connection.send_command("SUBSCRIBE", self.channel)
         connection.read_response()
+        self.subscription = next(self._subscriptions)
         self._wake_everyone()
         self._on_news("missed", "")
         while not self._closed.is_set():
             if not connection.can_read(_QUIET_SECONDS):
                 connection.send_command("PING")  # a connection that died silently then times out
             replies = [connection.read_response()]
+            if replies[0][-1] == b"":  # a pong, or a script that only counts the subscribers
+                continue
             if witness:
                 while len(replies) < _BATCH and connection.can_read(0):
                     replies.append(connection.read_response())
@@ -181,5 +192,5 @@ class PubSub:
             self._on_news(news, token)
             return
         with self.lock:
-            futures = [listener.hear(topic) for listener in self.listeners.get(topic, ())]
+            futures = [listener.hear(topic) for listener in self.listeners.get(topic.partition("\0")[0], ())]
         _wake(futures)

@@ -45,6 +45,11 @@ class Node:
         assert self.worker is not None
         return await self.worker.serve(queue, woken)
 
+    def fill(self, queue: str, share: int) -> None:
+        """Starts attempts without Celery's help. From any thread."""
+        assert self.worker is not None
+        asyncio.run_coroutine_threadsafe(self.worker.fill(queue, share), self.worker.loop)
+
     def run(self, queue: str, woken: bool) -> int:
         """The Celery task, on a pool that gives it a thread or a process to block."""
         return _result_of(asyncio.run_coroutine_threadsafe(self.serve(queue, woken), background_loop("work")))
@@ -68,6 +73,7 @@ class Node:
         self.stop_soon()
         if self._stopping:
             _result_of(self._stopping)
+            self.runtime.link.process_lease.stop()
 
     def _watch_for_stall(self, loop: asyncio.AbstractEventLoop) -> None:
         """Leases are renewed off the loop, so a loop that is stuck would keep its attempts for ever."""
@@ -88,9 +94,12 @@ class Node:
 
 async def _start(worker: Worker) -> None:
     """Celery logs what this raises."""
+    lease = worker.runtime.link.process_lease
     try:
+        await lease.start()
         return await worker.start()
     except Exception as error:
+        lease.stop()
         shown = worker.without_secrets(error)
     raise shown
 

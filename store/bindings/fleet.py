@@ -32,10 +32,23 @@ class FleetBindings(Bindings):
         queues: Mapping[str, Mapping[str, str]],
         profiles: Sequence[str],
         has_room: bool,
-        fed: Mapping[str, int] | None = None,
+        unfed: Mapping[str, bool] | None = None,
         limits: Sequence[str] | None = None,
         schedules: Mapping[str, str] | None = None,
         is_draining: bool = False,
+    ) -> dict[str, Any]: ...
+
+    @script
+    async def renew_process(
+        self, *, process: str, takeover: bool = False, since: int | None = None, late: int | None = None
+    ) -> dict[str, Any] | None: ...
+
+    @script
+    async def report_death(self, *, process: str, delay: int, seen_at: int | None = None) -> None: ...
+
+    @script
+    async def check_owned(
+        self, *, process: str, cursor: str | None = None, strays: Sequence[str] | None = None
     ) -> dict[str, Any]: ...
 
     @script

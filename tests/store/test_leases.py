@@ -61,9 +61,12 @@ async def test_a_stale_owner_can_neither_renew_nor_hand_over(engine):
     _, stale = await engine.start()
     await engine.lapse()
     await engine.dequeue()
+    await engine.store.renew_process(process=stale.process)
     before = engine.snapshot()
 
-    assert await engine.renew(stale) == {stale.fence["token"]: "lost"}
+    assert await engine.store.renew(leases={stale.fence["token"]: stale.attempt_id}, process=stale.process) == {
+        stale.fence["token"]: "lost"
+    }
     await engine.store.hand_over(fences=[stale.fence])
     assert engine.snapshot() == before
 
@@ -122,7 +125,8 @@ async def test_a_dequeue_of_many_keeps_to_priorities_turns_and_limits(engine):
     assert [one["attachment"].strip('"') for one in assignments] == ["urgent", "a0", "b0", "a1", "b1"]
 
 
-async def test_a_dequeue_of_many_stops_at_a_mebibyte_of_input(engine):
+async def test_a_dequeue_of_many_stops_at_a_mebibyte_of_input(make_engine):
+    engine = await make_engine(format=1)  # where nothing is compressed
     await engine.session.delegate_many(engine.job, ["x" * 600_000] * 3)
 
     assignments = await engine.store.dequeue(
@@ -157,9 +161,9 @@ async def test_one_sweep_script_reclaims_a_bounded_share_and_says_that_more_is_l
         await engine.start()
     engine.advance(LEASE + 1)
     assert await engine.store.sweep_leases() is True
-    assert engine.client.zcard(engine.prefix + "leases") == 10
+    assert (await engine.store.read_load())["leases"] == 10
     assert await engine.store.sweep_leases() is False
-    assert engine.client.zcard(engine.prefix + "leases") == 0
+    assert (await engine.store.read_load())["leases"] == 0
 
 
 async def begun(engine, definition):
