@@ -107,7 +107,7 @@ async def time_page(page: Page, url: str, address: str | None) -> dict[str, int]
         else:
             await page.goto("about:blank")
             await page.goto(url, wait_until="commit")
-        rounds.append(await page.evaluate(VISIT, address))
+        rounds.append(await asyncio.wait_for(page.evaluate(VISIT, address), 60))
     shown, whole = zip(*rounds, strict=True)
     medians = {"shown_ms": round(statistics.median(shown)), "whole_ms": round(statistics.median(whole))}
     return medians | {"slowest_shown_ms": round(max(shown))}
@@ -119,8 +119,7 @@ async def measure(lab: Lab, count: int, folder: Path | None) -> dict[str, object
     lab.python("-m", "depute", "serve", "--port", port)
     for role in ("worker", "beat"):
         lab.python("-m", "depute", "-A", "bench.pages_app:app", role)
-    while not (await bench.inspector.fleet()).workers:
-        await asyncio.sleep(0.05)
+    lab.until_succeeds(sys.executable, "-m", "depute", "health", "--worker", "--beat")
     places = addresses(**await fill(bench, count))
     lab.until_succeeds(sys.executable, "-m", "depute", "health", "--url", url)
     async with async_playwright() as playwright:

@@ -8,7 +8,7 @@ from bench.app import app, echo
 from depute import Context, Turn
 
 provider = app.limit("provider", concurrency=2, tokens="2000000/d", cost="50/d", per="tenant")
-app.schedule("pulse", echo, 0, every=0.5)
+app.schedule("pulse", echo, 0, every=1)
 app.schedule("nightly", echo, 0, cron="0 3 * * *", timezone="Europe/Paris")
 
 

@@ -41,6 +41,7 @@ from depute.store.scripts import Script, build
 
 T = TypeVar("T")
 
+PAGE = 50
 # Long enough for a dropped connection or a quick restart, and short enough to count as a quick error.
 _PATIENCE_SECONDS = 2
 # Small calls of these come in crowds, and each does little work.
@@ -68,7 +69,7 @@ def present(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def pages(items: Sequence[T], size: int = 50) -> Iterator[Sequence[T]]:
+def pages(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
     """Splits the items into shares that are small enough for one script."""
     return (items[start : start + size] for start in range(0, len(items), size))
 
@@ -220,6 +221,11 @@ class Store(
         if writes:
             writes["acknowledged"] = max(writes["acknowledged"], number)
         return reply
+
+    def command(self, name: str, args: dict[str, Any]) -> list[str]:
+        """The Redis command that calls a script with small arguments, for another process to send."""
+        script = self._scripts.get(name) or build(name, self._own_settings, self._followed)
+        return ["EVAL", script.source, "1", self._prefix, to_json([present(**args)]).decode(), str(self.clock_shift)]
 
     async def _call_with_bulk(self, name: str, args: dict[str, Any], values: list[Bulk]) -> Any:
         while True:

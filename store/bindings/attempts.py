@@ -145,6 +145,7 @@ class AttemptBindings(Bindings):
         tokens: Sequence[str],
         woken: bool = False,
         spread: bool = False,
+        stands_by: bool | None = None,
     ) -> list[Assignment]: ...
 
     @script
@@ -152,7 +153,7 @@ class AttemptBindings(Bindings):
 
     @script
     async def renew(
-        self, *, leases: Mapping[str, str], news_only: bool = False
+        self, *, leases: Mapping[str, str], process: str | None = None, news_only: bool = False
     ) -> dict[str, Literal["lost", "stop"]]: ...
 
     @script

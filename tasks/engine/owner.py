@@ -30,6 +30,7 @@ from depute.tasks.journal.inheritance import ORIGIN
 from depute.tasks.journal.journal import Journal, Work
 from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
+from depute.tasks.journal.slow_calls import SlowCalls
 from depute.tasks.journal.stamps import Stamp
 
 T = TypeVar("T")
@@ -51,6 +52,7 @@ class Owner:
         self.key_origin = self.origin_id + (f".{n}" if (n := assignment.get("iteration")) else "")
         """What its idempotency keys and its children's keys begin with. Each iteration has its own."""
         self.journal = Journal(lease, journal_id)
+        self._slow_calls = SlowCalls(self.journal.stamps)
         self.root = Scope("", runtime.settings.max_journal_entries)
         self.activity = Activity(lease, self.root, slot, can_unload=assignment["recoveries"] > 0)
         self.divergence = Divergence(lease, runtime.settings.strict_replay, runtime.is_strict_about_order)
@@ -66,6 +68,8 @@ class Owner:
         """For each command that is running, what ends it politely before a hand-over."""
         self.unasked: dict[str, str] = {}
         """By identity, the ids of the questions that an earlier owner left open, until its function comes to them."""
+        self.overdue_cancels: frozenset[str] = frozenset()
+        """The steps that have put a cancel off until their results are stored."""
         self.has_ended = False
         """The block of an explicit turn is over, though its caller may still hold the turn and its handles."""
 
@@ -145,11 +149,22 @@ class Owner:
             finally:
                 restore_watcher(token)
 
+    def stays_for_thread(self) -> bool:
+        """Whether a step or a node that has been cancelled waits for its blocking function.
+
+        It does if the whole attempt is cancelled. The thread runs on in any case, and a retry or a resume would
+        repeat its effect if its result were not stored.
+        """
+        stays = self.lease.is_stopping and not self.lease.is_lost
+        if stays:
+            self.overdue_cancels |= {self.scope.path}
+        return stays
+
     async def run_in_order(self, function: Callable[[], Any], **how: bool) -> Any:
         """Calls the user's function for the current scope, as `threads.call` does, and keeps the order of its calls."""
         scope, lease = self.scope, self.lease
         if not self._is_ordered or lease.is_lost or lease.is_stopping:
-            return await threads.call(function, **how)
+            return await threads.call(function, self.stays_for_thread, **how)
         on_divergence = None if self.is_in_step else self.divergence.of_order
         scope.order = order = Order(
             self.journal.stamps,
@@ -159,7 +174,7 @@ class Owner:
         )
         token = WATCHER.set(order)
         try:
-            value = await threads.call(function, **how)
+            value = await threads.call(function, self.stays_for_thread, **how)
             order.check_all_asked()
             return value
         finally:
@@ -191,7 +206,19 @@ class Owner:
             running = call.run_unordered()
         else:
             running = call.run_alone(order, name) if order.is_sequential else call.run_in(order, name)
-        if not (undo and (task := asyncio.current_task())):
+        self._slow_calls.add(call)
+        try:
+            value = await (self._take(running) if undo else running)
+        except (asyncio.CancelledError, Exception) as error:
+            self._slow_calls.remove(call, error)
+            raise
+        # The attempt may be about to commit, which would overtake that. An activation must not delay its checkpoint.
+        if (noting := self._slow_calls.remove(call)) and not (call.is_ordered or call.scope):
+            await asyncio.shield(noting)
+        return value
+
+    async def _take(self, running: Awaitable[T]) -> T:
+        if not (task := asyncio.current_task()):
             return await running
         ended = self.takers[task] = self.lease.loop.create_future()
         try:

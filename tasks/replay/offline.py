@@ -21,7 +21,7 @@ from depute.tasks.core.runtime import Link
 T = TypeVar("T")
 Otherwise = Callable[[str, dict[str, Any]], Awaitable[None]]
 # A replay makes these writes too, and does not depend on their replies.
-_BOOKKEEPING = frozenset({"stamp", "advance", "write_output", "forget", "release", "withdraw_question"})
+_BOOKKEEPING = frozenset({"stamp", "note_begun", "advance", "write_output", "forget", "release", "withdraw_question"})
 
 
 class _Silence:
@@ -58,6 +58,8 @@ class OfflineStore(Store):
                 ]
             case "read_catalogue", _:
                 return document.catalogue
+            case "collect", {"ids": []}:
+                return []
             case "collect", {"results": True, "ids": ids} if "process" not in args:
                 return [document.results.get(one) or _expired(one) for one in ids]
             case "read_content", {"field": "artifact", "attempt_id": attempt_id}:

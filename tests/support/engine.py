@@ -29,8 +29,9 @@ LEASE, GRACE = 1000, 500
 class PlayedOwner(Owner):
     """An attempt that the test has dequeued."""
 
-    def __init__(self, runtime, lease, assignment):
+    def __init__(self, runtime, lease, assignment, process=None):
         super().__init__(runtime, lease, assignment, None)
+        self.process = process
         self.fence, self.ctx = lease.fence, Context(ContextParts.of(Resources(self)))
 
     async def succeed(self, value=None):
@@ -59,6 +60,10 @@ class Engine:
     def close(self):
         self._stack.close()
 
+    def raise_format(self):
+        """As a worker's first heartbeat does."""
+        self.client.hset(f"{self.prefix}meta", "format", 2)
+
     def declare(self, name, **options):
         return self.app.subagent(name=name, **options)(lambda ctx, value: value)
 
@@ -69,14 +74,14 @@ class Engine:
         )
 
     async def dequeue(self, definition=None, process=None):
-        definition, lease = definition or self.job, Lease(self.store)
+        definition, lease, process = definition or self.job, Lease(self.store), process or new_id("process")
         assignments = await self.store.dequeue(
             queue="depute",
             routes={unwrap(definition).route: definition.name},
-            process=process or new_id("process"),
+            process=process,
             tokens=[lease.token],
         )
-        return PlayedOwner(self.runtime, lease, assignments[0]) if assignments else None
+        return PlayedOwner(self.runtime, lease, assignments[0], process) if assignments else None
 
     async def start(self, parent=None, definition=None, **options):
         """Delegates and assignments. Returns the parent's handle and the owner."""
@@ -94,7 +99,14 @@ class Engine:
         self.store.clock_shift += round(seconds * 1000)
 
     async def renew(self, *owners):
-        return await self.store.renew(leases={owner.fence["token"]: owner.attempt_id for owner in owners})
+        """Renews as their processes would, and returns the news."""
+        news = {}
+        for owner in owners:
+            process = getattr(owner, "process", None)
+            if process:
+                await self.store.renew_process(process=process)
+            news |= await self.store.renew(leases={owner.fence["token"]: owner.attempt_id}, process=process)
+        return news
 
     async def lapse(self, sparing=()):
         """Lets a lease length pass in which only some owners renew, and reassignments the other leases."""
@@ -117,9 +129,9 @@ class Engine:
         return (await self.inspector.fleet()).artifact_bytes
 
     def lasting_keys(self):
-        """All but the namespace's own counters, and the keys that Redis will expire."""
+        """All but the namespace's own counters, the lists of played processes, and the keys that Redis will expire."""
         names = {key.removeprefix(self.prefix) for key in self._keys() if self.client.pttl(key) == -1}
-        return names - {"meta", "rung"}
+        return names - {"meta", "rung", "process-leases", "connected"}
 
     @contextmanager
     def refuses(self, error, match=None):
@@ -148,10 +160,12 @@ def shared_redis():
 def make_engine(shared_redis):
     with ExitStack() as stack:
 
-        async def make(**settings):
+        async def make(format=2, **settings):
             engine = Engine(shared_redis, **settings)
             stack.callback(engine.close)
             await engine.inspector.fleet()  # connecting marks the namespace, which no test should take for a write
+            if format == 2:
+                engine.raise_format()
             return engine
 
         yield make

@@ -113,5 +113,3 @@ export function parseJson(what, text) {
 }
 
 addEventListener("hashchange", () => dialog.close());
-
-export { questionRow } from "./questions.js";
