@@ -37,6 +37,16 @@ async def test_ps_filters_and_counts_all_that_match(served, depute):
     assert (await depute("ps", "--meta", "n=5", "--until", "1h", "--json")).json["count"] == 0
 
 
+async def test_what_failed_lately_is_found_however_early_it_was_accepted(served, depute):
+    session = served.app.session("lately")
+    await failures(served, "lately")
+    late = await ended(await session.delegate("fail", "no", notify="inbox", delay=0.05))
+    since = ["-s", "lately", "--ended-since", late.terminal_at.isoformat(), "--json"]
+
+    assert ids((await depute("ps", *since)).json["attempts"]) == [late.attempt_id]
+    assert ids((await depute("retry", *since, "--dry-run")).json["retried"]) == [late.attempt_id]
+
+
 async def test_ps_prints_its_rows_before_it_counts(served, depute, monkeypatch):
     *_, newest = await failures(served, "uncounted", 2)
 

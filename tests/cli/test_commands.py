@@ -179,6 +179,7 @@ async def test_one_wrong_id_cancels_nothing_and_a_cancel_is_safe_to_repeat(serve
 
     assert (await depute("cancel", "--session", "domed")).refused(3, "no attempts")
     assert (await depute("cancel", "--session", "unwanted")).code == 0
+    assert "had already ended" in (await depute("cancel", "--session", "unwanted")).out
     assert "its session was cancelled" in (await depute("ps", "-s", "unwanted")).row(second.id)
 
 
@@ -200,6 +201,7 @@ async def test_a_paused_name_holds_its_work_until_it_is_unpaused(served, depute)
     started = await depute("delegate", "order", '{"item": "tea", "count": 2}')
     assert "`depute unpause order`" in started.err
     assert "paused" in (await depute("workers")).row("order")
+    assert "It holds 1 attempt, 1 of them ready." in (await depute("pause", "order")).out
     assert (await depute("unpause", "order")).code == 0
 
     assert (await served.app.attempt(started.out.strip()).result(30)).count == 2

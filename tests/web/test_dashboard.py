@@ -175,7 +175,7 @@ async def test_the_page_asks_for_a_token_and_rides_out_an_outage_of_redis(page, 
     await expect(page.get_by_role("button", name="Cancel attempt")).to_have_count(0)
 
     fleet.redis.kill()
-    await expect(page.get_by_role("alert")).to_contain_text("Redis is down.")
+    await expect(page.get_by_role("alert")).to_contain_text("Redis does not answer.")
     fleet.redis.start()
     await attempt.cancel("after the outage")
     await expect(card(page, "Cancelled")).to_contain_text("after the outage")

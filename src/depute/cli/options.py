@@ -40,6 +40,7 @@ Since = Annotated[
     str | None, typer.Option(metavar="TIME", help="Only those accepted since then: 30m, 2h, 3d, or ISO 8601 in UTC.")
 ]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only those accepted before then.")]
+EndedSince = Annotated[str | None, typer.Option(metavar="TIME", help="Only those that have ended since then.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 
 ParentId = Annotated[
@@ -101,6 +102,7 @@ def read_filters(
     error_type: str | None,
     since: str | None,
     until: str | None,
+    ended_since: str | None = None,
 ) -> dict[str, Any]:
     """Those that were given, as a `Search` takes them."""
     from depute.records.filters import read_pairs
@@ -114,6 +116,7 @@ def read_filters(
         error_type=error_type,
         since=since,
         until=until,
+        ended_since=ended_since,
     )
 
 

@@ -10,6 +10,7 @@ from depute.cli.options import (
     AsJson,
     AttemptIds,
     DryRun,
+    EndedSince,
     ErrorType,
     Key,
     Meta,
@@ -35,6 +36,7 @@ async def retry(
     error_type: ErrorType = None,
     since: Since = None,
     until: Until = None,
+    ended_since: EndedSince = None,
     from_step: Annotated[
         str | None, typer.Option(metavar="STEP", help="Also run this step again, and all that finished after it.")
     ] = None,
@@ -48,7 +50,7 @@ async def retry(
     from depute.records.names import new_id
     from depute.tasks.delivery.retries import RetryRequest
 
-    filters = read_filters(session, name, status, meta, error_type, since, until)
+    filters = read_filters(session, name, status, meta, error_type, since, until, ended_since)
     check_ids_or_filters("retry", attempt_ids, filters)
     app = get_app(context)
     # Only a key tells a repeat which of the failures that it finds are the first run's own retries.

@@ -9,6 +9,7 @@ from depute.cli.options import (
     AsJson,
     AttemptId,
     Cursor,
+    EndedSince,
     ErrorType,
     Meta,
     OnlyName,
@@ -31,6 +32,7 @@ async def ps(
     error_type: ErrorType = None,
     since: Since = None,
     until: Until = None,
+    ended_since: EndedSince = None,
     tree: Annotated[bool, typer.Option("--tree", "-t", help="Put children under their parents.")] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the list up to date, until Ctrl-C.")] = False,
     limit: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Attempts on a page.")] = 50,
@@ -42,7 +44,7 @@ async def ps(
     from depute.cli.listing import Listing
     from depute.tasks.engine.inspection import Inspector
 
-    filters = read_filters(session, name, status, meta, error_type, since, until)
+    filters = read_filters(session, name, status, meta, error_type, since, until, ended_since)
     inspector = Inspector(unwrap(get_app(context)))
 
     async def read() -> Listing:

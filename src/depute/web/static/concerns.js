@@ -6,6 +6,8 @@ import { counted, number } from "./format.js";
 import { attemptLink, badge, card, link, listLink, runLink, sessionLink, time } from "./parts.js";
 import { concernList, questionRow } from "./questions.js";
 
+const QUESTIONS = 5;
+
 export function pauseButton(name, isPaused) {
   const [verb, text] = isPaused ? ["unpause", "Unpause"] : ["pause", "Pause"];
   return button(text, () => act(`${text}d ${name}.`, () => post(path`definitions/${name}/${verb}`)), "small");
@@ -83,10 +85,10 @@ const suppressed = ({ session_id, count, by }) =>
     wakeButton(session_id, "small"),
   );
 
-function theRest({ load, questions, needs_recovery, needs_recovery_total, suppressed: sessions, suppressed_total }) {
+function theRest({ load, needs_recovery, needs_recovery_total, suppressed: sessions, suppressed_total }) {
   const lost = { status: "failed", kind: "workflow", error_type: "HostProcessLost" };
   return [
-    load.questions > questions.length && link("/questions", `All ${counted(load.questions, "question")}`),
+    load.questions > QUESTIONS && link("/questions", `All ${counted(load.questions, "question")}`),
     needs_recovery_total > needs_recovery.length &&
       listLink(lost, `${counted(needs_recovery_total, "run")} to recover`),
     suppressed_total > sessions.length && h("span", `Up to ${counted(suppressed_total, "session")} suppressed`),
@@ -103,7 +105,7 @@ export function concerns(overview) {
     ...fleet.missing_machines.map(missing),
     ...overview.needs_recovery.map(recovery),
     ...overview.suppressed.map(suppressed),
-    ...overview.questions.map(questionRow),
+    ...overview.questions.slice(0, QUESTIONS).map(questionRow),
   ].filter(Boolean);
   const calm = h("li.calm.good", { key: "calm" }, "Nothing. No question is open, and no work is stuck.");
   return card("Needs a person", theRest(overview), concernList(rows.length ? rows : calm));

@@ -53,7 +53,7 @@ export function filterForm(filters) {
       input("Exact name", "name"),
       input("Exact session", "session_id"),
       input("Metadata", "meta", "tenant=acme, plan=pro"),
-      input("Error type", "error_type", "RateLimitError"),
+      input("Error type", "error_type", "A class, as KeyError"),
       select("Kind", "kind", KINDS, filters.kind ?? ""),
       select("Time of", "basis", { "": "Acceptance", ended_: "Ending" }, basis),
       moment("Since", "since", "2h, or 2025-06-01T09:00Z"),

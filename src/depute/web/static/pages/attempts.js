@@ -93,7 +93,8 @@ export function attemptsPage({ cursor, ...typed }) {
   }
 
   function results() {
-    if (matches.problem) return h(".card", { role: "alert" }, empty("This cannot be shown", matches.problem.message));
+    if (matches.problem && (!matches.value || matches.value.isPartial))
+      return h(".card", { role: "alert" }, empty("This cannot be shown", matches.problem.message));
     const found = matches.value ?? { records: [], isPartial: true };
     const { records, next, isPartial, at } = found;
     const again = h("button.button.small", { onclick: refresh }, "Search again");

@@ -20,7 +20,7 @@ const tile = (title, value, note, { href, kind } = {}) =>
 function endingTiles(periods) {
   const [since, total] = [periods[0].at, (field) => sum(periods, (period) => period[field])];
   const [completed, failed, turns] = ["completed", "failed", "turns_failed"].map(total);
-  const share = failed ? `${((100 * failed) / (failed + completed)).toFixed(1)}% of jobs` : "jobs";
+  const share = failed ? `${((100 * failed) / (failed + completed)).toFixed(1)}%` : "jobs";
   return [
     tile("Completed", number(completed), `jobs in ${SPANS[span]}`, {
       href: `#/attempts${query({ status: "completed", kind: "job", ended_since: since })}`,
@@ -29,7 +29,7 @@ function endingTiles(periods) {
       href: `#/failures${query({ since })}`,
       kind: failed > 0 && "bad",
     }),
-    tile("Turns", number(total("turns_completed")), `completed, and ${number(turns)} failed`, {
+    tile("Turns", number(total("turns_completed")), `and ${number(turns)} that failed`, {
       href: turns
         ? `#/failures${query({ kind: "turn", since })}`
         : `#/attempts${query({ kind: "turn", ended_since: since })}`,

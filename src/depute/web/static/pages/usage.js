@@ -74,7 +74,7 @@ export function usagePage(given) {
   }
 
   function figures(rows) {
-    if (usage.problem) return h(".card", empty("This cannot be shown", usage.problem.message));
+    if (usage.problem && !rows) return h(".card", empty("This cannot be shown", usage.problem.message));
     if (!rows) return h(".card", empty(busy("Adding up…")));
     if (!rows.length)
       return h(
