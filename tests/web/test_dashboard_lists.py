@@ -162,9 +162,9 @@ async def test_a_search_goes_through_a_large_session_and_ignores_case(page, agen
 
     for text in (oldest.id, "CAFÉ"):
         await page.goto(f"{url}/attempts?session_id=big&text={text}")
+        await expect(rows(page, "This id")).to_have_count(int(text == oldest.id))
         await expect(page.get_by_text("1 attempt in all")).to_be_visible()
         await expect(rows(page, "Matches")).to_contain_text(oldest.id)
-        await expect(rows(page, "This id")).to_have_count(text == oldest.id)
 
 
 async def test_a_session_named_with_dots_has_its_page_and_can_be_cancelled_and_woken(page, agents, url):
