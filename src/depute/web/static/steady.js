@@ -35,16 +35,17 @@ function setSlack(top, bottom) {
 
 export const dropSlack = () => setSlack(0, 0);
 
-/** Runs `draw`, and then scrolls so that the row or button under the pointer has not moved. */
+/** Runs `draw`, and then scrolls so that the row or button under the pointer has not moved. A log scrolls first. */
 export function holdStill(draw) {
   const anchor = pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest(ROWS);
   const before = anchor?.getBoundingClientRect().top;
   if (slack.top || slack.bottom) dropSlack();
   draw();
   if (!anchor?.isConnected) return;
-  const shift = anchor.getBoundingClientRect().top - before;
-  if (Math.abs(shift) < 1) return;
-  const top = scrollY + shift;
+  const shift = () => anchor.getBoundingClientRect().top - before;
+  if (Math.abs(shift()) < 1) return;
+  anchor.closest("[role=log]")?.scrollBy(0, shift());
+  const top = scrollY + shift();
   setSlack(Math.max(-top, 0), Math.max(top + innerHeight - document.body.offsetHeight, 0));
   scrollTo(scrollX, Math.max(top, 0));
 }

@@ -79,7 +79,7 @@ export function attemptsPage({ cursor, ...typed }) {
   }
 
   function nothing() {
-    if (cursor || Object.keys(typed).length > (title === "Workflows")) {
+    if (cursor || Object.values(typed).some((value) => value !== "workflow")) {
       return empty("Nothing matches", link("/attempts", "Clear the filters"));
     }
     const command = title === "Workflows" ? "depute start NAME" : "depute delegate NAME INPUT";
