@@ -42,7 +42,8 @@ async def _read_heads(store: Store, attempt_id: str) -> tuple[Heads, list[str], 
         whole = (await read_stored_journal(store, attempt_id, patience=0)).fields
         fields = {field: text if field.startswith(MARK) else clip(text, HEAD_BYTES) for field, text in whole.items()}
     heads = {field: text for field, text in fields.items() if field.startswith("/")}
-    stamps = {field[1:]: from_json(text) for field, text in fields.items() if field.startswith(f"{MARK}/")}
+    texts = {field[1:]: text for field, text in fields.items() if field.startswith(f"{MARK}/")}
+    stamps = dict(zip(texts, from_json(f"[{','.join(texts.values())}]"), strict=True))
     return Heads(heads, stamps), list(page["messages"]), page["now"]
 
 

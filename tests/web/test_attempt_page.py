@@ -1,5 +1,7 @@
 """The pages of an attempt and of a workflow run, in Chromium."""
 
+# ruff: noqa: F811 (the tests take fixtures that are imported)
+
 import asyncio
 import json
 import os
@@ -106,6 +108,27 @@ async def test_running_steps_are_live_and_overlap(page, rig, visit):
     think, search = [await line(page, name).locator("i").bounding_box() for name in ("think", "search")]
     assert think["y"] != search["y"]
     assert search["x"] < think["x"] + think["width"]
+
+
+async def test_the_list_follows_the_running_step_until_the_reader_takes_over(page, rig, visit):
+    @rig.subagent()
+    async def agent(ctx):
+        for gate in ("first", "second", "third"):
+            for index in range(40):
+                await ctx.step(f"before {gate[0]}{index}", asyncio.sleep, 0)
+            await ctx.step(gate, rig.gate, gate)
+
+    await visit(await (await rig.start()).delegate(agent))
+    await expect(selected(page)).to_contain_text("first")
+    rig.open("first")
+    await expect(selected(page)).to_contain_text("second")
+    await expect(selected(page)).to_be_in_viewport()
+
+    await selected(page).click()
+    rig.open("second")
+    await expect(card(page, "Timeline")).to_contain_text("123 steps")
+    await expect(selected(page)).to_contain_text("second")
+    await expect(selected(page)).to_be_in_viewport()
 
 
 async def test_a_takeover_is_marked(page, fleet):

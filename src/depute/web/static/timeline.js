@@ -21,7 +21,6 @@ const NOTHING = {
   failed: "Its error is not kept, as happens when it is to be tried again.",
 };
 const note = (text) => h("p.note", text);
-const scroller = () => document.getElementById("calls");
 
 function axisOf(record, rows, now) {
   const firstStart = record.iteration > 0 && rows.find((row) => row.started_ms)?.started_ms;
@@ -49,6 +48,8 @@ export function timelineOf(attemptId) {
   let [withCalls, scrollTop, wasLive, hasChosen] = [false, 0, false, false];
   let [selectedId, opened] = [null, {}];
 
+  const scroller = () => document.getElementById(`calls-${attemptId}`);
+  const takeOver = () => void (hasChosen = true);
   const selected = () => all.find((row) => row.id === selectedId);
   const rebuild = () => (shown = shownRows(all, collapsed, withCalls));
 
@@ -66,8 +67,10 @@ export function timelineOf(attemptId) {
     [record, wasLive] = [latest, wasLive || !latest.terminal_at];
     all = arrange(found?.rows ?? [], marks(record));
     rebuild();
-    const first = !hasChosen && (hasJustEnded || !selectedId) && firstToShow(all, record.execution_status);
-    if (first) {
+    // It follows what is running until the reader takes over, and waits while the pointer is on it.
+    const mayMove = !hasChosen && (hasJustEnded || !selectedId || !document.querySelector(".timeline:hover"));
+    const first = mayMove && firstToShow(all, record.execution_status);
+    if (first && first.id !== selectedId) {
       [selectedId, scrollTop] = [first.id, Math.max(shown.list.indexOf(first) - LEAST_ROWS, 0) * ROW_HEIGHT];
       revealWhenDrawn();
     }
@@ -142,11 +145,11 @@ export function timelineOf(attemptId) {
     const style = { height: `${height * ROW_HEIGHT}px` };
     if (!rows.length) return h(".calls", { style: wasLive ? style : {} }, note(whyEmpty()));
     const index = rows.findIndex((row) => row.id === selectedId);
-    const tree = { id: "calls", key: "calls", role: "tree", tabindex: 0, "aria-label": "Calls", style, onscroll, onkeydown };
+    const tree = { id: `calls-${attemptId}`, key: attemptId, role: "tree", tabindex: 0, "aria-label": "Calls", style };
     const lines = rows.slice(first, first + height + 2 * SPARE_ROWS).map(line);
     return h(
       ".calls",
-      { ...tree, "aria-activedescendant": index >= 0 && `row-${index}` },
+      { ...tree, onscroll, onkeydown, "aria-activedescendant": index >= 0 && `row-${index}` },
       h("", { role: "none", style: { height: `${rows.length * ROW_HEIGHT}px` } }, lines),
     );
   }
@@ -212,12 +215,13 @@ export function timelineOf(attemptId) {
       `${counted(steps, "step")} · ${duration(between(record.accepted_at, record.terminal_at))}`,
       choices("Shown", { main: "Steps and waits", all: "All calls" }, withCalls ? "all" : "main", choose),
     ];
+    const frame = { class: wasLive && "steady", onwheel: takeOver, onpointerdown: takeOver };
     return card(
       "Timeline",
       aside,
       problem && h("p.note.problem", problem),
       found?.is_cut && note("Only the latest part is shown."),
-      h(".timeline", { class: wasLive && "steady" }, h("", head(record, axis), list(axis)), (all.length > 0 || wasLive) && detail(axis)),
+      h(".timeline", frame, h("", head(record, axis), list(axis)), (all.length > 0 || wasLive) && detail(axis)),
       transitions(record),
     );
   }
