@@ -45,4 +45,7 @@ export function bytes(size) {
 
 /** In whatever currency the application counts. A small cost keeps two digits, and is never shown as nothing. */
 export const cost = (amount) =>
-  amount.toLocaleString("en-US", amount && amount < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+  amount.toLocaleString(
+    "en-US",
+    amount && amount < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 },
+  );

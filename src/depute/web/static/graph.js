@@ -66,7 +66,11 @@ function box({ node, x, y }, state) {
   const size = { width: WIDTH, height: HEIGHT, rx: 9 };
   return h(
     "g.node",
-    { class: `${state === "uncertain" ? "warn" : tone(state)} ${state}`, transform: `translate(${x} ${y - HEIGHT / 2})`, "data-node": node.name },
+    {
+      class: `${state === "uncertain" ? "warn" : tone(state)} ${state}`,
+      transform: `translate(${x} ${y - HEIGHT / 2})`,
+      "data-node": node.name,
+    },
     h("title", `${node.name}: ${notes.join(", ")}`),
     node.each && h("rect", { ...size, x: 4, y: 4 }),
     h("rect", size),

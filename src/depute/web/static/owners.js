@@ -55,7 +55,11 @@ export function ownerTrack({ timeline }, place) {
     stretches.set(generation, { ...stretch, to });
   });
   const stretch = ({ generation, host, from, to }) =>
-    h("span.stretch", { style: place(from, to), title: `Generation ${generation}, on ${host}` }, `Generation ${generation}`);
+    h(
+      "span.stretch",
+      { style: place(from, to), title: `Generation ${generation}, on ${host}` },
+      `Generation ${generation}`,
+    );
   return [...stretches.values()].map(stretch);
 }
 
@@ -65,7 +69,10 @@ export function transitions(record) {
       "li",
       { class: tone(step.event) },
       h("span", TOLD[step.event] ?? step.event),
-      h("span.muted.grow", step.fencing_generation && `generation ${step.fencing_generation}, ${step.host_instance_id}`),
+      h(
+        "span.muted.grow",
+        step.fencing_generation && `generation ${step.fencing_generation}, ${step.host_instance_id}`,
+      ),
       h("span.muted", `+${duration(between(record.accepted_at, step.at))}`),
       h("time.muted", { datetime: step.at, title: new Date(step.at).toLocaleString() }, clock(step.at)),
     );

@@ -34,9 +34,14 @@ export function retryButton(record, rows) {
 export function retryFromButton(record, row) {
   const hasResult = row.kind === "step" && ["completed", "failed"].includes(row.state) && row.ended_ms;
   if (!record.terminal_at || record.kind === "workflow" || !hasResult || !caller.may_write) return null;
-  const sentences = [`A new attempt runs ${row.name} again, and all that finished after it. Their effects are repeated.`];
+  const sentences = [
+    `A new attempt runs ${row.name} again, and all that finished after it. Their effects are repeated.`,
+  ];
   const from_step = new Blob([row.id]).size > LONGEST_IDENTITY ? row.name : row.id;
-  return h("p.note", button("Retry from this step", () => ask(record, "Retry from this step?", sentences, { from_step })));
+  return h(
+    "p.note",
+    button("Retry from this step", () => ask(record, "Retry from this step?", sentences, { from_step })),
+  );
 }
 
 export function exportButton({ attempt_id: id, retention_status }, rows) {

@@ -11,7 +11,13 @@ export const isOpen = (row) => !row.isMark && ["running", "waiting"].includes(ro
 export const kindOf = (row) => (row.kind === "group" && !row.id.includes("#") ? "fan-out" : row.kind);
 
 export function nameOf({ kind, name }) {
-  const plain = { wait: "for children", sleep: "", messages: "steering", unread: "steering, not read", model: "request" };
+  const plain = {
+    wait: "for children",
+    sleep: "",
+    messages: "steering",
+    unread: "steering, not read",
+    model: "request",
+  };
   return ["wait", "sleep", "message", "model"].includes(kind) && Object.hasOwn(plain, name) ? plain[name] : name;
 }
 
@@ -68,7 +74,10 @@ export function rowView(row, axis, how) {
   const style = row.started_ms && axis.place(row.started_ms, row.ended_ms ?? (isOpen(row) ? null : row.started_ms));
   const shape = row.isMark ? "mark" : WAITS.includes(row.kind) ? "pause" : row.kind === "group" && "group";
   const bar = isKept ? h("span.muted", "kept from earlier") : style && h("i", { class: shape, style });
-  const twist = { class: how.isParent && (how.isCollapsed ? "closed" : "open"), onclick: how.isParent ? how.toggle : null };
+  const twist = {
+    class: how.isParent && (how.isCollapsed ? "closed" : "open"),
+    onclick: how.isParent ? how.toggle : null,
+  };
   const props = {
     key: row.id,
     id: `row-${how.index}`,

@@ -177,7 +177,9 @@ export function timelineOf(attemptId) {
       value !== undefined && part(title, value),
     ];
     if (problem || parts.some(Boolean)) return problem ? note(problem) : parts;
-    return row.state === "failed" && row.preview ? part("Error", row.preview, "bad") : note(NOTHING[row.state] ?? "It has no value.");
+    return row.state === "failed" && row.preview
+      ? part("Error", row.preview, "bad")
+      : note(NOTHING[row.state] ?? "It has no value.");
   }
 
   function detail(axis) {

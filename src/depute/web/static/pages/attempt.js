@@ -55,7 +55,12 @@ function usage({ usage: spent, budget }) {
   const meter = (name, shown = number) =>
     shown(spent[name]) + (Number.isFinite(budget?.[name]) ? ` of ${shown(budget[name])}` : "");
   const failures = spent.milestone_failures > 0 && meter("milestone_failures");
-  return facts({ Turns: meter("turns"), Tokens: meter("tokens"), Cost: meter("cost", cost), "Failed milestones": failures });
+  return facts({
+    Turns: meter("turns"),
+    Tokens: meter("tokens"),
+    Cost: meter("cost", cost),
+    "Failed milestones": failures,
+  });
 }
 
 function delivered(record) {
@@ -82,7 +87,7 @@ const unread = (error) => ({ problem: error.message });
 /** Its session may have many pages of other attempts' questions before its own. */
 export async function questionsOf({ attempt_id, parent_session_id: session_id, terminal_at }) {
   const own = [];
-  for (let cursor = ""; cursor !== null && !terminal_at; ) {
+  for (let cursor = ""; cursor !== null && !terminal_at;) {
     const { questions, next } = await get("questions", { session_id, cursor });
     own.push(...questions.filter((one) => one.attempt_id === attempt_id));
     cursor = next;
@@ -133,7 +138,11 @@ export function attemptPage(id) {
     if (stored.content === null) return card("Result", size, note("It returned nothing."));
     if (whole || !stored.artifact_ref) return valueCard("Result", size, whole ? whole.output : readable(stored));
     const readAll = () => act("This is all of it.", async () => void (whole = await get(`${url}/result`)));
-    return card("Result", [size, smallButton("This is a preview: show all", readAll)], valueOf("result", stored.content).body);
+    return card(
+      "Result",
+      [size, smallButton("This is a preview: show all", readAll)],
+      valueOf("result", stored.content).body,
+    );
   }
 
   function actions(record) {
@@ -164,7 +173,9 @@ export function attemptPage(id) {
       hasCompleted && ending,
       traceback && valueCard(hasFailed ? "Traceback" : "Traceback of an earlier try", null, traceback),
       children.length > 0 && card("Children", sessionLink(record.parent_session_id), tree(children)),
-      input.problem ? card("Input", null, note(input.problem)) : input.input !== null && valueCard("Input", null, input.input),
+      input.problem
+        ? card("Input", null, note(input.problem))
+        : input.input !== null && valueCard("Input", null, input.input),
     ];
     const side = [
       card("Details", null, details(record)),
