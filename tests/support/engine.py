@@ -18,6 +18,7 @@ from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.continuations import admit
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
+from depute.tasks.journal import slow_calls
 from depute.tasks.schedules.ticks import fire_due
 from tests.support.servers import RedisServer
 
@@ -157,7 +158,8 @@ def shared_redis():
 
 
 @pytest.fixture
-def make_engine(shared_redis):
+def make_engine(shared_redis, monkeypatch):
+    monkeypatch.setattr(slow_calls, "SLOW_SECONDS", 3600)  # or a call that waits would write in the test's own time
     with ExitStack() as stack:
 
         async def make(format=2, **settings):

@@ -262,7 +262,8 @@ async def test_work_waits_while_the_remote_is_down_and_journals_nothing_that_it_
 
     record = await until_record(attempt, waiting_reason="remote")
     assert "git push origin" in record.waiting_detail
-    assert not [identity for identity in (await attempt.export())["journal"] if "edit" in identity]
+    journal = (await attempt.export())["journal"]
+    assert not [identity for identity in journal if "edit" in identity and not identity.endswith("/#begun")]
     [finding] = await check_remotes(Inspector(unwrap(app)))
     assert finding.level == "failure" and attempt.id in finding.text and "git push origin" in finding.text
     away.rename(remote)

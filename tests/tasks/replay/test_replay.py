@@ -476,7 +476,8 @@ async def test_a_long_journal_that_grows_meanwhile_is_exported_with_no_gap(app):
         document = await attempt.export()
         await attempt.cancel()
 
-    assert (await replay(app, document)).stopped_at == f"the step '{len(document['journal']) // 2}'"
+    steps = sum(field.startswith("/") for field in document["journal"])
+    assert (await replay(app, document)).stopped_at == f"the step '{steps}'"
 
 
 async def test_an_export_is_bounded_and_needs_its_journal(engine, monkeypatch):
