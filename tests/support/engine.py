@@ -18,8 +18,10 @@ from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.delivery.continuations import admit
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
+from depute.tasks.journal import slow_calls
 from depute.tasks.schedules.ticks import fire_due
 from tests.support.servers import RedisServer
+from tests.support.waiting import PATIENCE
 
 HOUR, DAY = 3600, 86_400
 # Both far longer than a test takes, so only the shifted clock gets there.
@@ -148,6 +150,14 @@ class Engine:
         return self.client.keys(f"{self.prefix}*")
 
 
+async def subscribed(engine):
+    """Starts the subscription ahead of any waiter, since its start makes all of them read the store again."""
+    with engine.store.pubsub.listen(["start"]) as listener:
+        engine.store.pubsub.start(for_good=True)
+        if not engine.store.pubsub.subscription:
+            await listener.next(PATIENCE)
+
+
 @pytest.fixture(scope="session")
 def shared_redis():
     """For tests that each keep to a namespace of their own."""
@@ -157,7 +167,8 @@ def shared_redis():
 
 
 @pytest.fixture
-def make_engine(shared_redis):
+def make_engine(shared_redis, monkeypatch):
+    monkeypatch.setattr(slow_calls, "SLOW_SECONDS", 3600)  # or a call that waits would write in the test's own time
     with ExitStack() as stack:
 
         async def make(format=2, **settings):
