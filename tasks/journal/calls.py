@@ -73,7 +73,9 @@ class Call(Generic[T]):
     @property
     def under_way_since(self) -> int:
         """On the store's clock. It is 0 unless the call is new work that has begun and has no outcome."""
-        return 0 if self.recorded or self._is_stamped else self._started
+        earlier = self._stamps.get(self.name) if self._had_entry else None
+        is_kept = earlier and "abandoned" not in earlier
+        return 0 if self.recorded or self._is_stamped or is_kept else self._started
 
     def record(self, work: Work) -> Awaitable[Entry | None]:
         """Records or replays its entry. That must be the body's last write, since it carries the stamp."""

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from depute.store.store import key_prefix
 from depute.web import create_app
-from tests.support.rig import UNLOAD, ended, replay
+from tests.support.rig import UNLOAD, replay
 from tests.support.waiting import PATIENCE
 from tests.tasks.workflows.conftest import client
 from tests.web.conftest import listening, serve
@@ -70,8 +70,9 @@ async def test_a_page_of_5000_steps_opens_on_the_one_that_failed_and_works_by_ke
             await ctx.step(f"step {index}", asyncio.sleep, 0, index)
         await ctx.step("publish", publish)
 
-    attempt = await (await rig.start()).delegate(agent)
-    await ended(attempt)
+    session = await rig.start()
+    attempt = await session.delegate(agent)
+    await session.wait()
     await visit(attempt)
 
     await expect(selected(page)).to_contain_text("upload")

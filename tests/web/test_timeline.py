@@ -13,7 +13,7 @@ from depute.store.store import Store
 from depute.tasks.journal import slow_calls
 from depute.web import create_app
 from tests.support.rig import UNLOAD, both_styles, ended, questions, until_unloaded
-from tests.support.waiting import PATIENCE, until, until_record
+from tests.support.waiting import PATIENCE, pause, until, until_record
 from tests.web.conftest import client_of, refusal
 
 
@@ -176,6 +176,29 @@ async def test_a_wait_keeps_its_start_through_an_unload_an_archive_and_a_retry(r
     await ended(retry)
     for one in (attempt, retry):
         assert ((row := await asked(one))["state"], row["started_ms"]) == ("completed", waiting["started_ms"])
+
+
+async def test_a_step_that_a_retry_keeps_has_its_old_times_however_slow_the_store(rig, read, monkeypatch):
+    call = Store.call
+
+    async def slow_call(store, name, args):
+        if name == "stamp":
+            await pause(0.05)
+        return await call(store, name, args)
+
+    @rig.subagent()
+    async def agent(ctx):
+        await ctx.step("kept", str)
+        await ctx.step("last", fail, "always")
+
+    attempt = await (await rig.start()).delegate(agent)
+    await ended(attempt)
+    monkeypatch.setattr(slow_calls, "SLOW_SECONDS", 0.005)
+    monkeypatch.setattr(Store, "call", slow_call)
+    retry = await attempt.retry()
+    await ended(retry)
+
+    assert (await read.rows(retry.id))[0] == (await read.rows(attempt.id))[0]
 
 
 async def test_a_large_error_and_a_failed_command_are_failures_and_a_callback_url_stays_secret(rig, read):
