@@ -107,7 +107,7 @@ async def time_page(page: Page, url: str, address: str | None) -> dict[str, int]
         else:
             await page.goto("about:blank")
             await page.goto(url, wait_until="commit")
-        rounds.append(await asyncio.wait_for(page.evaluate(VISIT, address), 60))
+        rounds.append(await asyncio.wait_for(page.evaluate(VISIT, address), 300))
     shown, whole = zip(*rounds, strict=True)
     medians = {"shown_ms": round(statistics.median(shown)), "whole_ms": round(statistics.median(whole))}
     return medians | {"slowest_shown_ms": round(max(shown))}

@@ -61,7 +61,12 @@ export function attemptsPage({ cursor, ...typed }) {
   const total = slow(async () => (await get("attempts", { ...filters, limit: 1 })).count);
   const matches = slow(async (show) => {
     const at = new Date(now());
-    const found = await scan({ ...filters, cursor }, PAGE, (part) => (show({ ...part, isPartial: true }), !isClosed));
+    let shown = 0;
+    const found = await scan({ ...filters, cursor }, PAGE, ({ records }) => {
+      if (records.length > shown) show({ records, isPartial: true });
+      shown = records.length;
+      return !isClosed;
+    });
     if ((cursor || found.next) && !isClosed) total.renew();
     return { ...found, at };
   });
