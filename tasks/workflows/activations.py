@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Entry, Failure, Value, activation_success
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import activation_identity
+from depute.tasks.journal.stamps import BEGUN, Stamp, labelled
 from depute.tasks.workflows.declarations import WorkflowDeclaration
 from depute.tasks.workflows.graph import Goto, NodeDeclaration
 from depute.tasks.workflows.schedule import Ready
@@ -45,6 +47,7 @@ class Wave:
         self._workflow, self._label, self._ready, self._state = workflow, label, ready, state
         self.causes: dict[tuple[str, int], BaseException] = {}
         """What failed activations raised, if that was in this process."""
+        self.stamps: dict[tuple[str, int], Stamp] = {}
         # The checkpoint of a wave with one activation is its record, and a journal entry would only double the wait.
         self._is_single = isinstance(label, int) and len(ready) == 1 and len(ready[0].items) == 1
 
@@ -55,12 +58,21 @@ class Wave:
         outcomes: list[list[NodeOutcome]] = [[] for _ in self._ready]
 
         async def work(ready: Ready, indexes: Iterator[int], own: list[NodeOutcome]) -> None:
-            for index in indexes:
-                own.append(await self._activate(ready, index))
-                if len(own) == len(ready.items) and len(self._ready) > 1:
-                    await on_node_end(ready.node.name, node_state(own))
+            name, lease = ready.node.name, self._owner.lease
+            at_work[name] += 1
+            try:
+                for index in indexes:
+                    own.append(await self._activate(ready, index))
+                    if len(own) == len(ready.items) and len(self._ready) > 1:
+                        await on_node_end(name, node_state(own))
+            finally:
+                at_work[name] -= 1
+                if lease.is_stopping and not (lease.is_lost or at_work[name]):
+                    # The store takes a node that is still shown as running after the grace period for uncertain.
+                    state = node_state(own) if len(own) == len(ready.items) else "cancellation"
+                    await lease.write(lease.store.advance, nodes={name: state})
 
-        tasks = []
+        tasks, at_work = [], Counter[str]()
         for ready, own in zip(self._ready, outcomes, strict=True):
             count = len(ready.items)
             indexes = iter(range(count))
@@ -102,9 +114,28 @@ class Wave:
                 return Effect(owner.store.mark_uncertain, entry)
             return entry if cause is not None or not self._is_single else None
 
+        # An item that is only a name or a number is what people know its branch by.
+        item = next(iter(ready.items[index]), None)
+        facts = labelled(str(item) if isinstance(item, str | int) else "") if node.policy.each else Stamp()
+        facts["started"] = owner.lease.store_time(time.monotonic())
         with owner.activity.pinned(is_fragile):
-            recorded = await owner.call(identity, lambda call: call.record(partial(work, call)), is_progress=True)
-            return _outcome(node.name, index, recorded or entry)
+            recorded = await owner.call(
+                identity, lambda call: call.record(partial(work, call)), is_progress=True, facts=facts
+            )
+        self.stamps[node.name, index] = self._stamp_for_checkpoint(identity, facts if recorded is None else None)
+        return _outcome(node.name, index, recorded or entry)
+
+    def _stamp_for_checkpoint(self, identity: str, unjournaled: Stamp | None) -> Stamp:
+        """When it ran and what it spent, which people still want to know once the journal has been cleared."""
+        owner, stamps = self._owner, self._owner.journal.stamps
+        stamp, begun = (unjournaled or stamps.get(identity) or Stamp()).copy(), stamps.get(identity + BEGUN)
+        if unjournaled:
+            stamp["ended"] = owner.lease.store_time(time.monotonic())
+        if begun and begun.get("attempt") == owner.attempt_id:
+            stamp["started"] = begun["started"]
+        if usage := stamps.usage_under(identity):
+            stamp["usage"] = usage
+        return stamp
 
     def _heed_cancel(self) -> None:
         """A node may have swallowed the cancel, and nothing is to start after one."""
@@ -118,7 +149,8 @@ class Wave:
             self._heed_cancel()
             # A try that failed may have changed its copy.
             state = unused.pop() if unused else self._workflow.state.codec.decode("the state", self._state)
-            return await threads.call(self._with_context(node.definition.function, state, *ready.items[index]))
+            bound = self._with_context(node.definition.function, state, *ready.items[index])
+            return await threads.call(bound, owner.stays_for_thread)
 
         while True:
             try:

@@ -61,6 +61,7 @@ FORMAT_2_KEYS = {
     "timers_2",
     "overrides",
     "statuses",
+    "failures",
     "process_leases",
     "owned",
     "connected",

@@ -1,6 +1,7 @@
 // Calls to the JSON API. Paths are relative, so the dashboard works wherever it is mounted.
 
-const PATIENCE_MS = 10_000;
+// Longer than the server waits for a frozen Redis, so that it is the server which says what is at fault.
+const PATIENCE_MS = 30_000;
 
 /** `status` is 0 when the server could not be reached. */
 class Refusal extends Error {
@@ -9,6 +10,25 @@ class Refusal extends Error {
     this.status = status;
   }
 }
+
+/** An integer that a Number would round. As text and as JSON it is its own digits. */
+class LongInteger {
+  #digits;
+  constructor(digits) {
+    this.#digits = digits;
+  }
+  toJSON = () => JSON.rawJSON(this.#digits);
+  toString = () => this.#digits;
+  toLocaleString = (locale) => BigInt(this.#digits).toLocaleString(locale);
+}
+
+const keepDigits = (_, value, context) =>
+  typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && /^-?\d+$/.test(context.source)
+    ? new LongInteger(context.source)
+    : value;
+
+/** Use this in place of `JSON.parse`, which rounds integers above 2^53. `JSON.stringify` writes them back whole. */
+export const parse = (text) => (/\d{16}/.test(text) ? JSON.parse(text, keepDigits) : JSON.parse(text));
 
 export const caller = { namespace: "", may_write: false };
 export const token = {
@@ -19,14 +39,20 @@ export const token = {
 /** A template tag that escapes its values as parts of a path. */
 export const path = (texts, ...values) => String.raw(texts, ...values.map(encodeURIComponent));
 
+/** Leaves out empty fields, and repeats one that is a list. */
 export function query(fields) {
-  const text = String(new URLSearchParams(Object.entries(fields).filter(([, value]) => value)));
+  const pairs = Object.entries(fields).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+  const text = String(new URLSearchParams(pairs.filter(([, value]) => value)));
   return text && `?${text}`;
 }
 
+/** A browser would take the id `.` or `..` for a step in the path, so the API has another way to give it. */
+const withoutDots = (url) => url.replace(/^(\w+\/)(\.\.?)(\/[^?]*)?(?:\?|$)/, "$1-$3?id=$2&");
+
 async function send(url, { headers, ...options }) {
   const authorization = token.get() && { Authorization: `Bearer ${token.get()}` };
-  const response = await fetch(`v1/${url}`, { ...options, headers: { ...authorization, ...headers } }).catch(() => {
+  const request = { ...options, headers: { ...authorization, ...headers } };
+  const response = await fetch(`v1/${withoutDots(url)}`, request).catch(() => {
     throw new Refusal(0, "The server does not answer.");
   });
   if (response.ok) return response;
@@ -36,7 +62,7 @@ async function send(url, { headers, ...options }) {
 
 async function call(url, options) {
   const response = await send(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
-  return response.status === 204 ? null : response.json();
+  return response.status === 204 ? null : parse(await response.text());
 }
 
 export const get = (url, fields = {}) => call(url + query(fields), {});
@@ -46,6 +72,13 @@ export const post = (url, body = {}, headers = {}) =>
     body: JSON.stringify(body),
     headers: { "Content-Type": "application/json", ...headers },
   });
+
+/** Has the browser save the answer as a file, byte for byte. A link could not send the token. */
+export async function download(url, name) {
+  const href = URL.createObjectURL(await (await send(url, {})).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
 
 /** Server-sent events as {event, id, data}. An EventSource could not send the token. */
 export async function* events(url, lastId, signal) {
@@ -57,7 +90,7 @@ export async function* events(url, lastId, signal) {
     rest = blocks.pop();
     for (const block of blocks) {
       const fields = Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s)));
-      if (fields.data) yield { ...fields, data: JSON.parse(fields.data) };
+      if (fields.data) yield { ...fields, data: parse(fields.data) };
     }
   }
 }
