@@ -24,7 +24,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _listens(port: int) -> bool:
+def listens(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -86,7 +86,7 @@ class Lab(ExitStack):
         self.spawn(
             from_conda_forge("minio", "minio-server") / "minio", "server", "--address", f"127.0.0.1:{port}", data
         )
-        self.until(lambda: _listens(port))
+        self.until(lambda: listens(port))
         return "s3://bucket"
 
     def postgres(self) -> str:
