@@ -4,7 +4,7 @@ An identity is a path: `/fetch/#sleep:<digest of the arguments>:0` is the first 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Protocol
 from urllib.parse import unquote
 
@@ -17,6 +17,7 @@ DEADLINE = "/#deadline"
 SNAPSHOT = "/#snapshot"
 """Follows the identity of a call. The entry has the snapshot of the worktree that was taken as the call finished."""
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "#": "%23"})
+_NO_ARGUMENTS = fingerprint(None)
 
 
 def activation_identity(wave: int | str, node: str, index: int) -> str:
@@ -125,8 +126,16 @@ class Scope:
             identity = f"{self.path}/#{call}={key.translate(_ESCAPES)}"
             self._count(identity, repeats=False)
             return identity
-        stem = f"{self.path}/#{call}:{fingerprint(arguments)}"
+        stem = f"{self.path}/#{call}:{_NO_ARGUMENTS if arguments is None else fingerprint(arguments)}"
         return f"{stem}:{self._count(stem, repeats=True)}"
+
+    def skip(self, call: str, journaled: Container[str]) -> bool:
+        """Passes over the next such call, unless an earlier release made it. The later ones keep their identities."""
+        stem = f"{self.path}/#{call}:{_NO_ARGUMENTS}"
+        if f"{stem}:{self.counts.get(stem, 0)}" in journaled:
+            return False
+        self.counts[stem] = self.counts.get(stem, 0) + 1
+        return True
 
     def uncounted(self, call: str, subject: str = "") -> str:
         """The identity of a call that has an outcome and no entry."""

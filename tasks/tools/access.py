@@ -62,6 +62,10 @@ class Access:
         """Reads the store. An attempt rides out an outage here, as in its other calls."""
         return await read()
 
+    def skip_take(self) -> bool:
+        """Passes over the step of a take if there is no work whose result it could find. Returns whether it has."""
+        return False
+
     async def taken_before(self) -> list[list[StoredResult]]:
         """The batches that tool calls took before a crash or a retry, and have not replayed since."""
         return []
@@ -112,6 +116,13 @@ class AttemptAccess(Access):
 
     async def look(self, read: Callable[[], Awaitable[T]]) -> T:
         return await self._owner.store.persist(read)
+
+    def skip_take(self) -> bool:
+        owner, scope = self._owner, self._scope
+        # A turn takes its session's results, and an attempt's own scope those of its earlier iterations.
+        if owner.is_turn or scope is owner.root or any(map(scope.has_reached, owner.journal.of_kind(Child))):
+            return False
+        return owner.scope.skip("tool", owner.journal.entries)
 
     async def taken_before(self) -> list[list[StoredResult]]:
         batches = self._inbox.read_ahead(self._owner.scope, "tool")

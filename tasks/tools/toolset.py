@@ -70,7 +70,11 @@ class Tools:
             return refusal(error)
         return await self._reply(key, partial(self._handlers[type(given)], given, key))
 
-    async def results(self, wait: bool) -> Reply:
+    async def results(self, wait: bool, *, is_between_calls: bool = False) -> Reply:
+        """While no tool call is under way, a replay knows as well whether any work was started. Most agents start none."""
+        if is_between_calls and self._access.skip_take():
+            return Reply("")
+
         async def take() -> str:
             return _delivery(await self._access.take(None, "all", None if wait else 0))
 

@@ -52,19 +52,19 @@ class History(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        prompts = [part for part in self._seen.values() if isinstance(part, SystemPromptPart)]
-        agents_own = [part for part in prompts if id(part) not in self._summaries]
-        for part in parts_of(request_context.messages):
-            if id(part) not in self._seen and isinstance(part, SystemPromptPart) and part not in agents_own:
-                self._summaries.add(id(part))
-            self._seen[id(part)] = part
+        if new := {id(part): part for part in parts_of(request_context.messages) if id(part) not in self._seen}:
+            prompts = [part for part in self._seen.values() if isinstance(part, SystemPromptPart)]
+            agents_own = [part for part in prompts if id(part) not in self._summaries]
+            made = (part for part in new.values() if isinstance(part, SystemPromptPart) and part not in agents_own)
+            self._summaries.update(map(id, made))
+            self._seen |= new
         return request_context
 
     def compacted(self, messages: list[ModelMessage]) -> list[ModelMessage] | None:
         """The history that the run ended with, if it is worth storing in place of the earlier one."""
         self._note_own(messages)
         processed = self._storable(messages)
-        if not _is_worth_keeping(_texts([*self._before, *self.own]), _texts(processed)):
+        if not _is_worth_keeping(_conversation([*self._before, *self.own]), _conversation(processed)):
             return None
         # A processor that cuts by count may have parted a tool's result from its call.
         return repair_messages(processed)
@@ -79,18 +79,23 @@ class History(AbstractCapability[Any]):
         ]
 
     def _note_own(self, messages: list[ModelMessage]) -> None:
-        parts = list(parts_of(messages))
-        old = [part for part in parts if id(part) in self._seen or isinstance(part, SystemPromptPart | CompactionPart)]
-        self.own += [message for message in without(messages, old) if message.parts]
-        self._seen |= {id(part): part for part in parts}
+        new = {id(part): part for part in parts_of(messages) if id(part) not in self._seen}
+        own = {key for key, part in new.items() if not isinstance(part, SystemPromptPart | CompactionPart)}
+        for message in messages:
+            if parts := [part for part in message.parts if id(part) in own]:
+                self.own.append(_with_parts(message, parts))
+        self._seen |= new
 
 
-def _texts(messages: list[ModelMessage]) -> list[str]:
-    return [repr(part) for part in parts_of(messages) if not isinstance(part, SystemPromptPart)]
+def _conversation(messages: list[ModelMessage]) -> list[Any]:
+    return [part for part in parts_of(messages) if not isinstance(part, SystemPromptPart)]
 
 
-def _is_worth_keeping(original: list[str], processed: list[str]) -> bool:
+def _is_worth_keeping(original_parts: list[Any], processed_parts: list[Any]) -> bool:
     """An edit that is made in every turn of a history that still grows would store that history each time."""
+    if list(map(id, original_parts)) == list(map(id, processed_parts)):
+        return False
+    original, processed = list(map(repr, original_parts)), list(map(repr, processed_parts))
     is_shorter = len(processed) < len(original)
     is_summarised_or_cut = is_shorter and (original[0] not in processed or not set(processed) <= set(original))
     return is_summarised_or_cut or 2 * sum(map(len, processed)) < sum(map(len, original))

@@ -79,6 +79,7 @@ async def run(
         if before or opening:
             # pydantic-ai leaves out the agent's system prompt once there is a history, which may be another agent's.
             capabilities.insert(0, ReinjectSystemPrompt(replace_existing=True))
+        toolset = Tools(tools)
         try:
             result = await agent.run(
                 prompt,
@@ -87,7 +88,7 @@ async def run(
                 deps=deps,
                 usage_limits=usage_limits,
                 infer_name=False,
-                toolsets=[Tools(tools)],
+                toolsets=[] if toolset.is_empty else [toolset],  # a second toolset costs each request several tasks
                 capabilities=capabilities,
             )
         except Exception as error:

@@ -61,7 +61,7 @@ class Supervisor(AbstractCapability[Any]):
 
     async def _deliver(self, ctx: RunContext[Any], wait: bool) -> None:
         """What is queued joins the next request after its tool results, or makes one if the agent meant to end."""
-        while results := await self._tools.results(wait=wait):
+        while results := await unwrap(self._tools).results(wait, is_between_calls=True):
             ctx.enqueue(Results.of(results))
             if not self._is_last_call:
                 break

@@ -30,6 +30,10 @@ class Tools(AbstractToolset[Any]):
         ]
 
     @property
+    def is_empty(self) -> bool:
+        return not self._definitions
+
+    @property
     def id(self) -> str:
         return "depute"
 
