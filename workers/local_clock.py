@@ -29,6 +29,25 @@ _LONGEST_PAUSE_SECONDS = 0.02
 _NAMED_ATTEMPTS = 5
 
 
+def _is_at_rest(owner: Owner) -> bool:
+    """Whether the function does nothing until time has passed, or the store has news for it."""
+    lease, activity = owner.lease, owner.activity
+    if lease.is_stopping or lease.is_lost or any(order.is_busy for order in activity.orders):
+        return False
+    if any(call.is_cancelled for call in activity.calls):  # it may seem to wait for a few more turns of the loop
+        return False
+    return activity.is_parked or (bool(activity.backing_off) and activity.working.issubset(activity.backing_off))
+
+
+def _bring_forward(owner: Owner, seconds: float) -> None:
+    """Keeps the deadlines that an unload would store right."""
+    for wait in owner.activity.waits:
+        wait.deadline -= seconds
+    for order in owner.activity.orders:
+        for timer in order.timers:
+            timer.due_at -= seconds
+
+
 class LocalClock:
     def __init__(self, link: Link, store: LocalStore, worker: Worker, heartbeat: Heartbeat) -> None:
         self._link, self._store, self._worker, self._heartbeat = link, store, worker, heartbeat
@@ -97,7 +116,7 @@ class LocalClock:
         return not (self._link.sweeper.under_way or self._working()) and self._store.seconds_to_wake(self._stalled) > 0
 
     def _working(self) -> list[Owner]:
-        return [one for one in self._worker.owners if not (one.activity.is_at_rest or one.attempt_id in self._ignored)]
+        return [one for one in self._worker.owners if not (_is_at_rest(one) or one.attempt_id in self._ignored)]
 
     async def _next_due(self) -> dict[str, int] | None:
         """The milliseconds until each sweep has work. None if something in this process has stirred meanwhile."""
@@ -128,7 +147,7 @@ class LocalClock:
         )
         store.shift(by)
         for owner in self._worker.owners:
-            owner.activity.bring_forward(by / 1000)
+            _bring_forward(owner, by / 1000)
         await self._heartbeat.beat()
         return True
 
@@ -142,7 +161,8 @@ class LocalClock:
         named = []
         for owner in working[:_NAMED_ATTEMPTS]:
             name = self._worker.runtime.declarations[owner.assignment["route"]].name
-            steps = clip(", ".join(repr(path.lstrip("/")) for path in owner.activity.working_steps), 200)
+            paths = sorted(scope.path for scope in owner.activity.working if scope.path)
+            steps = clip(", ".join(repr(path.lstrip("/")) for path in paths), 200)
             named.append(f"{owner.attempt_id} ({name}{f', in step {steps}' if steps else ''})")
         more = f" and {len(working) - len(named)} more" if len(working) > len(named) else ""
         return (

@@ -26,11 +26,15 @@ class Watcher(Protocol):
 
 
 WATCHER: ContextVar[Watcher | None] = ContextVar("depute_watcher", default=None)
+FUNCTION: ContextVar[object] = ContextVar("depute_function", default=None)
+"""Stands for the attempt's function in all its tasks, those of its calls too, whether or not they keep an order."""
 
 _lock = threading.Lock()
 _users: Counter[Loop] = Counter()
 _replaced: dict[Loop, dict[str, Any]] = {}
 _stock_as_completed = asyncio.as_completed
+_still: set[object] = set()
+"""The functions that `is_blocked` is looking at, and of which no callback has been queued since."""
 
 
 def unwatched() -> Context:
@@ -39,6 +43,20 @@ def unwatched() -> Context:
     if WATCHER.get():
         context.run(WATCHER.set, None)
     return context
+
+
+async def is_blocked(function: object) -> bool:
+    """Whether none of its tasks is ready to run. The caller must not be one of them, nor ask twice at once.
+
+    The loop's queue is first in, first out. So after one turn all that was ready has run, and only what that has
+    queued can be left.
+    """
+    _still.add(function)
+    try:
+        await asyncio.sleep(0)
+        return function in _still
+    finally:
+        _still.discard(function)
 
 
 def timeout_of(callback: object) -> asyncio.Timeout | None:
@@ -85,6 +103,8 @@ def _wrappers(loop: Loop) -> dict[str, Callable[..., Any]]:
         return watcher if watcher and watcher.loop is loop else None
 
     def call_soon(callback: Any, *args: Any, context: Context | None = None) -> Any:
+        if _still:
+            _still.discard(FUNCTION.get() if context is None else context.get(FUNCTION))
         if watcher := current() if context is None else context.get(WATCHER):
             watcher.is_stirred = True
             # `asyncio.timeout` sets no timer if its deadline has just passed, which it may have in only one run.

@@ -3,24 +3,26 @@
 import asyncio
 import math
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import Context
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from depute.records.attempts import WaitingReason
 from depute.store.store import Timer, pages
+from depute.tasks.core.event_loop import is_blocked
 from depute.tasks.core.leases import Lease
 from depute.tasks.core.threads import spawn
 from depute.tasks.core.waiting import wait_until
+from depute.tasks.journal.calls import Call
 from depute.tasks.journal.order import Order
 from depute.tasks.journal.scopes import Scope
+
+T = TypeVar("T")
 
 # Branches that start together get this long to begin their steps before the attempt counts as waiting.
 SETTLE_SECONDS = 0.002
 _NEVER = 1e9
-# More turns of the loop than a context call takes from one write to the next.
-_QUIET_TURNS = 5
 # An attempt that is unloaded is woken by room in Redis only if that is its reason, so it must be the first.
 _TELLING: tuple[WaitingReason, ...] = ("store_full", "question", "signal", "budget", "limit", "children")
 
@@ -81,9 +83,11 @@ class Activity:
         self._unload_seconds = max(lease.store.settings.unload_seconds, SETTLE_SECONDS * 10)
         self.is_parked = False
         self.under_way: dict[Wait | Scope, asyncio.Task[Any] | None] = {}
-        self._working = {root}
+        self.working = {root}
+        """The scopes that have no wait or step of their own under way."""
+        self.calls: set[Call[Any]] = set()
         self._timer: Timer | None = None
-        self._backing_off: tuple[Scope, ...] = ()
+        self.backing_off: tuple[Scope, ...] = ()
         # Keeps park, unload and resume in order, even when a write has to be repeated.
         self._lock = asyncio.Lock()
 
@@ -101,45 +105,34 @@ class Activity:
 
     async def back_off(self, scope: Scope, seconds: float) -> None:
         """Sleeps between the tries of one of the scope's steps. That is no wait, so the attempt keeps its slot."""
-        self._backing_off += (scope,)
+        self.backing_off += (scope,)
         try:
             await self._lease.store.sleep(seconds)
         finally:
-            at = self._backing_off.index(scope)
-            self._backing_off = self._backing_off[:at] + self._backing_off[at + 1 :]
+            at = self.backing_off.index(scope)
+            self.backing_off = self.backing_off[:at] + self.backing_off[at + 1 :]
 
-    @property
-    def is_at_rest(self) -> bool:
-        """Whether the function does nothing until time has passed, or the store has news for it."""
-        if self._lease.is_stopping or self._lease.is_lost or any(order.is_busy for order in self._orders()):
-            return False
-        return self.is_parked or (bool(self._backing_off) and self._working.issubset(self._backing_off))
-
-    @property
-    def working_steps(self) -> list[str]:
-        return sorted(scope.path for scope in self._working if scope.path)
-
-    def bring_forward(self, seconds: float) -> None:
-        """Keeps the deadlines that an unload would store right, when a test has moved the store's clock."""
-        for wait in self._waits():
-            wait.deadline -= seconds
-        for order in self._orders():
-            for timer in order.timers:
-                timer.due_at -= seconds
+    async def follow(self, call: Call[T], run: Callable[[], Awaitable[T]]) -> T:
+        """Runs a call that other branches may be beside. One that is alone works for as long as its scope does."""
+        self.calls.add(call)
+        try:
+            return await run()
+        finally:
+            self.calls.discard(call)
 
     def open_step(self, scope: Scope, parent: Scope) -> None:
-        self._working.add(scope)
+        self.working.add(scope)
         self.begin(scope, parent)
 
     def close_step(self, scope: Scope, parent: Scope) -> None:
         scope.is_open = False
-        self._working.discard(scope)
+        self.working.discard(scope)
         self.end(scope, parent)
 
     def begin(self, what: Wait | Scope, within: Scope) -> None:
         self.under_way[what] = asyncio.current_task()
         within.blocked += 1
-        self._working.discard(within)
+        self.working.discard(within)
         self._review(within)
         # A branch may delegate while the others keep the attempt parked.
         if self.is_parked and isinstance(what, Wait) and what.reason == "store_full":
@@ -149,11 +142,11 @@ class Activity:
         del self.under_way[what]
         within.blocked -= 1
         if not within.blocked and within.is_open:
-            self._working.add(within)
+            self.working.add(within)
         self._review(within)
 
     def is_working_in(self, path: str) -> bool:
-        return any(f"{scope.path}/".startswith(f"{path}/") for scope in self._working)
+        return any(f"{scope.path}/".startswith(f"{path}/") for scope in self.working)
 
     async def come_back(self, scope: Scope) -> None:
         """Returns once the steps around the scope have again what they gave back while they only waited."""
@@ -212,13 +205,13 @@ class Activity:
 
     async def finish_steps(self, seconds: float) -> None:
         """Lets steps that are in flight on other tasks reach the journal."""
-        tasks = {task for what, task in self.under_way.items() if task and what in self._working}
+        tasks = {task for what, task in self.under_way.items() if task and what in self.working}
         if tasks := tasks - {asyncio.current_task()}:
             await asyncio.wait(tasks, timeout=seconds)
 
     def close_orders(self) -> None:
         """Comes before a cancel that is not the function's own, so that no call is journaled as abandoned."""
-        for order in self._orders():
+        for order in self.orders:
             order.close()
 
     def abandon(self, spare: asyncio.Task[Any] | None) -> None:
@@ -235,22 +228,24 @@ class Activity:
             self._timer.cancel()
         self._timer = None
 
-    def _orders(self) -> list[Order]:
+    @property
+    def orders(self) -> list[Order]:
         scopes = [self._root, *(what for what in self.under_way if isinstance(what, Scope))]
         return list(dict.fromkeys(scope.order for scope in scopes if scope.order))
 
-    def _waits(self) -> list[Wait]:
+    @property
+    def waits(self) -> list[Wait]:
         return [what for what in self.under_way if isinstance(what, Wait)]
 
     def _review(self, changed: Scope | None = None) -> None:
         for hold in changed.holds if changed else ():
             hold.review()
-        if self._slot and not (self._working or self.is_parked or self._timer):
+        if self._slot and not (self.working or self.is_parked or self._timer):
             self._timer = self._lease.loop.call_later(SETTLE_SECONDS, self._park, context=Context())
 
     def _park(self) -> None:
         self._timer = None
-        if self._slot and not self._working and (waits := self._waits()):
+        if self._slot and not self.working and (waits := self.waits):
             self.is_parked = True
             spawn(self._store_parked(self._reason(waits)))
             self._timer = self._lease.store.call_later(self._lease.loop, self._unload_seconds, self._unload_now)
@@ -274,31 +269,29 @@ class Activity:
     def _unload_now(self) -> None:
         spawn(self.unload())
 
-    async def _stays_quiet(self) -> bool:
-        """A branch that has just had an outcome or a reply shows no sign of life until its next turns of the loop."""
-        for order in self._orders():
-            order.review()  # it is then busy for as long as its code goes on
-        for _ in range(_QUIET_TURNS):
-            if self._lease.writes_in_flight:
-                return False
-            await asyncio.sleep(0)
-        return True
+    async def _only_waits(self) -> bool:
+        """Whether the function has nothing under way but waits, each of which the store can end for it.
+
+        Anything else would be lost in an unload, and a branch that was about to go on would sleep until another's wait
+        had ended.
+        """
+        if not await is_blocked(self) or self._lease.writes_in_flight or any(order.is_busy for order in self.orders):
+            return False
+        waiting = {self.under_way[wait] for wait in self.waits}
+        # A step waits if what is inside it does.
+        return all(call.task in waiting or (call.scope and call.scope.is_open) for call in self.calls)
 
     async def unload(self) -> None:
         """Drops a function that only waits, unless it is pinned or its wait is over."""
         lease = self._lease
         async with self._lock:
-            is_quiet = await self._stays_quiet()
-            waits = self._waits()
-            if not self.is_parked or self._working or not waits:
+            is_needed = not await self._only_waits() or self.pins
+            waits = self.waits
+            if not self.is_parked or self.working or not waits:
                 return
-            orders = [order for order in self._orders() if order.is_open]
+            orders = [order for order in self.orders if order.is_open]
             timers = [timer for order in orders for timer in order.timers if timer.due_at < time.monotonic() + _NEVER]
             deadline = min(*(wait.deadline for wait in waits), *(timer.due_at for timer in timers), math.inf)
-            # A branch that is in the middle of a context call would not go on until another's wait had ended.
-            is_needed = self.pins or lease.writes_in_flight or any(order.is_busy for order in orders)
-            waiting = set(self.under_way.values())
-            is_needed = is_needed or not is_quiet or any(order.has_call_outside(waiting) for order in orders)
             # Code that sets one short timer after another would be replayed over and over.
             is_needed = is_needed or any(t.due_at < time.monotonic() + self._unload_seconds for t in timers)
             for page in () if is_needed else pages(timers):

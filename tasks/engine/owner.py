@@ -188,9 +188,11 @@ class Owner:
         is_progress = False if is_progress is None and self.is_in_step else is_progress
         call = Call(self.journal, identity, body, undo, is_progress, is_transient, facts or {})
         if not (order and order.is_open and (name := order.name_for(identity))):
-            running = call.run_unordered()
+            running = self.activity.follow(call, call.run_unordered)
+        elif order.is_sequential:
+            running = call.run_alone(order, name)
         else:
-            running = call.run_alone(order, name) if order.is_sequential else call.run_in(order, name)
+            running = self.activity.follow(call, partial(call.run_in, order, name))
         if not (undo and (task := asyncio.current_task())):
             return await running
         ended = self.takers[task] = self.lease.loop.create_future()

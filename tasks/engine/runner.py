@@ -27,6 +27,7 @@ from depute.store.packer import WORKING_FOR
 from depute.store.packing import Bulk, bulky
 from depute.tasks.core.declarations import Declaration
 from depute.tasks.core.django_connections import attempt_running
+from depute.tasks.core.event_loop import FUNCTION
 from depute.tasks.core.telemetry import attempt_span, mark_failed, record_error
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.owner import Owner
@@ -70,6 +71,7 @@ async def _run_and_store(
 
     owner.divergence.on_error = interrupt
     WORKING_FOR.set(lease.fence)
+    FUNCTION.set(owner.activity)
     SECRETS.set(owner.secrets)
     owner.store.packer.is_allowed = True  # no worker takes work before it has raised the format
     ending: Outcome | BaseException

@@ -54,7 +54,7 @@ class Steps:
         return self._try(call, function, timeout, None)
 
     async def _try_once_granted(self, call: Call[Any], function: Callable[[], Any], timeout: float | None) -> Any:
-        await Reservation(self._owner, call, NOTHING).take()
+        await self._reserve(call, NOTHING)
         return await self._try(call, function, timeout, None)
 
     async def _try_within_limits(
@@ -63,8 +63,7 @@ class Steps:
         """A `RetryAfter` cools the narrowest limit, and the step stands in line again."""
         journal = self._owner.journal
         while True:
-            reservation = Reservation(self._owner, call, needs)
-            await reservation.take()
+            reservation = await self._reserve(call, needs)
             try:
                 value = await self._try(call, function, timeout, reservation)
             except BaseException as error:
@@ -77,6 +76,15 @@ class Steps:
             else:
                 reservation.release()
                 return value
+
+    async def _reserve(self, call: Call[Any], needs: Needs) -> Reservation:
+        try:
+            reservation = Reservation(self._owner, call, needs)
+            await reservation.take()
+        except Exception:
+            call.is_refused = True
+            raise
+        return reservation
 
     async def _try(
         self, call: Call[Any], function: Callable[[], Any], timeout: float | None, reservation: Reservation | None
@@ -137,7 +145,6 @@ class Steps:
         owner = self._owner
         retries_used = owner.journal.stamps.retries_used(call.identity)
         while True:
-            call.scope = None
             if retries_used:
                 call.facts["tries"] = retries_used + 1
             try:
@@ -147,7 +154,7 @@ class Steps:
             except (asyncio.CancelledError, GeneratorExit):
                 raise
             except BaseException as error:
-                if call.scope is None:  # its limits refused it, and the function was not called
+                if call.is_refused:
                     raise
                 if (request := retry_after(error)) is error:
                     raise

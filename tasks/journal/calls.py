@@ -38,9 +38,12 @@ class Call(Generic[T]):
     """For that scope."""
     recorded: Stamp | None = None
     is_ready = is_cancelled = False
+    is_refused = False
+    """Whether its limits or budgets have turned a try down, so that the error is not its function's."""
     _order: Order | None = None
     _place: Stamp | None = None
-    task: asyncio.Task[None] | None = None
+    task: asyncio.Task[Any] | None = None
+    """That runs its body, unless it runs alone."""
     _is_alone = _is_stamped = _has_begun = _is_in_body = _is_handed_over = _is_undone = False
     _started = 0
     """On the store's clock."""
@@ -114,7 +117,7 @@ class Call(Generic[T]):
             raise asyncio.CancelledError(*self._cancel_args)
 
     async def run_unordered(self) -> T:
-        self._started = self._lease.store_time(time.monotonic())
+        self.task, self._started = asyncio.current_task(), self._lease.store_time(time.monotonic())
         try:
             return await self._body(self)
         except asyncio.CancelledError:

@@ -6,7 +6,7 @@ and only then lets new work begin. So both runs see the same things happen, in t
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextvars import Context
 from functools import cached_property
 from heapq import heappop, heappush
@@ -34,9 +34,6 @@ class Outcome(Protocol):
     """Its stamp, while it is being replayed."""
     is_ready: bool
     """Whether it has ended and is stored."""
-    is_cancelled: bool
-    task: "asyncio.Task[None] | None"
-    """That runs a call's body."""
 
     @property
     def is_as_recorded(self) -> bool: ...
@@ -108,13 +105,7 @@ class Order:
     @property
     def is_busy(self) -> bool:
         """Whether its code is about to go on."""
-        is_ending_a_call = any(outcome.is_cancelled for outcome in self._asked.values())
-        return self.is_open and bool(self._is_checking or self._fresh or self._log or self._kept or is_ending_a_call)
-
-    def has_call_outside(self, waiting: Container[object]) -> bool:
-        """Whether any of its calls is under way, and in none of those tasks."""
-        tasks = (outcome.task for outcome in self._asked.values())
-        return any(task and not task.done() and task not in waiting for task in tasks)
+        return self.is_open and bool(self._is_checking or self._fresh or self._log or self._kept)
 
     @property
     def is_sequential(self) -> bool:
@@ -249,8 +240,7 @@ class Order:
         outcome.hand_over()
         if outcome is self._kept_in_hand:
             self._kept_in_hand = None
-        # Once a timer has fired, only `is_busy` says that the waits which it bounds may be about to end.
-        if self._fresh or self._kept or self.is_replaying or isinstance(outcome, Timer):
+        if self._fresh or self._kept or self.is_replaying:
             self.review()
 
     def _replay(self) -> bool:

@@ -33,8 +33,6 @@ class Timer:
 
     earlier_position = None
 
-    task: asyncio.Task[None] | None = None
-
     def __init__(self, order: TimerOrder, name: str, delay: float, is_rescheduled: bool, call: Callback) -> None:
         """A time-out that `is_rescheduled` may count from its old deadline, and so have any delay in a replay."""
         self._order, self.name, self._delay, self._is_rescheduled = order, name, delay, is_rescheduled

@@ -71,7 +71,7 @@ class Tools:
         return await self._reply(key, partial(self._handlers[type(given)], given, key))
 
     async def results(self, wait: bool, *, is_between_calls: bool = False) -> Reply:
-        """While no tool call is under way, a replay knows as well whether any work was started. Most agents start none."""
+        """Between tool calls, a replay too knows whether any work was started. Until then this journals nothing."""
         if is_between_calls and self._access.skip_take():
             return Reply("")
 

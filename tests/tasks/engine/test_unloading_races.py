@@ -1,12 +1,13 @@
 """Unloading at the worst moment."""
 
 import asyncio
+from contextlib import nullcontext
 from contextvars import Context
 
 import pytest
 
 from depute.tasks.core.unwrapping import unwrap
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until, until_record
 
 
 async def with_wait_for(waiting):
@@ -34,3 +35,42 @@ async def test_an_attempt_is_not_unloaded_between_its_time_out_and_the_end_of_th
         rig.mark(unloading)
 
     await (await (await rig.start(unload_seconds=300)).delegate(impatient)).result(PATIENCE)
+
+
+async def reads_slowly(owner, is_over):
+    await owner.call(owner.scope.uncounted("read"), lambda call: is_over.wait())
+
+
+async def computes(owner, is_over):
+    while not is_over.is_set():
+        await asyncio.sleep(0)
+
+
+@pytest.mark.parametrize("work", [reads_slowly, computes])
+@pytest.mark.parametrize("is_ordered", [True, False])
+async def test_an_attempt_is_unloaded_only_once_every_branch_waits(rig, work, is_ordered):
+    is_over = asyncio.Event()
+
+    @rig.subagent()
+    async def agent(ctx) -> None:
+        owner = unwrap(ctx).owner
+        with nullcontext() if is_ordered else owner.enter_unordered("/group"):
+            asking, working = asyncio.create_task(ctx.ask("Go on?")), asyncio.create_task(work(owner, is_over))
+            rig.mark((owner, working))
+            await asyncio.gather(asking, working)
+
+    await until_record(await (await rig.start(unload_seconds=300)).delegate(agent), waiting_reason="question")
+    [(owner, working)] = rig.marks
+    for _ in range(5):
+        await owner.activity.unload()
+        assert not owner.lease.is_lost
+        await asyncio.sleep(0)
+
+    is_over.set()
+    await working
+
+    async def is_unloaded():
+        await owner.activity.unload()
+        return owner.lease.is_lost
+
+    await until(is_unloaded)
