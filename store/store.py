@@ -1,5 +1,7 @@
 """One process's way to a namespace in Redis."""
 
+from __future__ import annotations
+
 import asyncio
 import contextvars
 import math

@@ -1,5 +1,7 @@
 """An owner's side of a lease, and the renewal of all of a process's leases."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import math

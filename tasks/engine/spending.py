@@ -1,5 +1,7 @@
 """Charging an attempt: its budgets, the limits of the steps that it is in, and the daily usage."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import partial
 from typing import Any

@@ -1,5 +1,7 @@
 """Steps: a function's result or failure, journaled so that it runs once."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager

@@ -6,6 +6,7 @@ from typing import Any
 from zlib import crc32
 
 _MOST_VALUES, _MOST_KEYS, _END_LENGTH = 256, 64, 1024
+_INT_MODULUS = 2**127
 _SCALARS = (float, bool, type(None))
 
 
@@ -21,7 +22,7 @@ def digest_of(function: Callable[..., Any], args: tuple[Any, ...]) -> int:
             is_short = len(value) <= 2 * _END_LENGTH
             parts.append(value if is_short else (len(value), value[:_END_LENGTH], value[-_END_LENGTH:]))
         elif kind is int:
-            parts.append(value % 2**127)
+            parts.append(value % _INT_MODULUS)
         elif kind in _SCALARS:
             parts.append(value)
         elif kind is list or kind is tuple:

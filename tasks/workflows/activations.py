@@ -1,5 +1,7 @@
 """Runs the activations of one wave, side by side, and journals each as it ends."""
 
+from __future__ import annotations
+
 import asyncio
 import random
 import time

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Container
 from functools import partial
 from itertools import groupby
 from typing import Any, NoReturn
@@ -104,6 +105,8 @@ class Occurrence:
         self._program, self._type, self._settings = workflow.program, workflow.state, self._owner.runtime.settings
         self._text = state
         self._spare: list[Any] = []
+        self._grown: Container[str] = ()
+        """Lists in the state that have only been appended to since it was stored."""
         self._state: dict[str, Any] = from_json(self._text)
         self._stored_state, self._bytes_since_whole = frame.state, frame.bytes_since_whole
         self._wave, self._actions, self._number = view["waves"], view["actions"], view["occurrence"]
@@ -181,10 +184,12 @@ class Occurrence:
         while not self._failures(outcomes) and any(outcome.update for outcome in outcomes):
             updates = [(_label(outcome, self._workflow), outcome.update) for outcome in outcomes]
             try:
-                self._text, self._state, self._spare = self._type.merge(self._state, updates, self._settings)
+                merged = self._type.merge(self._state, updates, self._settings)
             except BadUpdate as error:
                 outcomes[error.writer] = await wave.blame(outcomes[error.writer], InvalidInput(str(error)))
             else:
+                self._grown = merged.grown if self._state is self._stored_state else ()
+                self._text, self._state, self._spare = merged.text, merged.plain, merged.spare
                 break
         return outcomes
 
@@ -198,7 +203,8 @@ class Occurrence:
         if is_whole:
             body = to_json({"state": self._state, "nodes": ended, "outcomes": stored})
         else:
-            body = to_json({"delta": diff(self._stored_state, self._state), "nodes": changes, "outcomes": stored})
+            delta = diff(self._stored_state, self._state, self._grown)
+            body = to_json({"delta": delta, "nodes": changes, "outcomes": stored})
         self._stored_state, self._bytes_since_whole = (
             self._state,
             0 if is_whole else self._bytes_since_whole + len(body),

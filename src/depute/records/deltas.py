@@ -1,5 +1,6 @@
 """The difference between two JSON values, so that a checkpoint stores what changed and not the whole state."""
 
+from collections.abc import Container
 from operator import is_
 from typing import Any
 
@@ -15,19 +16,26 @@ def _same(old: Any, new: Any) -> bool:
     return (isinstance(old, list) and all(map(is_, old, new))) or to_json(old) == to_json(new)
 
 
-def diff(old: Any, new: Any) -> Delta | None:
-    """None if they are the same."""
+def diff(old: Any, new: Any, grown: Container[str] = ()) -> Delta | None:
+    """None if they are the same. `grown` names members that are known to be lists with only items appended."""
     if _same(old, new):
         return None
     if isinstance(old, dict) and isinstance(new, dict):
         kept = [key for key in old if key in new]
         if list(new)[: len(kept)] == kept:
-            members = {key: diff(old[key], value) if key in old else {"set": value} for key, value in new.items()}
+            members = {
+                key: {"set": value} if key not in old else (_growth if key in grown else diff)(old[key], value)
+                for key, value in new.items()
+            }
             delta: Delta = {"merge": {key: member for key, member in members.items() if member}}
             return delta | {"drop": [key for key in old if key not in new]} if len(kept) < len(old) else delta
     elif isinstance(old, list | str) and type(old) is type(new) and old and _same(old, new[: len(old)]):
         return {"append": new[len(old) :]}
     return {"set": new}
+
+
+def _growth(old: list[Any], new: list[Any]) -> Delta | None:
+    return {"append": new[len(old) :]} if len(new) > len(old) else None
 
 
 def patch(old: Any, delta: Delta | None) -> Any:

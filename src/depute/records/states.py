@@ -1,6 +1,6 @@
 """A workflow's state, and how the updates of one wave merge into it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -52,6 +52,8 @@ class Merged(NamedTuple):
     plain: dict[str, Any]
     spare: list[Any]
     """The model that checked it, which is just what `text` would give. It saves one parse of a large state."""
+    grown: Container[str] = ()
+    """Fields that are known to be lists that have only had items appended."""
 
 
 def check_fields(what: str, given: Iterable[object], known: Iterable[str]) -> None:
@@ -122,6 +124,8 @@ class StateType(Generic[State]):
         }
         try:
             given = to_json(merged).decode()
+            if quick := self._merged_as_is(state, merged, given, writes, settings.max_value_bytes):
+                return quick
             valid = self.codec.read(given)
             # Bytes that did not come as a URL came as their field's own JSON, and can go back as that.
             text = self.codec.dump("the state", valid, settings.max_value_bytes, has_bytes=binary.PREFIX in given)
@@ -141,6 +145,30 @@ class StateType(Generic[State]):
         except Exception as error:  # pydantic lets through all that a validator raises but a ValueError
             message = f"a validator of the state raised {describe(error)}"
             raise BadUpdate(self._culprit("", writes, updates), message) from error
+
+    def _merged_as_is(
+        self, state: dict[str, Any], merged: dict[str, Any], text: str, written: Iterable[str], limit: int
+    ) -> Merged | None:
+        """The short way, for a simple model. It validates the whole state, but writes out again only what is new."""
+        codec = self.codec
+        size = len(text if text.isascii() else text.encode())
+        if not codec.shape.is_simple or codec.aliases.are_lost or size > limit or binary.PREFIX in text:
+            return None
+        try:
+            valid = codec.adapter.validator.validate_python(merged, by_name=True)
+        except ValidationError:  # the long way says what is wrong
+            return None
+        grown = []
+        for field in written:
+            if field not in self._names:  # another revision has journaled it
+                return None
+            given, taken, old = merged[field], getattr(valid, self._names[field]), state.get(field)
+            if self.reducers.get(field) is Append and isinstance(old, list):
+                given, taken = given[len(old) :], taken[len(old) :]
+                grown.append(field)
+            if to_json(given) != to_json(taken):
+                return None
+        return Merged(text, merged, [valid], grown)
 
     def _culprit(self, field: str, writes: dict[str, list[int]], updates: Sequence[tuple[str, dict[str, Any]]]) -> int:
         """The first writer whose own value does not fit the field, or else the last."""

@@ -1,5 +1,7 @@
 """A model call as a step: its answer, its usage, its text, and the waits for a provider that is busy."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 from collections.abc import Awaitable, Callable

@@ -17,6 +17,8 @@ _WRAPPED = {
     **dict.fromkeys(("function-before", "function-after", "function-wrap"), "schema"),
 }
 _PLAIN = ("any", "none", "bool", "int", "float", "str", "literal", "list", "dict", "nullable", "union")
+_OF_MODELS = ("model", "model-fields", "model-field", "default", "definitions", "definition-ref")
+_OWN_WAYS = ("serialization", "serialization_exclude", "serialization_exclude_if", "post_init", "custom_init")
 _PARTS = ("schema", "definitions", "steps", "choices", "fields")
 
 
@@ -43,6 +45,11 @@ class Shape:
         """The classes that a union names."""
         self.is_plain = all(node.get("type") in _PLAIN and "serialization" not in node for node in nodes)
         """It is made of JSON's own types, with no code of the user's, so plain JSON comes back from it as it is."""
+        self.is_simple = all(map(_is_simple, nodes))
+        """It is made of models and JSON's own types, with no `Any` and no code of the user's.
+
+        So validating parsed JSON copies all of it, and what becomes of one member does not depend on the others.
+        """
 
     def unwrap(self, schema: Schema) -> Schema:
         """The schema that says what the JSON looks like, from under defaults, validators and references."""
@@ -83,6 +90,11 @@ class Shape:
         except Exception:  # a user's validator may raise anything at data that was meant for another type
             return False
         return True
+
+
+def _is_simple(node: Schema) -> bool:
+    kind, takes_extras = node.get("type"), node.get("config", {}).get("extra_fields_behavior") == "allow"
+    return kind in (*_PLAIN, *_OF_MODELS) and kind != "any" and not (takes_extras or any(map(node.get, _OWN_WAYS)))
 
 
 def choices(node: Schema) -> list[Schema]:
