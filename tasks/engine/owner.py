@@ -43,7 +43,7 @@ class Owner:
     def __init__(self, runtime: Runtime, lease: Lease, assignment: Assignment, slot: Slot | None) -> None:
         lease.bind(assignment)
         self.runtime, self.store, self.lease, self.assignment = runtime, lease.store, lease, assignment
-        self.attempt_id = assignment["attempt_id"]
+        self.attempt_id, self.is_turn = assignment["attempt_id"], assignment["kind"] == "turn"
         self.traits = Traits.load(assignment.get("traits"))
         journal_id = assignment.get("run_id", self.attempt_id)
         self.origin_id = assignment.get("origin_id", journal_id)
@@ -78,10 +78,6 @@ class Owner:
     def staged(self) -> list[Addition]:
         """What a turn has appended, as far as the caller can have seen it."""
         return [*self.scope.earlier, *(entry for added in self.scope.appends.values() for entry in added)]
-
-    @property
-    def is_turn(self) -> bool:
-        return self.assignment["kind"] == "turn"
 
     @property
     def may_be_replay(self) -> bool:

@@ -98,13 +98,15 @@ class Journal:
         assert isinstance(entry, Value)
         return entry.parsed()
 
-    async def _write(self, identity: str, outcome: Entry | Effect, write: Script | None) -> None:
-        write = write or self._lease.write
-        if not isinstance(outcome, Effect):
-            return await self._write_entry(identity, outcome, write)
-        given = {"entry": entries.dump(outcome.entry)} if outcome.entry else {}
-        reply = await write(outcome.script, identity=identity, **given)
-        self.remember(identity, outcome.entry or entries.load(reply))
+    def _write(self, identity: str, outcome: Entry | Effect, write: Script | None) -> Awaitable[None]:
+        if isinstance(outcome, Effect):
+            return self._write_effect(identity, outcome, write or self._lease.write)
+        return self._write_entry(identity, outcome, write or self._lease.write)
+
+    async def _write_effect(self, identity: str, effect: Effect, write: Script) -> None:
+        given = {"entry": entries.dump(effect.entry)} if effect.entry else {}
+        reply = await write(effect.script, identity=identity, **given)
+        self.remember(identity, effect.entry or entries.load(reply))
 
     async def _write_entry(self, identity: str, entry: Entry, write: Script) -> None:
         """Uploads before `write` takes the call's position, so that no later call waits for that."""

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import time
 
 import pytest
@@ -12,6 +13,7 @@ from depute import AttemptFailed, Budget, Depute, InvalidInput
 from depute.integrations.pydantic_ai import messages, parent, run, subagent
 from depute.tasks.core.unwrapping import unwrap
 from depute.tasks.engine.allowances import allowance_page
+from depute.testing import replay
 from tests.integrations.clients import attempt_in, model
 from tests.integrations.model_server import Refuse, Say, call, text_of
 from tests.support.waiting import until, until_record
@@ -63,6 +65,29 @@ async def test_an_agent_is_a_typed_subagent_that_streams_its_text_and_is_charged
     assert (usage.turns, usage.tokens, definition.description) == (2, 20, "Scores.")
     last = models.requests[-1]
     assert last.replies == ["chat-1"] and '{"score":1}' in last.text and "delegate" not in last.tools
+
+
+async def test_an_agent_looks_for_results_only_once_it_has_a_child_even_that_of_its_own_tool(app, models):
+    @app.subagent()
+    async def miner(ctx) -> str:
+        return "gold"
+
+    async def hire(ctx: RunContext) -> str:
+        await ctx.deps.delegate(miner)
+        return "hired"
+
+    definition = subagent(app, Agent(model("boss"), name="boss", tools=[dig, hire]), deps=lambda ctx: ctx)
+    models.scripts["boss"] = [[call("dig")], [call("dig")], [call("hire")], "Done.", "Rich."]
+
+    async with app.local():
+        attempt = await app.session("chat-1").delegate(definition, "Dig")
+        await attempt.result()
+        document = await attempt.export()
+
+        takes = {int(name.rpartition(":")[2]) for name in document["journal"] if re.search(r"/#tool:\w+:\d+$", name)}
+        assert min(takes) == 3
+        assert "gold" in str(await attempt.transcript())
+        assert (await replay(app, document)).output == await attempt.result()
 
 
 def test_a_declaration_that_cannot_work_is_refused_at_once(app):

@@ -72,7 +72,7 @@ async def run(
             History([*before, *opening]),
         )
         capabilities: list[AbstractCapability[Any]] = [
-            watched,
+            *([watched] if history else []),
             supervisor,
             Durability(name="agent", event_stream_handler=partial(log_text, ctx) if stream else None),
         ]
