@@ -10,6 +10,7 @@ import asyncio
 import json
 import os
 import re
+import resource
 import statistics
 import time
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ import redis
 from bench.lab import Lab, free_port, listens
 from depute import Depute
 
-CALLS, ANSWER_BYTES, PIECE_BYTES = 20, 25_000, 1000
+ANSWER_BYTES, PIECE_BYTES = 25_000, 1000
 MIB = 2**20
 # Python's own reference, so that answers compress as real ones do. It is too short, so it goes on backward.
 WORDS = " ".join(topics.values()).encode("ascii", "ignore").decode().split()
@@ -34,7 +35,8 @@ PROSE = " ".join([*WORDS, *reversed(WORDS)])
 class Provider:
     """Speaks OpenAI's Chat Completions. It answers no agent's first call until it has them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, calls_each: int) -> None:
+        self.calls_each = calls_each
         self.expect(0)
 
     def expect(self, agents: int) -> None:
@@ -49,13 +51,14 @@ class Provider:
         await self._has_all.wait()
         is_streamed = b'"stream":true' in body
         kind = b"text/event-stream" if is_streamed else b"application/json"
-        answer = _answer(body.count(b'"tool_call_id":'), len(body), is_streamed).encode()
+        number = body.count(b'"tool_call_id":')
+        answer = _answer(number, number == self.calls_each - 1, len(body), is_streamed).encode()
         writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: %b\r\n\r\n%b" % (kind, answer))
         writer.close()
 
 
-def _answer(number: int, request_bytes: int, is_streamed: bool) -> str:
-    text, is_last = PROSE[number * ANSWER_BYTES :][:ANSWER_BYTES], number == CALLS - 1
+def _answer(number: int, is_last: bool, request_bytes: int, is_streamed: bool) -> str:
+    text = PROSE[number * ANSWER_BYTES : (number + 1) * ANSWER_BYTES]
     call = {"index": 0, "id": f"call_{number}", "type": "function", "function": {"name": "save", "arguments": "{}"}}
     ending = {"role": "assistant"} | ({} if is_last else {"tool_calls": [call]})
     used = {"prompt_tokens": request_bytes // 4, "completion_tokens": ANSWER_BYTES // 4}
@@ -158,7 +161,7 @@ async def measure(system: Plain, provider: Provider, agents: int) -> dict[str, f
         memory = max(memory, system.worker.memory_info().rss)
     after = {"client": time.process_time(), "elapsed": time.perf_counter()}
     after |= {"worker": _cpu([system.worker]), "store": _cpu(system.store)}
-    assert running.result() == [ANSWER_BYTES] * agents and provider.calls == agents * CALLS
+    assert running.result() == [ANSWER_BYTES] * agents and provider.calls == agents * provider.calls_each
     times = {name: 1000 * (after[name] - before[name]) / provider.calls for name in before}
     return times | {"memory": memory, "stored": (system.stored_bytes() - stored) / provider.calls}
 
@@ -181,8 +184,8 @@ def summary(own: list[dict[str, float]], plain: list[dict[str, float]]) -> dict[
     return {name: round(value, 2) for name, value in figures.items()}
 
 
-async def main(lab: Lab, names: list[str], agents: int, rounds: int) -> None:
-    provider = Provider()
+async def main(lab: Lab, names: list[str], agents: int, calls: int, rounds: int) -> None:
+    provider = Provider(calls)
     server = await asyncio.start_server(provider.handle, "127.0.0.1", 0, backlog=4096)
     os.environ["BENCH_MODEL_URL"] = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
     systems = {name: SYSTEMS[name](lab) for name in ("plain", *names)}
@@ -200,9 +203,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("systems", nargs="*", default=["depute", "dbos"], help="depute or dbos; by default both")
     parser.add_argument("--agents", type=int, default=1000, help="how many run at once")
+    parser.add_argument("--calls", type=int, default=20, choices=range(1, 21), metavar="N", help="of each agent")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--stream", action="store_true", help="stream every answer, in pieces of 1 KB")
     given = parser.parse_args()
     os.environ["BENCH_STREAM"] = "yes" * given.stream
+    resource.setrlimit(resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with Lab() as lab:
-        asyncio.run(main(lab, given.systems, given.agents, given.rounds))
+        asyncio.run(main(lab, given.systems, given.agents, given.calls, given.rounds))
