@@ -86,7 +86,7 @@ async def test_an_agent_looks_for_results_only_once_it_has_a_child_even_that_of_
 
         takes = {int(name.rpartition(":")[2]) for name in document["journal"] if re.search(r"/#tool:\w+:\d+$", name)}
         assert min(takes) == 3
-        assert "gold" in str(await attempt.transcript())
+        assert "gold" in models.requests[-1].text
         assert (await replay(app, document)).output == await attempt.result()
 
 
