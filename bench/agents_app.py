@@ -1,6 +1,7 @@
 """The agent of `bench.agents`, and its worker on each system. BENCH_MODEL_URL names the scripted server."""
 
 import asyncio
+import gc
 import os
 import sys
 from collections.abc import AsyncIterable, Awaitable, Callable
@@ -89,6 +90,9 @@ async def serve(port: int, run: Run) -> None:
         finally:
             writer.close()
 
+    # As `depute worker` does, which would otherwise seem to have less overhead than it has.
+    gc.freeze()
+    gc.set_threshold(10_000)
     await (await asyncio.start_server(handle, "127.0.0.1", port)).serve_forever()
 
 
