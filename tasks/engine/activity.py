@@ -70,7 +70,7 @@ class Wait:
         if self in self._activity.under_way:
             self._activity.end(self, self._scope)
             if self._scope.holds and not self.takes_back:
-                await self._activity.come_back(self._scope)
+                await self._scope.holds[-1].come_back(self._scope)
             await self._activity.resume_if_parked()
 
 
@@ -147,18 +147,6 @@ class Activity:
 
     def is_working_in(self, path: str) -> bool:
         return any(f"{scope.path}/".startswith(f"{path}/") for scope in self.working)
-
-    async def come_back(self, scope: Scope) -> None:
-        """Returns once the steps around the scope have again what they gave back while they only waited."""
-        try:
-            await self._take_again(scope)
-        except asyncio.CancelledError:
-            await self._take_again(scope)  # a step may catch the cancel and go on
-            raise
-
-    async def _take_again(self, scope: Scope) -> None:
-        if not (self._lease.is_lost or self._lease.is_stopping):
-            await scope.holds[-1].come_back(scope)
 
     async def resume_if_parked(self) -> None:
         """Returns once the attempt has its concurrency limits again."""

@@ -78,7 +78,7 @@ class Reservation:
         except (Exception, asyncio.CancelledError):
             self.release(is_unused=True)
             if scope.holds:  # the step around it may go on without it
-                await owner.activity.come_back(scope)
+                await scope.holds[-1].come_back(scope)
             raise
 
     def release(self, *, is_unused: bool = False, cooldown: float | None = None) -> asyncio.Task[None]:
@@ -99,7 +99,15 @@ class Reservation:
             self._owner.lease.loop.call_later(SETTLE_SECONDS, lambda: spawn(self._lend()), context=Context())
 
     async def come_back(self, scope: Scope) -> None:
-        if any(hold.is_lent and hold.is_needed for hold in held_in(scope)):
+        try:
+            await self._take_again(scope)
+        except asyncio.CancelledError:
+            await self._take_again(scope)  # a step may catch the cancel and go on
+            raise
+
+    async def _take_again(self, scope: Scope) -> None:
+        is_going_on = not (self._owner.lease.is_lost or self._owner.lease.is_stopping)
+        if is_going_on and any(hold.is_lent and hold.is_needed for hold in held_in(scope)):
             name = new_id("back")
             try:
                 await _wait_for(self._owner, scope, _Request(name, name))

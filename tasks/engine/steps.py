@@ -98,7 +98,7 @@ class Steps:
             if reservation:
                 call.scope.holds += (reservation,)
             if call.scope.holds:
-                await owner.activity.come_back(call.scope)
+                await call.scope.holds[-1].come_back(call.scope)
             if owner.activity.is_parked:
                 await owner.activity.resume_if_parked()
             has_finished = True
