@@ -44,7 +44,7 @@ class Owner:
     def __init__(self, runtime: Runtime, lease: Lease, assignment: Assignment, slot: Slot | None) -> None:
         lease.bind(assignment)
         self.runtime, self.store, self.lease, self.assignment = runtime, lease.store, lease, assignment
-        self.attempt_id = assignment["attempt_id"]
+        self.attempt_id, self.is_turn = assignment["attempt_id"], assignment["kind"] == "turn"
         self.traits = Traits.load(assignment.get("traits"))
         journal_id = assignment.get("run_id", self.attempt_id)
         self.origin_id = assignment.get("origin_id", journal_id)
@@ -82,10 +82,6 @@ class Owner:
     def staged(self) -> list[Addition]:
         """What a turn has appended, as far as the caller can have seen it."""
         return [*self.scope.earlier, *(entry for added in self.scope.appends.values() for entry in added)]
-
-    @property
-    def is_turn(self) -> bool:
-        return self.assignment["kind"] == "turn"
 
     @property
     def may_be_replay(self) -> bool:
@@ -203,9 +199,11 @@ class Owner:
         is_progress = False if is_progress is None and self.is_in_step else is_progress
         call = Call(self.journal, identity, body, undo, is_progress, is_transient, facts or {})
         if not (order and order.is_open and (name := order.name_for(identity))):
-            running = call.run_unordered()
+            running = self.activity.follow(call, call.run_unordered)
+        elif order.is_sequential:
+            running = call.run_alone(order, name)
         else:
-            running = call.run_alone(order, name) if order.is_sequential else call.run_in(order, name)
+            running = self.activity.follow(call, partial(call.run_in, order, name))
         self._slow_calls.add(call)
         try:
             value = await (self._take(running) if undo else running)

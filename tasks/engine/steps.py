@@ -1,5 +1,7 @@
 """Steps: a function's result or failure, journaled so that it runs once."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
@@ -54,7 +56,7 @@ class Steps:
         return self._try(call, function, timeout, None)
 
     async def _try_once_granted(self, call: Call[Any], function: Callable[[], Any], timeout: float | None) -> Any:
-        await Reservation(self._owner, call, NOTHING).take()
+        await self._reserve(call, NOTHING)
         return await self._try(call, function, timeout, None)
 
     async def _try_within_limits(
@@ -63,8 +65,7 @@ class Steps:
         """A `RetryAfter` cools the narrowest limit, and the step stands in line again."""
         journal = self._owner.journal
         while True:
-            reservation = Reservation(self._owner, call, needs)
-            await reservation.take()
+            reservation = await self._reserve(call, needs)
             try:
                 value = await self._try(call, function, timeout, reservation)
             except BaseException as error:
@@ -78,6 +79,15 @@ class Steps:
                 reservation.release()
                 return value
 
+    async def _reserve(self, call: Call[Any], needs: Needs) -> Reservation:
+        try:
+            reservation = Reservation(self._owner, call, needs)
+            await reservation.take()
+        except Exception:
+            call.is_refused = True
+            raise
+        return reservation
+
     async def _try(
         self, call: Call[Any], function: Callable[[], Any], timeout: float | None, reservation: Reservation | None
     ) -> Any:
@@ -88,7 +98,7 @@ class Steps:
             if reservation:
                 call.scope.holds += (reservation,)
             if call.scope.holds:
-                await owner.activity.come_back(call.scope)
+                await call.scope.holds[-1].come_back(call.scope)
             if owner.activity.is_parked:
                 await owner.activity.resume_if_parked()
             has_finished = True
@@ -137,7 +147,6 @@ class Steps:
         owner = self._owner
         retries_used = owner.journal.stamps.retries_used(call.identity)
         while True:
-            call.scope = None
             if retries_used:
                 call.facts["tries"] = retries_used + 1
             try:
@@ -147,7 +156,7 @@ class Steps:
             except (asyncio.CancelledError, GeneratorExit):
                 raise
             except BaseException as error:
-                if call.scope is None:  # its limits refused it, and the function was not called
+                if call.is_refused:
                     raise
                 if (request := retry_after(error)) is error:
                     raise
