@@ -31,11 +31,11 @@ async def direct(lab: Lab, page: Page, url: str) -> None:
     attempt = await session.delegate(researcher, "solid-state batteries")
     await page.goto(f"{url}#/attempts/{attempt.id}")
 
-    await until_shown("outline", "running")
+    await until_shown("Write it up", "waiting")
     lease = (await attempt.record()).owner_lease
     assert lease is not None
     os.kill(int(lease.host_instance_id.split(":")[-2]), signal.SIGKILL)
-    await until_shown("Write it up", "waiting")
+    await until_shown("Generation 2", "is-mark")
     await attempt.steer("Keep it to two pages.")
     await asyncio.sleep(1.5)
     await session.answer((await session.questions())[0].id, True, by="dashboard")
@@ -53,6 +53,7 @@ async def draw(lab: Lab, path: str) -> None:
         binary = os.environ.get("CHROMIUM") or shutil.which("chromium")
         browser = await playwright.chromium.launch(executable_path=binary, args=FLAGS)
         page = await browser.new_page(viewport={"width": 1280, "height": 900}, device_scale_factor=1.5)
+        page.set_default_timeout(90_000)
         await direct(lab, page, url)
         await page.get_by_role("treeitem").filter(has_text="outline").click()
         await page.get_by_role("heading", name="Value").wait_for()

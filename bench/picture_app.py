@@ -6,7 +6,7 @@ from typing import Any
 
 from depute import Context, Depute
 
-app = Depute(lease_seconds=2)
+app = Depute()
 _tries: Counter[str] = Counter()
 SOURCES = {"arxiv": (1.9, 14), "patents": (1.1, 6), "news": (1.3, 23)}
 
