@@ -24,7 +24,7 @@ def _bound(what: str, moment: Moment | date | None) -> Bound:
 
 def _groupings(runtime: Runtime, index: dict[str, Any]) -> list[str]:
     stored = {name.partition("/")[2] for name in index["names"]}
-    declared = {from_json(rules).get("per") for rules in index["limits"]} | {one.per for one in runtime.limits.values()}
+    declared = {from_json(rules).get("per") for rules in index["limits"]} | runtime.usage_keys
     return sorted(filter(None, {"name", *stored, *declared}))
 
 
