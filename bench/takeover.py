@@ -67,14 +67,10 @@ async def idle(bench: Bench) -> dict[str, Any]:
     """What a worker with no work costs, and its keeper."""
     worker = psutil.Process((await bench.worker()).pid)
     (keeper,) = worker.children()
+    redis = psutil.Process(bench.redis.info("server")["process_id"])
 
     def cpu() -> list[float]:
-        redis = bench.redis.info("cpu")
-        return [
-            sum(worker.cpu_times()[:2]),
-            sum(keeper.cpu_times()[:2]),
-            redis["used_cpu_sys"] + redis["used_cpu_user"],
-        ]
+        return [sum(process.cpu_times()[:2]) for process in (worker, keeper, redis)]
 
     before = cpu()
     await asyncio.sleep(20)

@@ -8,16 +8,20 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from subprocess import DEVNULL, PIPE
+from typing import IO, Any, cast
 
 from redis import RedisError, SSLConnection, UnixDomainSocketConnection
 
 from depute.records.names import milliseconds
 from depute.store.connections import prepare
 from depute.store.store import Store, key_prefix
+
+Order = tuple[dict[str, Any], float]
 
 _PROGRAM = Path(__file__).with_name("keeper_process.py")
 _TLS = (
@@ -30,11 +34,13 @@ log = logging.getLogger("depute")
 def _describe_server(url: str, key: str) -> dict[str, Any] | None:
     """How to reach the server that has the key now, and log in. Nothing if the keeper could not verify it as asked."""
     connection = prepare(url, key)
-    provider, login = connection.credential_provider, []
-    if words := provider.get_credentials() if provider else [connection.username] * bool(connection.username):
-        login = [word.decode(errors="surrogateescape") if isinstance(word, bytes) else word for word in words]
-    if not provider and (connection.username or connection.password):
-        login.append(connection.password or "")
+    if connection.credential_provider:
+        login = connection.credential_provider.get_credentials()
+    elif connection.username:
+        login = [connection.username, connection.password or ""]
+    else:
+        login = [connection.password] if connection.password else []
+    login = [word.decode(errors="surrogateescape") if isinstance(word, bytes) else word for word in login]
     server: dict[str, Any] = {"login": [["AUTH", *login]] if login else []}
     if connection.db:
         server["login"].append(["SELECT", str(connection.db)])
@@ -48,15 +54,16 @@ def _describe_server(url: str, key: str) -> dict[str, Any] | None:
 
 
 class Keeper:
-    """Until it is started it only notes its orders, so a process that has none need not know."""
+    """Unless it is running it only notes its orders, so a process that has none need not know."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._repeated: dict[str, tuple[dict[str, Any], float] | None] = {}
-        self._stirred = threading.Event()
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
-        self.is_running = False
+        self._repeated: dict[str, Order | None] = {}
+        self._briefer: _Briefer | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._briefer is not None
 
     def repeat(self, script: str, args: dict[str, Any] | None, every: float = 0) -> None:
         """Has that script called, so many seconds apart, whenever this process is silent. No `args` takes that back."""
@@ -64,67 +71,72 @@ class Keeper:
 
     def pulse(self) -> None:
         """Gives a sign of life, and passes on the latest orders. It never blocks."""
-        self._stirred.set()
+        if briefer := self._briefer:
+            briefer.stirred.set()
 
-    async def start(self, interval: float, takeover: float) -> None:
-        """Returns once the keeper has its orders, so that the very first step may hold the GIL.
+    @asynccontextmanager
+    async def running(self, interval: float, takeover: float) -> AsyncIterator[None]:
+        """The block begins once the keeper has its orders, so that the very first step may hold the GIL.
 
         It expects a pulse every `interval` seconds. Unless `takeover` is 0, it reports this process's death.
         """
-        briefed: Future[None] = Future()
-        briefed.set_running_or_notify_cancel()
-        self.is_running = True
-        threading.Thread(
-            target=self._run, args=(interval, takeover, briefed), name="depute-keeper", daemon=True
-        ).start()
-        await asyncio.wrap_future(briefed)
+        briefer = self._briefer = _Briefer(self._store, self._repeated, interval, takeover)
+        threading.Thread(target=briefer.run, name="depute-keeper", daemon=True).start()
+        try:
+            await asyncio.shield(asyncio.wrap_future(briefer.has_begun))
+            yield
+        finally:
+            self._briefer = None
+            briefer.stop()
+
+
+class _Briefer:
+    """Runs on a thread of its own, since Sentinels, a credential provider and the pipe may all block."""
+
+    def __init__(self, store: Store, repeated: dict[str, Order | None], interval: float, takeover: float) -> None:
+        self._store, self._repeated, self._takeover = store, repeated, takeover
+        numbers = (os.getpid(), interval, store.settings.stall_seconds)
+        self._argv = [sys.executable, "-I", "-S", str(_PROGRAM), *map(str, numbers)]
+        self.has_begun: Future[None] = Future()
+        self.stirred, self._stopped = threading.Event(), threading.Event()
+        self._process: subprocess.Popen[bytes] | None = None
 
     def stop(self) -> None:
-        self.is_running = False
-        self._stirred.set()
-        self._end_process()
+        self._stopped.set()
+        self.stirred.set()
+        self._kill()
 
-    def _end_process(self) -> None:
-        with self._lock:
-            if process := self._process:
-                process.kill()  # before its pipe closes, which it would take for this process's death
-                process.wait()
-            self._process = None
-
-    def _run(self, interval: float, takeover: float, briefed: Future[None]) -> None:
-        """On a thread of its own, since Sentinels, a credential provider and the pipe may all block."""
-        settings = self._store.settings
-        argv = [sys.executable, "-I", "-S", str(_PROGRAM), *map(str, (os.getpid(), interval, settings.stall_seconds))]
-        while self.is_running:
+    def run(self) -> None:
+        while not self._stopped.is_set():
             try:
-                with self._lock:
-                    if not self.is_running:
-                        break
-                    process = self._process = subprocess.Popen(
-                        argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, bufsize=0
-                    )
-                with process:
+                with subprocess.Popen(self._argv, bufsize=0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL) as process:
+                    self._process = process
                     try:
-                        self._brief(process, takeover, briefed)
+                        self._brief(cast(IO[bytes], process.stdin))
                     finally:
-                        self._end_process()
-            except OSError as error:
-                if self.is_running:
-                    log.warning("this worker's keeper is down, and is started again in a lease: %s", error)
-                    briefed.done() or briefed.set_result(None)
-                    time.sleep(settings.lease_seconds)
-            finally:
-                briefed.done() or briefed.set_result(None)
+                        self._kill()  # before its pipe closes, which it would take for this process's death
+            except Exception as error:
+                if not self._stopped.is_set():
+                    log.warning("this worker's keeper is down, and will be started again: %r", error)
+            self._begin()
+            self._stopped.wait(self._store.settings.lease_seconds / 3)
 
-    def _brief(self, process: subprocess.Popen[bytes], takeover: float, briefed: Future[None]) -> None:
+    def _begin(self) -> None:
+        if not self.has_begun.done():
+            self.has_begun.set_result(None)
+
+    def _kill(self) -> None:
+        if process := self._process:
+            process.kill()
+            process.wait()
+
+    def _brief(self, pipe: IO[bytes]) -> None:
         """Secrets go through the pipe, where no other user can read them."""
-        assert process.stdin is not None
-        store, told = self._store, dict[str, object]()
-        death = {"process": store.process_id, "delay": milliseconds(takeover)}
-        news: dict[str, Any] = {"farewell": store.command("report_death", death) if takeover else None}
+        store, told = self._store, dict[str, Order | None]()
+        death = {"process": store.process_id, "delay": milliseconds(self._takeover)}
+        news: dict[str, Any] = {"farewell": store.command("report_death", death) if self._takeover else None}
         subscription, stale_at = None, 0.0
-        while self.is_running:
-            self._stirred.clear()
+        while not self._stopped.is_set():
             # A failover, or a token that has expired, breaks the subscription too.
             if time.monotonic() >= stale_at or store.pubsub.subscription not in (None, subscription):
                 with suppress(RedisError, OSError):
@@ -135,9 +147,9 @@ class Keeper:
                 if told.get(script) != order:
                     told[script] = order
                     news[script] = order and {"command": store.command(script, order[0]), "every": order[1]}
-            line = memoryview(json.dumps(news).encode() + b"\n")
+            line, news = json.dumps(news).encode() + b"\n", {}
             while line:
-                line = line[process.stdin.write(line) :]
-            news = {}
-            briefed.done() or briefed.set_result(None)
-            self._stirred.wait()
+                line = line[pipe.write(line) :]
+            self._begin()
+            self.stirred.wait()
+            self.stirred.clear()

@@ -118,6 +118,7 @@ def main(worker: int, interval: float, patience: float) -> None:
                 sent_at |= dict.fromkeys(due, now)
                 redis.send(orders["server"], [repeated[name]["command"] for name in due])
     if orders.get("server") and orders.get("farewell"):
+        signal.alarm(_TIMEOUT_SECONDS)  # which ends this process, however the network behaves
         redis.send(orders["server"], [orders["farewell"]])
 
 

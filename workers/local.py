@@ -59,7 +59,6 @@ async def local_stack(
         fire = partial(fire_due, runtime)
         stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit, fire, LocalStore)))
         store, worker = cast(LocalStore, runtime.store), Worker(runtime, runtime.settings.slots, loop, bodies)
-        await runtime.link.process_lease.start(is_alone=True)
         await worker.start()
         stack.push_async_callback(worker.stop, 0)
         heartbeat = Heartbeat(runtime, registration, "local", "local", load, serve)

@@ -68,7 +68,6 @@ class Node:
         self.stop_soon()
         if self._stopping:
             _result_of(self._stopping)
-            self.runtime.link.process_lease.stop()
 
     def _watch_for_stall(self, loop: asyncio.AbstractEventLoop) -> None:
         """Leases are renewed off the loop, so a loop that is stuck would keep its attempts for ever."""
@@ -89,12 +88,9 @@ class Node:
 
 async def _start(worker: Worker) -> None:
     """Celery logs what this raises."""
-    lease = worker.runtime.link.process_lease
     try:
-        await lease.start()
         return await worker.start()
     except Exception as error:
-        lease.stop()
         shown = worker.without_secrets(error)
     raise shown
 

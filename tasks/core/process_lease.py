@@ -2,16 +2,15 @@
 
 import asyncio
 import logging
-import math
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 from depute.records.errors import NewerFormat, StoreUnavailable
 from depute.records.names import milliseconds
 from depute.store.keeper import Keeper
+from depute.store.local import LocalStore
 from depute.store.store import Store
 from depute.tasks.core.leases import LeaseRenewer
 from depute.tasks.core.threads import background_loop
@@ -33,36 +32,38 @@ class ProcessLease:
     def __init__(self, store: Store, leases: LeaseRenewer, keeper: Keeper, sweep: Callable[[], None]) -> None:
         """`sweep` starts a sweep of leases."""
         self._store, self._leases, self._keeper, self._sweep = store, leases, keeper, sweep
-        self._renewing: Future[None] | None = None
         self._wake: Callable[[], object] = lambda: None
         self._takeover = self._interval = 0.0
-        self._renewed_at = math.inf
-        self._grants = 0
-        """How many leases had been opened and closed again by the last renewal."""
+        self._renewed_at: int | None = None
+        """On Redis's clock, since a reply may be read long after it was written."""
+        self._closed = 0
+        """How many leases had been opened and closed again before that renewal."""
         self._subscription: int | None = None
         self._since: int | None = None
         """Redis's time of the first renewal during that subscription."""
         self._missing: dict[tuple[str, int], float] = {}
         """When this process first found each missing, by its id and when it was last seen."""
 
-    async def start(self, is_alone: bool = False) -> None:
-        """One that `is_alone` in its store has no keeper and no takeover, since it does all the sweeping itself."""
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """For as long as a worker runs."""
         store, settings = self._store, self._store.settings
+        is_alone = isinstance(store, LocalStore)  # it then does all the sweeping itself, and needs no keeper
         is_quick = not is_alone and settings.takeover_seconds < settings.lease_seconds
         self._takeover = settings.takeover_seconds if is_quick else 0
-        self._interval = min(settings.lease_seconds / 3, max(self._takeover / 4, _SHORTEST_SECONDS))
-        self._interval = self._interval if self._takeover else settings.lease_seconds / (3 if is_alone else 8)
+        # The keeper steps in after two intervals, and must still have most of the lease.
+        self._interval = settings.lease_seconds / (3 if is_alone else 8)
+        if self._takeover:
+            self._interval = min(self._interval, max(self._takeover / 4, _SHORTEST_SECONDS))
+        args = {"process": store.process_id, "takeover": bool(self._takeover), "by_keeper": True}
+        self._keeper.repeat("renew_process", args)
         store.pubsub.start(for_good=True)
-        self._renewing = asyncio.run_coroutine_threadsafe(self._renew_forever(), background_loop("maintenance"))
-        if not is_alone:
-            args = {"process": store.process_id, "takeover": bool(self._takeover), "by_keeper": True}
-            self._keeper.repeat("renew_process", args)
-            await self._keeper.start(min(self._interval, settings.lease_seconds / 8), self._takeover)
-
-    def stop(self) -> None:
-        if self._renewing:
-            self._renewing.cancel()
-        self._keeper.stop()
+        renewing = asyncio.run_coroutine_threadsafe(self._renew_forever(), background_loop("maintenance"))
+        try:
+            async with nullcontext() if is_alone else self._keeper.running(self._interval, self._takeover):
+                yield
+        finally:
+            renewing.cancel()
 
     def renew_soon(self) -> None:
         """For a new subscription, which is no witness of anything until it has been seen. From any thread."""
@@ -71,7 +72,7 @@ class ProcessLease:
     async def _renew_forever(self) -> None:
         loop, is_due = asyncio.get_running_loop(), asyncio.Event()
         self._wake = lambda: loop.call_soon_threadsafe(is_due.set)
-        while True:
+        while not self._store.is_closed:
             is_due.clear()
             next_at = loop.time() + self._interval
             try:
@@ -90,6 +91,7 @@ class ProcessLease:
     async def _renew(self) -> None:
         store, subscription = self._store, self._store.pubsub.subscription
         since = self._since if subscription == self._subscription else None
+        closed = self._leases.opened - len(self._leases.by_token)
         reply = await store.renew_process(
             process=store.process_id,
             takeover=bool(self._takeover),
@@ -98,10 +100,9 @@ class ProcessLease:
         )
         if not reply:
             return
-        silence, self._renewed_at = time.monotonic() - self._renewed_at, time.monotonic()
-        if reply["is_new"] and silence > 0:
-            self._lost(silence, was_cut=since is None)
-        self._grants = self._leases.opened - len(self._leases.by_token)
+        if reply["is_new"] and self._renewed_at and self._leases.opened > self._closed:  # it had something to lose
+            self._lost((reply["now"] - self._renewed_at) / 1000)
+        self._renewed_at, self._closed = reply["now"], closed
         is_witness = reply["is_subscribed"] and subscription is not None and subscription == store.pubsub.subscription
         self._subscription = subscription
         self._since = min(since or reply["now"], reply["now"]) if is_witness else None
@@ -115,19 +116,15 @@ class ProcessLease:
         await asyncio.gather(*(self._store.report_death(process=id, delay=0, seen_at=at) for id, at in dead))
         return bool(dead)
 
-    def _lost(self, silence: float, was_cut: bool) -> None:
-        if self._leases.opened == self._grants:  # it had nothing to lose
-            return
-        if silence < self._store.settings.lease_seconds and not (self._takeover and silence > self._takeover / 2):
-            why = "Redis no longer has it, as after a loss of data or a jump of its clock"
-        elif silence < self._store.settings.lease_seconds:
-            why = f"its connections to Redis closed for {silence:.1f} s while others' stayed open (takeover_seconds)"
-        elif was_cut:
-            why = f"it could not reach Redis for {silence:.1f} s (lease_seconds)"
-        else:
+    def _lost(self, silence: float) -> None:
+        if silence >= self._store.settings.lease_seconds:
             why = (
-                f"it did not renew it for {silence:.1f} s (lease_seconds), so it was frozen or cut off from Redis, "
-                "or native code held the GIL past stall_seconds or with the keeper down"
+                f"it did not renew it for {silence:.1f} s (lease_seconds), as it was frozen or cut off from Redis, "
+                "or native code held the GIL past stall_seconds or while its keeper could not reach Redis"
             )
+        elif self._takeover and silence > self._takeover / 2:
+            why = f"its connections to Redis closed for {silence:.1f} s while others' stayed open (takeover_seconds)"
+        else:
+            why = "Redis no longer has it, as after a loss of data"
         log.warning("this worker lost its lease, and its attempts run again from their last finished steps: %s", why)
         self._leases.tell("missed", "")

@@ -66,7 +66,6 @@ class Link:
             self.process_lease.renew_soon()
 
     def close(self) -> None:
-        self.process_lease.stop()
         self.leases.stop()
         self.store.close()
 

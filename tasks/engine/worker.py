@@ -82,6 +82,7 @@ class Worker:
         """Keeps the app's lifespans open, in one task, from the start until the worker has drained."""
         async with AsyncExitStack() as stack:
             stack.enter_context(watchable(self.loop))
+            await stack.enter_async_context(self._link.process_lease.held())
             for lifespan in self.runtime.lifespans:
                 await stack.enter_async_context(lifespan())
             self._started.set()

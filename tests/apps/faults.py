@@ -1,8 +1,10 @@
 """Work that says how far it has come, and stays there until its test lets it go on."""
 
 import asyncio
+import ctypes
 import os
 import random
+import shlex
 import signal
 import sys
 import time
@@ -108,6 +110,37 @@ async def blocking_the_loop(ctx) -> int:
     while not is_open("blocking"):
         time.sleep(0.01)
     return ctx.generation
+
+
+def keep_the_gil(name):
+    """Until the gate is open, which one call of native code waits for."""
+    mark(name)
+    gate = shlex.quote(f"{os.environ['MARKS']}.{name}")
+    ctypes.PyDLL(None).system(f"until [ -e {gate} ]; do sleep 0.05; done".encode())
+
+
+@app.subagent()
+async def crunching(ctx, name: str) -> int:
+    if ctx.generation == 1:
+        await ctx.step("crunch", keep_the_gil, name)
+    return ctx.generation
+
+
+@app.subagent()
+async def crunching_in_a_turn(ctx) -> int:
+    async with app.session("other").turn() as turn:
+        await ctx.step("crunch", keep_the_gil, "turn")
+        await turn.append("kept")
+    return ctx.generation
+
+
+@app.subagent()
+async def forking(ctx) -> int:
+    """Its child has copies of the worker's connections, and of the pipe to the keeper."""
+    if ctx.generation == 1 and not os.fork():
+        time.sleep(600)
+        os._exit(0)
+    return await hold(ctx, "forked")
 
 
 @app.subagent()

@@ -32,6 +32,7 @@ async def use_everything(name):
     async with session.turn() as turn:
         await turn.append([one.status for one in turn.results])
     transcript = await session.transcript()
+    assert all([record.owner_lease async for record in app.attempts(status="running")])
     await session.delete()
     return [result, transcript]
 

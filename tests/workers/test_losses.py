@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 
 import pytest
@@ -119,6 +120,8 @@ async def test_every_write_of_an_owner_that_was_frozen_past_its_lease_is_refused
     next(worker for worker in workers if worker.pid != frozen).kill()
 
     assert await (await session.delegate(module.double, 4)).result(PATIENCE) == 8
+    log = next(worker.log for worker in workers if worker.pid == frozen)
+    await until(lambda: re.search("lost its lease.*did not renew it.*frozen", log.read_text()), "its word on why")
     assert await attempt.record() == before
     assert (before.usage.tokens, fleet.count("owner 1 wrote")) == (100, 0)
     assert len((await fleet.inspector.page(name="double")).records) == 2

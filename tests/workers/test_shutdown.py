@@ -2,13 +2,12 @@
 
 import os
 import signal
+from functools import partial
 
 import pytest
 
 from tests.support.waiting import PATIENCE, until, until_record
 from tests.workers.watching import POOLS, events, failure, heavy, results
-
-LEASES = "depute:{default}:leases"
 
 
 def load(fleet, grace):
@@ -156,14 +155,18 @@ async def test_a_worker_stopped_amid_dequeues_leaves_no_attempt_under_its_lease(
 
 
 @pytest.mark.heavy
-async def test_a_drain_releases_thousands_of_sleeping_attempts(fleet, redis):
+async def test_a_drain_releases_thousands_of_sleeping_attempts(fleet):
     module = load(fleet, grace=25)
     await module.app.session("s").delegate_many(module.sleeping, [None] * 3000)
     worker = await fleet.worker()
+
+    async def has_leases(count):
+        return (await fleet.inspector.load()).leases >= count
+
     for thousands in range(1, 4):
-        await until(lambda wanted=1000 * thousands: redis.client.zcard(LEASES) >= wanted, "the sleepers")
+        await until(partial(has_leases, 1000 * thousands), "the sleepers")
 
     worker.terminate()
 
     assert await fleet.until_exited(worker) == 0
-    assert redis.client.zcard(LEASES) == 0
+    assert not await has_leases(1)

@@ -18,9 +18,12 @@ from tests.tasks.workflows.conftest import Lab, State, checkpoints, client, fail
 OPTIONAL_WRITES = ("park", "resume")
 
 
-def lapse(app, tokens):
+async def lapse(app, tokens):
     """Leases are long, so that a slow machine loses none by itself."""
     with client(app) as store:
+        for process in store.zrange(f"{key_prefix('default')}process-leases", 0, -1) if tokens else ():
+            if store.exists(f"{key_prefix('default')}owned:{process}"):
+                await unwrap(app).store.check_owned(process=process, strays=tokens)
         for token in tokens:
             store.zadd(f"{key_prefix('default')}leases", {token: 0}, xx=True)
 
@@ -37,8 +40,8 @@ async def tour_with_a_stop(fleet, module, point):
     def marks():
         return [text for text, _ in fleet.marks()[seen:]]
 
-    def has_ended():
-        lapse(module.app, [token for text in marks() if text.startswith("stopped") for token in text.split()[1:]])
+    async def has_ended():
+        await lapse(module.app, [one for text in marks() if text.startswith("stopped") for one in text.split()[1:]])
         # The worker's last mark must not be taken for one of the next run.
         return ending.done() and [text for text in marks() if " commit " in text][-1].startswith("after")
 
@@ -102,7 +105,6 @@ async def test_a_killed_node_with_no_recoveries_needs_recovery_and_runs_again_on
     await until(is_halfway)
     killed.kill()
     await fleet.until_exited(killed)
-    lapse(module.app, fleet.redis.client.zrange(f"{key_prefix('default')}leases", 0, -1))
     fleet.open_gate("pay")
     await fleet.worker()
     error, status = await failure(run), await run.status()
