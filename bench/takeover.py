@@ -21,8 +21,7 @@ _CROWD, _ASLEEP_SECONDS = 100_000, 30
 
 
 async def _lost(bench: Bench) -> int:
-    totals = (await bench.store.read_load())["totals"]
-    return sum(count for name, count in dict(totals).items() if name.endswith("/lost"))
+    return sum(events.get("lost", 0) for events in (await bench.inspector.load()).totals.values())
 
 
 async def _take_over(bench: Bench, fault: Callable[[int], None], pauses: tuple[float, ...]) -> list[float]:
@@ -83,24 +82,25 @@ async def idle(bench: Bench) -> dict[str, Any]:
 
 
 async def _keep_asleep(bench: Bench, name: str, count: int, *options: object) -> dict[str, Any]:
-    os.environ["DEPUTE_UNLOAD_SECONDS"] = "3600"  # or the first would leave the worker before the last had come
+    os.environ["DEPUTE_UNLOAD_SECONDS"] = "3600"  # so that only a crowd unloads any, however slow the machine
     worker, began = psutil.Process((await bench.worker(*options)).pid), time.monotonic()
     await bench.session.delegate_many(name, [3600] * count)
     memory = 0
 
-    async def sample() -> int:
+    async def count_queued() -> int:
         nonlocal memory
         await asyncio.sleep(0.25)
         memory = max(memory, sum(one.memory_info().rss for one in (worker, *worker.children())))
-        return await bench.leases()
+        return sum(backlog.depth for backlog in (await bench.inspector.load()).backlogs)
 
-    while await sample() < count:
+    while await count_queued():
         pass
     all_asleep_at = time.monotonic()
     while time.monotonic() < all_asleep_at + _ASLEEP_SECONDS:
-        at_once = await sample()
+        await count_queued()
     return {
-        "at_once": at_once,
+        "asleep": await bench.inspector.search(status="waiting" if name == "sleeper" else "running").count(),
+        "in_memory": await bench.leases(),
         "seconds_to_start": round(all_asleep_at - began),
         "peak_rss_mib": round(memory / MIB),
         "redis_commands_a_second": await bench.commands_a_second(),
@@ -113,13 +113,19 @@ async def sleepers(bench: Bench) -> dict[str, Any]:
     return await _keep_asleep(bench, "sleeper", _CROWD)
 
 
+async def loaded_sleepers(bench: Bench) -> dict[str, Any]:
+    """The same, with `loaded_attempts` raised so that all stay in memory and under the lease."""
+    os.environ["DEPUTE_LOADED_ATTEMPTS"] = str(2 * _CROWD)
+    return await sleepers(bench)
+
+
 async def nappers(bench: Bench) -> dict[str, Any]:
     """10,000 attempts in `asyncio.sleep`, on one worker with as many slots."""
     return await _keep_asleep(bench, "napper", 10_000, "-c", 10_000)
 
 
 FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
-    figure.__name__: figure for figure in (recovery, freezing, gil, idle, sleepers, nappers)
+    figure.__name__: figure for figure in (recovery, freezing, gil, idle, sleepers, loaded_sleepers, nappers)
 }
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
@@ -22,6 +22,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.1
+_CROWDED_SECONDS = 1
 _CHECKED = 1000
 log = logging.getLogger("depute")
 
@@ -32,8 +33,9 @@ class Lease:
     It is made before the dequeue is sent, so that news which overtakes the reply finds it.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, company: Sized = ()) -> None:
+        """`company` is all the leases of its process."""
+        self.store, self._company = store, company
         self.loop = asyncio.get_running_loop()
         self.token = new_id("own")
         self.fence = Fence(attempt_id="", generation=0, token=self.token)
@@ -49,6 +51,10 @@ class Lease:
         if "pending" not in assignment:  # an explicit turn cannot be replayed
             # From the clock, so that the numbers are past those of every earlier owner.
             self._writes = Writes(sent=assignment["now"] * 1000, acknowledged=0)
+
+    def time_to_unload(self, usual: float) -> float:
+        """How long its function may wait in memory. A crowded process still sees a short wait out."""
+        return min(usual, _CROWDED_SECONDS) if len(self._company) > self.store.settings.loaded_attempts else usual
 
     def store_time(self, monotonic: float) -> int:
         return math.ceil((monotonic + self._clock_offset) * 1000) + self.store.clock_shift
@@ -144,7 +150,7 @@ class LeaseRenewer:
 
     def open(self, turn_id: str | None = None) -> Lease:
         """For a dequeue, or else for that explicit turn."""
-        lease = Lease(self._store)
+        lease = Lease(self._store, self.by_token)
         self.by_token[lease.token] = lease
         self.opened += 1
         if turn_id:

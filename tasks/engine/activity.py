@@ -253,7 +253,8 @@ class Activity:
         if self._slot and not self._working and (waits := self._waits()):
             self.is_parked = True
             spawn(self._store_parked(self._reason(waits)))
-            self._timer = self._lease.store.call_later(self._lease.loop, self._unload_seconds, self._unload_now)
+            seconds = self._lease.time_to_unload(self._unload_seconds)
+            self._timer = self._lease.store.call_later(self._lease.loop, seconds, self._unload_now)
             self._slot.vacate()
 
     @staticmethod

@@ -217,3 +217,20 @@ async def test_a_local_stack_starts_no_keeper_and_keeps_its_lease_when_its_clock
 
         assert not unwrap(module.app).link.keeper.is_running
         assert (await attempt.record()).owner_lease.fencing_generation == 1
+
+
+async def test_a_crowded_worker_unloads_the_waiting_attempts_that_are_too_many_and_loses_none(fleet):
+    module = fleet.load("faults", loaded_attempts=3, lease_seconds=10)
+    async with module.app.local() as local:
+        attempts = []
+        for _ in range(5):
+            attempts.append(await module.app.session("s").delegate(module.sleeping))
+            await until_record(attempts[-1], waiting_reason="sleep")
+
+        await local.advance(2)
+        assert [bool((await attempt.record()).owner_lease) for attempt in attempts] == [True] * 3 + [False] * 2
+
+        await local.advance(3600)
+        for attempt in attempts:
+            await attempt.result(PATIENCE)
+            assert "lost" not in await events(attempt)

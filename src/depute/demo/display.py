@@ -87,7 +87,7 @@ class Display:
             return "queued", "dim"
         pid = pid_of(record.owner_lease.host_instance_id)
         if evidence.kill and pid == evidence.kill.pid:
-            return f"{self._workers[pid]} is dead; its lease runs out", "red"
+            return f"{self._workers[pid]} is dead; awaiting takeover", "red"
         return (
             (f"taken over by {self._workers[pid]}", "yellow") if record.generation > 1 else (self._workers[pid], "cyan")
         )

@@ -74,8 +74,10 @@ class Settings(BaseSettings):
     """How long a stopping worker lets work finish before it hands the rest over."""
     unload_seconds: Seconds = 300
     """How long a waiting function stays in memory. After that it costs nothing, and is replayed."""
+    loaded_attempts: PositiveInt = 50_000
+    """While a worker has more attempts than this in memory, one that has waited for a second is unloaded."""
     stall_seconds: PositiveSeconds = 300
-    """A worker whose event loop is blocked this long exits."""
+    """A worker whose event loop is blocked this long exits. One that native code holds this long loses its lease."""
     coalesce_seconds: Seconds = 0.05
     """How long a result waits for others to share its continuation."""
     slots: PositiveInt = 1000
