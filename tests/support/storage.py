@@ -8,7 +8,7 @@ from tests.support.waiting import until
 
 DAY = 86_400
 _OF_THE_FLEET = {"meta", "rung", "catalogue", "served", "workers", "alive", "profiles", "gate"}
-_OF_THE_FLEET |= {"limits", "limits-declared", "allowances"}
+_OF_THE_FLEET |= {"limits", "limits-declared", "allowances", "process-leases", "connected"}
 
 
 def sizes(app):

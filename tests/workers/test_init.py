@@ -42,7 +42,7 @@ async def test_orphans_are_reaped_and_exit_codes_and_sigterm_get_through(fleet, 
     for _ in range(3):
         assert await (await module.app.session("s").delegate(module.leave_orphans)).result(40) == [3, 4]
 
-    await until(lambda: len(first.children(recursive=True)) == 1, "a worker with no other process, dead or alive")
+    await until(lambda: len(first.children(recursive=True)) == 2, "a worker and its keeper, and no other process")
     first.terminate()
     assert await fleet.until_exited(outer) == 0
 
