@@ -70,7 +70,13 @@ class DeputeStep(bootsteps.StartStopStep):
 
     def stop(self, worker: Any) -> None:
         self._drain()
-        self._node.stop()
+        try:
+            self._node.stop()
+        except (
+            NotImplementedError
+        ):  # from the handler of a second Ctrl-C, which cannot cancel a task of the thread pool
+            self._node.stop()
+            raise
         if isinstance(worker.pool, PreforkPool):
             worker.pool.stop()  # the children drain in there, and the heartbeat should outlast them
         if self._beating:
