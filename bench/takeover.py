@@ -48,6 +48,19 @@ async def recovery(bench: Bench) -> dict[str, Any]:
     }
 
 
+async def crowd(bench: Bench) -> dict[str, Any]:
+    """Seconds from kill -9 of a group with 500 running attempts to the first and the last of their replays."""
+    victim = await bench.worker()
+    attempts = await bench.session.delegate_many("victim", [None] * 500)
+    while await bench.leases() < len(attempts):
+        await asyncio.sleep(0.05)
+    await bench.worker()
+    os.killpg(victim.pid, signal.SIGKILL)
+    began = time.time()
+    times = [result.output - began for result in await bench.session.wait(attempts)]
+    return {"first": round(min(times), 2), "last": round(max(times), 2)}
+
+
 async def freezing(bench: Bench) -> dict[str, Any]:
     """After SIGSTOP of a worker alone, and of its whole group."""
     return {
@@ -125,7 +138,7 @@ async def nappers(bench: Bench) -> dict[str, Any]:
 
 
 FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
-    figure.__name__: figure for figure in (recovery, freezing, gil, idle, sleepers, loaded_sleepers, nappers)
+    figure.__name__: figure for figure in (recovery, crowd, freezing, gil, idle, sleepers, loaded_sleepers, nappers)
 }
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ local function reclaim_processes(index, room)
       break
     end
     redis.call("ZREM", keys.connected, process) -- which tells it of its loss, should it renew again
+    redis.call("ZADD", keys.alive, "XX", 0, process) -- or it would be dealt a share of its own attempts
     local tokens = redis.call("HRANDFIELD", keys.owned .. process, room)
     for _, token in ipairs(tokens) do
       local attempt = leases.under(process, token)

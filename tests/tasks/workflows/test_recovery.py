@@ -145,7 +145,7 @@ async def test_a_node_that_keeps_losing_its_worker_stops_at_its_own_recoveries(l
     @lab.flow.node(recoveries=1)
     async def a(ctx, state):
         lab.calls["a"] += 1
-        lapse(lab.app, [unwrap(ctx).owner.lease.token])
+        await lapse(lab.app, [unwrap(ctx).owner.lease.token])
         await until(lambda: False)
 
     async with lab.app.local():
