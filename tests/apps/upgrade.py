@@ -24,7 +24,7 @@ async def in_flight(ctx) -> list:
     return [first, child, await ctx.step("second", lambda: mark("second") or 2), ctx.generation]
 
 
-async def use_everything(name):
+async def use_everything(name, running):
     """Each of these runs scripts that write, and a cancel also fires whichever timers are due."""
     session = app.session(name)
     result = await (await session.delegate(echo, name)).result(45)
@@ -32,7 +32,7 @@ async def use_everything(name):
     async with session.turn() as turn:
         await turn.append([one.status for one in turn.results])
     transcript = await session.transcript()
-    assert all([record.owner_lease async for record in app.attempts(status="running")])
+    assert (await app.attempt(running).record()).owner_lease
     await session.delete()
     return [result, transcript]
 
@@ -41,7 +41,7 @@ async def obey():
     await app.questions()
     mark("connected")
     for line in sys.stdin:
-        print(json.dumps(await use_everything(line.strip())), flush=True)
+        print(json.dumps(await use_everything(*line.split())), flush=True)
 
 
 if __name__ == "__main__":

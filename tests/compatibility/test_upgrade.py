@@ -32,15 +32,15 @@ def mark_of(fleet):
 
 @pytest.fixture
 async def old_client(fleet, old):
-    """Has a client of the first release delegate, wait, cancel, take a turn and delete a session."""
+    """Has a client of the first release delegate, wait, cancel, take a turn, read a record and delete a session."""
     fleet.load("upgrade", shutdown_grace_seconds=0)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     client = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "tests.apps.upgrade", cwd=fleet.folder, env=os.environ | old, **pipes
     )
 
-    async def use(name):
-        client.stdin.write(f"{name}\n".encode())
+    async def use(name, running):
+        client.stdin.write(f"{name} {running.id}\n".encode())
         assert json.loads(await client.stdout.readline()) == [name, [["cancelled"]]]
 
     await fleet.until_marked("connected")
@@ -54,7 +54,7 @@ async def test_work_in_flight_is_finished_and_an_old_client_damages_nothing(flee
     session = fleet.app.session("chat")
     attempt = await session.delegate("in_flight")
     await fleet.until_marked("halfway")
-    await old_client("before")
+    await old_client("before", attempt)
 
     async def old_beat_ticks():
         return (await fleet.inspector.fleet()).beat_at
@@ -75,7 +75,7 @@ async def test_work_in_flight_is_finished_and_an_old_client_damages_nothing(flee
     await fleet.until_marked("halfway", 2)
     assert mark_of(fleet) == 2
     fleet.redis.client.zadd(f"{PREFIX}timers-2", {"from_a_later_release:x": 0})
-    await old_client("after")
+    await old_client("after", attempt)
     fleet.open_gate("upgraded")
 
     assert await attempt.result(PATIENCE) == [1, "child", 2, 2]
