@@ -65,7 +65,6 @@ async def local_stack(
         stack.enter_context(runtime.linked_to(Link(runtime.own_settings, url, wake, admit, fire, LocalStore)))
         store = cast(LocalStore, runtime.store)
         worker = Worker(runtime, runtime.settings.slots, loop, bodies, has_broker=False)
-        await runtime.link.process_lease.start(is_alone=True)
         await worker.start()
         stack.push_async_callback(worker.stop, 0)
         heartbeat = Heartbeat(runtime, registration, "local", "local", load, start)
