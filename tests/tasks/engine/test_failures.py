@@ -1,65 +1,140 @@
-from depute.records.outcomes import Outcome
-from depute.tasks.engine import failures
-from depute.tasks.engine.failures import Failures
-from tests.support.engine import DAY
+import asyncio
+import sys
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from depute import AttemptFailed, Denied, Depute, StepFailed
+from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.engine.inspection import Inspector
 
 
-async def listed(search, limit):
-    page = await search.page(None, limit)
-    records, total = list(page.records), page.total
-    while page.next:
-        records += (page := await search.page(page.next, limit)).records
-    assert total == len(records)
-    return records
+async def failure_of(attempt):
+    with pytest.raises(AttemptFailed) as failure:
+        await attempt.result()
+    return failure.value.record
 
 
-async def test_pages_and_causes_miss_none_of_the_failures_of_one_millisecond(engine, monkeypatch):
-    monkeypatch.setattr(failures, "_SHARE", 7)
-    late = await engine.session.delegate_many(engine.job, range(120), timeout=1)
-    for _ in range(3):  # each of these scripts fails 50 at one time
-        await engine.timers(after=2)
-    last, owner = await engine.start()
-    await owner.fail()
-    search = Failures(engine.runtime, "job")
+@pytest.mark.parametrize("is_blocking", [False, True])
+async def test_a_traceback_and_that_of_its_cause_begin_in_the_users_code(is_blocking):
+    app = Depute()
 
-    records = await listed(search, 7)
+    def explode():
+        raise KeyError("missing")
 
-    assert sorted(one.attempt_id for one in records) == sorted(one.id for one in [*late, last])
-    assert [one.terminal_at for one in records] == sorted((one.terminal_at for one in records), reverse=True)
-    assert [(one.error_type, one.count) for one in await search.causes()] == [("TimeoutError", 120), ("ValueError", 1)]
-    assert await listed(Failures(engine.runtime, "turn"), 7) == []
+    async def job(ctx):
+        await ctx.step("explode", explode)
 
+    def blocking_job(ctx):
+        ctx.step("explode", explode)
 
-async def test_the_index_ends_with_the_records(engine):
-    _, owner = await engine.start()
-    await owner.fail()
+    async with app.local():
+        attempt = await app.session("chat").delegate(app.subagent()(blocking_job if is_blocking else job))
+        await failure_of(attempt)
+        text = await Inspector(unwrap(app)).traceback(attempt.id)
 
-    for _ in range(4):
-        await engine.expire(after=40 * DAY)
-
-    assert engine.lasting_keys() == set()
+    assert [part.split('"')[1] for part in text.split("Traceback")[1:]] == [__file__] * 2
 
 
-async def test_what_format_1_failed_is_indexed_by_the_sweep_and_what_it_removed_is_dropped(engine, monkeypatch):
-    header, key, meta = Outcome.header, f"{engine.prefix}failures:job", f"{engine.prefix}meta"
-    monkeypatch.setattr(Outcome, "header", lambda self: {k: v for k, v in header(self).items() if k != "error_type"})
-    for number in range(103):
-        _, owner = await engine.start()
-        await owner.commit(
-            Outcome("failed", "error", "execution_error", error=f"{'KeyError' if number else 'OSError'}: a")
-        )
-    engine.client.delete(key)
-    engine.client.hset(meta, "sequence_2", 0)
+async def test_an_error_is_stored_as_its_type_and_message_and_only_operators_see_the_traceback():
+    app = Depute()
 
-    await engine.store.sweep_retention()
+    @app.subagent()
+    async def job(ctx):
+        raise KeyError("missing")
 
-    causes = await Failures(engine.runtime, "job").causes()
-    assert [(one.error_type, one.count) for one in causes] == [("KeyError", 102), ("OSError", 1)]
-    index = dict(engine.client.zrange(key, 0, -1, withscores=True))
-    await engine.session.delete()
-    while engine.client.exists(key):
-        await engine.timers()
-    engine.client.zadd(key, index)
-    for _ in range(5):
-        await engine.store.sweep_retention()
-    assert not engine.client.exists(key)
+    async with app.local():
+        attempt = await app.session("chat").delegate(job)
+        record = await failure_of(app.attempt(attempt.id))
+        assert (record.failure_category, record.termination) == ("execution_error", "error")
+        assert record.result_ref.error == "KeyError: 'missing'"
+        assert __file__ in await Inspector(unwrap(app)).traceback(attempt.id)
+        async with app.session("chat").turn() as turn:
+            shown = turn.prompt + turn.results[0].model_dump_json() + record.model_dump_json()
+            assert "KeyError" in turn.prompt
+            assert __file__ not in shown
+
+
+@pytest.mark.parametrize(
+    ("error", "category"),
+    [(SystemExit(3), "execution_error"), (asyncio.CancelledError(), "execution_error"), (Denied("no"), "denied")],
+)
+async def test_whatever_a_function_raises_fails_that_attempt_alone(error, category):
+    app = Depute()
+
+    @app.subagent()
+    async def job(ctx, raises: bool):
+        if raises:
+            raise error
+        return "fine"
+
+    async with app.local():
+        assert (await failure_of(await app.session("chat").delegate(job, True))).failure_category == category
+        assert await (await app.session("chat").delegate(job, False)).result() == "fine"
+
+
+async def test_an_exit_in_blocking_code_or_in_a_step_fails_the_attempt():
+    app = Depute()
+    app.subagent(name="direct")(lambda ctx: sys.exit(3))
+    app.subagent(name="in_step")(lambda ctx: ctx.step("leave", sys.exit, 3))
+    async with app.local():
+        for name in ("direct", "in_step"):
+            assert "SystemExit: 3" in (await failure_of(await app.session("chat").delegate(name))).result_ref.error
+
+
+async def test_a_result_that_is_not_json_or_not_of_its_type_is_invalid_and_is_not_retried():
+    app, bad = Depute(), ["not a list", [float("nan")], [iter("ab")], ["\ud800"], [object()], [10**5000]]
+
+    @app.subagent(retries=3)
+    async def job(ctx, index: int) -> list:
+        return bad[index]
+
+    async with app.local():
+        for attempt in await app.session("chat").delegate_many(job, range(len(bad))):
+            record = await failure_of(attempt)
+            assert (record.failure_category, record.generation) == ("invalid_result", 1)
+
+
+async def test_retries_run_out_and_cover_only_the_errors_asked_for():
+    app = Depute()
+
+    @app.subagent(retries=1, retry_on=ConnectionError)
+    async def job(ctx, is_transient: bool):
+        raise (ConnectionError if is_transient else ValueError)(f"run {ctx.generation}")
+
+    async with app.local():
+        transient, lasting = await app.session("chat").delegate_many(job, [True, False])
+        assert (await failure_of(lasting)).result_ref.error == "ValueError: run 1"
+        record = await failure_of(transient)
+        assert (record.result_ref.error, record.retries_used) == ("ConnectionError: run 2", 1)
+        retried, ran = [row.at for row in record.timeline[2:4]]
+        assert (ran - retried).total_seconds() >= 0.25
+
+
+@pytest.mark.parametrize("key", [None, "k"])
+async def test_a_retry_keeps_the_steps_and_children_that_succeeded_and_runs_the_failed_afresh(key):
+    app, runs = Depute(), Counter()
+
+    def work(name):
+        runs[name] += 1
+        if name.startswith("flaky") and runs[name] == 1:
+            raise ConnectionError
+        return name
+
+    child = app.subagent(name="child")(lambda ctx, name: work(name))
+
+    @app.subagent(retries=1)
+    async def parent(ctx):
+        done = []
+        for kind in ("sound", "flaky"):
+            with suppress(StepFailed):
+                done.append(await ctx.step(kind, work, f"{kind} step"))
+            with suppress(AttemptFailed):
+                done.append(await (await ctx.delegate(child, f"{kind} child", key=key and kind)).result())
+        assert len(done) == 4
+        return done
+
+    async with app.local():
+        assert await (await app.session("chat").delegate(parent)).result() == list(runs)
+    assert runs == {"sound step": 1, "sound child": 1, "flaky step": 2, "flaky child": 2}
