@@ -42,6 +42,7 @@ class RunBindings(Bindings):
         program: Mapping[str, Any] | None = None,
         closing: bytes | Bulk | None = None,
         exports: bytes | None = None,
+        left_behind: str | None = None,
         **news: Unpack[News],
     ) -> None: ...
 

@@ -21,6 +21,7 @@ return call.run(function(args)
   run.base = args.is_whole and run.head + 1 or run.base
   if args.kind == "action" then
     run.waves, run.actions, run.position = run.waves + 1, args.actions, args.position
+    run.left_behind = nil
     journal.clear(attempt)
   else
     run.failed_in = run.occurrence

@@ -112,6 +112,8 @@ class Wave:
             )
             if cause is not None:
                 self.causes[node.name, index] = cause
+                if call.scope and call.scope.has_timed_out and threads.is_blocking(node.definition.function):
+                    await owner.lease.write(owner.store.advance, left_behind=node.name)
             if is_fragile:
                 return Effect(owner.store.mark_uncertain, entry)
             return entry if cause is not None or not self._is_single else None

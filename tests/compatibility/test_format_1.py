@@ -62,6 +62,8 @@ FORMAT_2_KEYS = {
     "overrides",
     "statuses",
     "failures",
+    "by_error",
+    "ended",
     "process_leases",
     "owned",
     "connected",

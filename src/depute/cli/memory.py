@@ -35,7 +35,7 @@ _STEMS = {
     "object index": "objects object-uses unused-objects",
     "indexes": (
         "idle statuses by-status by-name members keyed agents inbox retention sessions occurrences executions "
-        "finished ran by-turn rewinds process-leases owned connected takeovers failures"
+        "finished ran by-turn rewinds process-leases owned connected takeovers failures by-error ended"
     ),
     "broker": "broker",
 }

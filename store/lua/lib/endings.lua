@@ -3,6 +3,7 @@ local attempts = require("attempts")
 local call = require("call")
 local content = require("content")
 local delivery = require("delivery")
+local ended = require("ended")
 local failures = require("failures")
 local idle = require("idle")
 local keys = require("keys")
@@ -19,6 +20,7 @@ local statuses = require("statuses")
 local tally = require("tally")
 local timers = require("timers")
 local watches = require("watches")
+local waves = require("waves")
 
 local PAGE = 100
 
@@ -104,6 +106,7 @@ local function close(attempt, outcome)
   redis.call("ZREM", keys.by_status .. "open", id)
   redis.call("ZADD", keys.by_status .. attempt.execution_status, attempt.sequence, id)
   statuses.index(attempt)
+  ended.add(attempt)
   if attempt.execution_status == "failed" then
     failures.add(attempt)
   end
@@ -162,6 +165,9 @@ function endings.impose(attempt, cause)
   end
   if attempt.owner then
     pubsub.tell_owner(attempt, "lost")
+    if outcome.failure_category == "budget" then
+      waves.doubt_blocking(attempt)
+    end
   end
   content.put(attempt, "error", outcome.error)
   endings.finish(attempt, outcome)

@@ -1,6 +1,6 @@
--- The index of failed attempts, by when they failed. Jobs and turns each have one.
--- A member is "<attempt> <name> <error type>", so that failures can be grouped without reading their records.
--- Format 1 stores no error type, and does not keep this index. lib/reindexing.lua makes up for that.
+-- The indexes of failed attempts. Jobs and turns each have one by time, and each error type has one by sequence.
+-- A member of the former is "<attempt> <name> <error type>", so that grouping failures reads no record.
+-- Format 1 stores no error type, and does not keep these indexes. lib/reindexing.lua makes up for that.
 local keys = require("keys")
 
 local failures = {}
@@ -20,10 +20,17 @@ end
 
 function failures.add(attempt)
   redis.call("ZADD", failures.key(attempt.kind), attempt.terminal_at, member_of(attempt))
+  redis.call("ZADD", keys.by_error .. (attempt.error_type or ""), attempt.sequence, attempt.attempt_id)
+end
+
+function failures.remove_member(kind, member)
+  local id, _, error_type = failures.parse(member)
+  redis.call("ZREM", failures.key(kind), member)
+  redis.call("ZREM", keys.by_error .. error_type, id)
 end
 
 function failures.remove(attempt)
-  redis.call("ZREM", failures.key(attempt.kind), member_of(attempt))
+  failures.remove_member(attempt.kind, member_of(attempt))
 end
 
 return failures

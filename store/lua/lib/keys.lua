@@ -123,6 +123,8 @@ return {
   statuses = prefix .. "statuses",        -- zset: starting, running, waiting and undelivered attempts, by status
                                           --   and sequence
   failures = prefix .. "failures:",       -- job or turn, zset: "<attempt> <name> <error type>", by when it failed
+  by_error = prefix .. "by-error:",       -- <error type, or nothing if none is stored> zset: failures by sequence
+  ended = prefix .. "ended",              -- zset: attempts that have ended, by ending, by job or turn, and by time
   by_name = prefix .. "by-name:",         -- <name> zset: attempts by sequence
   occurrences = prefix .. "occurrences",  -- zset: the attempts of workflows, by sequence
 

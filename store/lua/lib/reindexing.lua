@@ -1,9 +1,10 @@
--- Rebuilds the index of lib/statuses.lua after format 1 has written. Until that is done, searches do without it.
--- It also adds what format 1 has failed to the index of lib/failures.lua.
+-- Rebuilds the indexes of lib/statuses.lua and lib/ended.lua after format 1 has written, and adds its failures to those
+-- of lib/failures.lua. Until that is done, searches do without them.
 -- Format 1 takes a sequence number whenever it accepts, starts or ends an attempt, so `call.format_1_sequences` tells.
 -- `meta.indexed` is the value which that had when the last rebuild began, and `meta.reindex` is a rebuild under way.
 local attempts = require("attempts")
 local call = require("call")
+local ended = require("ended")
 local failures = require("failures")
 local keys = require("keys")
 local statuses = require("statuses")
@@ -31,8 +32,13 @@ local function recheck_some()
   for _, kind in ipairs({ "job", "turn" }) do
     for _, member in ipairs(redis.call("ZRANDMEMBER", failures.key(kind), SAMPLE)) do
       if not attempts.load((failures.parse(member))) then
-        redis.call("ZREM", failures.key(kind), member)
+        failures.remove_member(kind, member)
       end
+    end
+  end
+  for _, id in ipairs(redis.call("ZRANDMEMBER", keys.ended, SAMPLE)) do
+    if not attempts.load(id) then
+      ended.remove(id)
     end
   end
 end
@@ -48,6 +54,9 @@ local function advance(rebuild)
         return false -- a format 1 client may own this turn, and takes no number when it waits
       end
       statuses.index(attempt)
+      if attempt.terminal_at then
+        ended.add(attempt)
+      end
       if attempt.execution_status == "failed" then
         failures.add(attempt)
       end
@@ -71,7 +80,7 @@ function reindexing.sweep()
   if rebuild.past ~= call.format_1_sequences then
     local newest = tonumber(redis.call("HGET", keys.meta, "sequence"))
     rebuild = { past = call.format_1_sequences, source = 1, top = newest, newest = newest }
-    redis.call("UNLINK", keys.statuses)
+    redis.call("UNLINK", keys.statuses, keys.ended)
   end
   if advance(rebuild) then
     redis.call("HSET", keys.meta, "indexed", rebuild.past)

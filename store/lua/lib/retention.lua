@@ -8,6 +8,7 @@ local delivery = require("delivery")
 local deltas = require("deltas")
 local docs = require("docs")
 local endings = require("endings")
+local ended = require("ended")
 local failures = require("failures")
 local idle_agents = require("idle_agents")
 local keys = require("keys")
@@ -67,6 +68,7 @@ local function remove(attempt, keeps_transcript)
   redis.call("UNLINK", keys.unread .. id)
   redis.call("ZREM", keys.members .. sid, id)
   redis.call("ZREM", keys.by_status .. attempt.execution_status, id)
+  ended.remove(id)
   redis.call("ZREM", keys.by_name .. attempt.subagent_name, id)
   if attempt.execution_status == "failed" then
     failures.remove(attempt)
@@ -236,15 +238,15 @@ function retention.purge(sid)
       endings.end_if_cancelled(attempt)
     end
   end
-  local ended = #live == 0 and redis.call("ZRANGE", keys.members .. sid, 0, PAGE - 1) or {}
-  for _, id in ipairs(ended) do
+  local records = #live == 0 and redis.call("ZRANGE", keys.members .. sid, 0, PAGE - 1) or {}
+  for _, id in ipairs(records) do
     remove(attempts.load(id))
   end
-  local planned = #live + #ended == 0 and redis.call("SPOP", keys.runs .. sid, PAGE) or {}
+  local planned = #live + #records == 0 and redis.call("SPOP", keys.runs .. sid, PAGE) or {}
   for _, id in ipairs(planned) do
     runs.remove(runs.load(id))
   end
-  local count = #live + #ended + #planned + (#live == 0 and captures.purge(sid, PAGE) or 0)
+  local count = #live + #records + #planned + (#live == 0 and captures.purge(sid, PAGE) or 0)
   count = count + schedules.purge(sid, PAGE)
   count = count > 0 and count or idle_agents.forget(sessions.load(sid), PAGE)
   if count > 0 then

@@ -142,6 +142,13 @@ function runs.close(run, outcome, body)
     end
   end
   runs.set_nodes(run, states)
+  for name in pairs(run.left_behind or {}) do
+    if states[name] ~= "success" then
+      run.uncertain = run.uncertain or {}
+      run.uncertain[name] = name
+    end
+  end
+  run.left_behind = nil
   if cancelled then
     unplan(run)
     runs.cancel(run)

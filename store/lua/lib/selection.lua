@@ -9,6 +9,7 @@
 -- The caller has the last word on metadata, and on the error type of a record that has none stored.
 local attempts = require("attempts")
 local call = require("call")
+local ended = require("ended")
 local indexes = require("indexes")
 local keys = require("keys")
 local reindexing = require("reindexing")
@@ -17,8 +18,9 @@ local statuses = require("statuses")
 
 -- Work is counted in units of about a microsecond.
 local BUDGET, GLANCE, DECODING, COUNTING = 3000, 4, 20, 10
-local FIRST_CHUNK, LARGEST_CHUNK = 128, 1024
+local FIRST_CHUNK, LARGEST_CHUNK, FEW = 128, 1024, 500
 local ENDED = { completed = true, failed = true, cancelled = true }
+local JOB_OR_TURN = { job = true, turn = true }
 
 local selection = {}
 
@@ -45,13 +47,24 @@ local function groups_of(args, session, has_bands)
   elseif is_live or ENDED[status] then
     groups[#groups + 1] = by_status(is_live and "open" or status)
   elseif args.error_type then
-    groups[#groups + 1] = by_status("failed", "cancelled")
+    groups[#groups + 1] = args.error_type == "Cancelled" and by_status("failed", "cancelled") or by_status("failed")
   elseif args.ended_start or args.ended_end then
     groups[#groups + 1] = by_status("completed", "failed", "cancelled")
   elseif not groups[1] then
     groups[1] = by_status("open", "completed", "failed", "cancelled")
   end
   return groups
+end
+
+-- The indexes that have the attempts with that error type, and whether it is one that has no others.
+local function by_error(error_type)
+  local names, group = { keys.by_error .. error_type, keys.by_error }, {}
+  names[3] = error_type == "Cancelled" and keys.by_status .. "cancelled" or nil
+  for _, name in ipairs(names) do
+    group[#group + 1] = redis.call("EXISTS", name) == 1 and indexes.whole(name) or nil
+  end
+  group[1] = group[1] or indexes.whole(names[1])
+  return group, #group == 1 and group[1].key ~= keys.by_error
 end
 
 local function count_of(group, bottom, top)
@@ -97,6 +110,32 @@ local function span_of(plan, group)
   return bottom, top
 end
 
+-- Where in lib/ended.lua the matches are, if all have ended and that index tells more than those of the statuses.
+local function ended_ranges(plan)
+  local args = plan.args
+  local kind = JOB_OR_TURN[args.kind] and args.kind or nil
+  if plan.ended_from or plan.ended_to or kind and (ENDED[args.status] or args.error_type) then
+    local endings = ENDED[args.status] and { args.status } or { "completed", "failed", "cancelled" }
+    return ended.ranges(endings, kind, plan.ended_from, plan.ended_to)
+  end
+end
+
+-- If few ended at the right time, the search need go no further back than the oldest of them.
+local function narrow_to_ended(plan, group)
+  if ended.count(plan.ended) > FEW then
+    return
+  end
+  local ids, bottom, top = ended.members(plan.ended), math.huge, 0
+  for _, index in ipairs(ids[1] and group or {}) do
+    for _, score in ipairs(redis.call("ZMSCORE", index.key, unpack(ids))) do
+      if score then
+        bottom, top = math.min(bottom, tonumber(score)), math.max(top, tonumber(score))
+      end
+    end
+  end
+  plan.bottom, plan.top = math.max(plan.bottom, bottom), math.min(plan.top, top)
+end
+
 -- Sets the sequences between which there are candidates, and takes the group that has the fewest there as the source.
 local function set_source(plan, groups)
   local timed = groups[1]
@@ -105,6 +144,9 @@ local function set_source(plan, groups)
   end
   plan.bottom, plan.top = span_of(plan.is_inbox and {} or plan, timed)
   plan.top, plan.size = math.min(plan.top, (plan.args.before or math.huge) - 1), math.huge
+  if plan.ended and not plan.is_inbox then
+    narrow_to_ended(plan, by_status("completed", "failed", "cancelled"))
+  end
   for i, group in ipairs(groups) do
     local size = count_of(group, plan.bottom, plan.top)
     if size < plan.size and (i == 1 or not plan.is_inbox) then
@@ -128,6 +170,7 @@ local function fragments_of(args, checks_status)
 end
 
 -- Candidates come from the group `source`, and must be in each index of `others` and in none of `excluded`.
+-- They must also be in the ranges `ended`, if it has those.
 -- `is_exact` says that every such candidate is a match. There is no plan for a session that does not exist.
 function selection.plan(args)
   local session, status = args.session_id and sessions.named(args.session_id), args.status
@@ -137,7 +180,8 @@ function selection.plan(args)
   -- An inbox is in the order of its endings, so its scores fit no other index.
   local is_inbox = session and status == "undelivered"
   local is_passing = status and status ~= "open" and not ENDED[status]
-  local has_bands = is_passing and not is_inbox and reindexing.is_complete()
+  local is_indexed = reindexing.is_complete()
+  local has_bands = is_passing and not is_inbox and is_indexed
   -- A format 1 client may have consumed or removed a result, and left the index as it was.
   local checks_status = is_passing and (not has_bands or status == "undelivered" and call.format_1_sequences > 0)
   local groups = groups_of(args, session, has_bands)
@@ -146,6 +190,11 @@ function selection.plan(args)
     from = time_of(args.start, args), to = time_of(args["end"], args), is_inbox = is_inbox,
     ended_from = time_of(args.ended_start, args), ended_to = time_of(args.ended_end, args),
   }
+  local knows_error = not args.error_type
+  if args.error_type and is_indexed then
+    groups[#groups + 1], knows_error = by_error(args.error_type)
+  end
+  plan.ended = is_indexed and ended_ranges(plan) or nil
   set_source(plan, groups)
   for _, group in ipairs(groups) do
     plan.others[#plan.others + 1] = group ~= plan.source and #group == 1 and group[1] or nil
@@ -153,16 +202,24 @@ function selection.plan(args)
   if has_bands and status == "accepted" then
     plan.excluded = { statuses.band("waiting"), statuses.band("running"), statuses.band("starting") }
   end
-  plan.is_exact = not (plan.fragments[1] or args.text or args.error_type or args.kind and args.kind ~= "workflow"
-    or plan.ended_from or plan.ended_to)
+  local knows_kind = not args.kind or args.kind == "workflow" or plan.ended and JOB_OR_TURN[args.kind]
+  local knows_ending = plan.ended or not (plan.ended_from or plan.ended_to)
+  plan.is_exact = knows_error and knows_kind and knows_ending and not (plan.fragments[1] or args.text)
   return plan
 end
 
 -- How many match, if the sizes of the indexes tell.
 function selection.known_count(plan)
-  if plan.is_exact and not plan.others[1] then
-    return plan.size - count_of(plan.excluded, plan.bottom, plan.top)
+  local args = plan.args
+  if not plan.is_exact then
+    return nil
+  elseif not plan.ended then
+    return not plan.others[1] and plan.size - count_of(plan.excluded, plan.bottom, plan.top) or nil
   end
+  local has_more = args.session_id or args.name or args.error_type or args.kind == "workflow" or plan.from or plan.to
+    or args.status and not ENDED[args.status] or args.before
+  -- Format 1 may have removed records, and left them in that index.
+  return not has_more and call.format_1_sequences == 0 and ended.count(plan.ended) or nil
 end
 
 -- The next candidates, at most `size` of each index of the source, and the sequence down to which they are complete.
@@ -224,6 +281,9 @@ function selection.sift_all(plan, take)
     end
     for _, index in ipairs(plan.others) do
       ids = sift(plan, ids, floor, index, true)
+    end
+    if plan.ended then
+      plan.spent, ids = plan.spent + 1.5 * #ids, ended.among(plan.ended, ids)
     end
     local before = take(ids)
     if before then

@@ -140,9 +140,7 @@ end
 
 function handlers.deadline(id)
   local attempt = attempts.load(id)
-  if attempt.owner and attempt.owner.blocking and attempt.execution_status == "running" then
-    waves.doubt(attempt, attempt.owner.blocking)
-  end
+  waves.doubt_blocking(attempt)
   if not endings.end_if_cancelled(attempt) then
     endings.impose(attempt, "timeout")
   end

@@ -37,4 +37,11 @@ function waves.doubt(attempt, names)
   runs.save(run)
 end
 
+-- A thread cannot be stopped, but one that waits in a call of its context goes no further.
+function waves.doubt_blocking(attempt)
+  if attempt.owner and attempt.owner.blocking and attempt.execution_status == "running" then
+    waves.doubt(attempt, attempt.owner.blocking)
+  end
+end
+
 return waves

@@ -1,7 +1,7 @@
 import asyncio
 import itertools
 import random
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from uuid import uuid4
@@ -68,6 +68,76 @@ async def test_every_combination_of_filters_lists_and_counts_what_the_records_sa
             assert (filters, listed, await search.count()) == (filters, expected, len(expected))
 
 
+async def end_in_every_way(engine, session):
+    for error in (None, ValueError(), KeyError(), "cancel"):
+        attempt, owner = await engine.start(session)
+        engine.advance(10)
+        if error == "cancel":
+            await attempt.cancel()
+            await engine.timers(after=60)
+        else:
+            await (owner.commit(Outcome.of_error(error)) if error else owner.succeed())
+    async with session.turn():
+        pass
+    with pytest.raises(KeyError):
+        async with session.turn():
+            raise KeyError
+
+
+@pytest.mark.parametrize("is_format_1", [False, True], ids=["format 2", "format 1"])
+async def test_every_combination_of_ending_kind_and_error_type_agrees_with_the_records(engine, is_format_1):
+    with as_format_1(engine) if is_format_1 else nullcontext():
+        for name in "aba":
+            await end_in_every_way(engine, engine.app.session(name))
+    await engine.session.delegate(engine.job, delay=DAY)
+    records = [record async for record in engine.app.attempts()]
+    middle = sorted(one.terminal_at for one in records if one.terminal_at)[9]
+    choices = {
+        "session_id": {"a": lambda one: one.parent_session_id == "a"},
+        "status": {"open": lambda one: not one.is_terminal}
+        | {name: lambda one, name=name: one.execution_status == name for name in ("completed", "failed")},
+        "kind": {"job": lambda one: one.kind != "turn", "turn": lambda one: one.kind == "turn"},
+        "error_type": {name: lambda one, name=name: one.error_type == name for name in ("KeyError", "Cancelled")},
+        "ended_since": {middle: lambda one: one.terminal_at and one.terminal_at >= middle},
+        "ended_until": {middle + timedelta(seconds=90): lambda one: one.terminal_at and one.terminal_at < late},
+    }
+    (late,) = choices["ended_until"]
+
+    for _ in range(1 + is_format_1):  # before the indexes have been rebuilt, and after
+        for values in itertools.product(*([None, *tests] for tests in choices.values())):
+            filters = {name: value for name, value in zip(choices, values, strict=True) if value}
+            fitting = [one for one in records if all(choices[name][value](one) for name, value in filters.items())]
+            search, expected = engine.inspector.search(**filters), [one.attempt_id for one in fitting]
+            listed = [one.attempt_id async for one in search.records()]
+            assert (filters, listed, await search.count()) == (filters, expected, len(expected))
+        await engine.store.sweep_retention()
+
+
+async def test_an_ending_or_an_error_type_is_found_and_counted_without_reading_other_records(engine):
+    straggler = await engine.session.delegate(engine.job, delay=DAY)
+    failed, owner = await engine.start()
+    await owner.fail()
+    await engine.app.session("many").delegate_many(engine.job, range(1500), delay=DAY)
+    await engine.app.session("many").cancel()
+    while await engine.inspector.search(status="open").count() > 1:
+        await engine.timers()
+    engine.advance(HOUR)
+    await straggler.cancel()
+    before = engine.client.info("commandstats")["cmdstat_get"]["calls"]
+
+    for filters, expected in [
+        ({"status": "cancelled", "kind": "job", "ended_since": "10m"}, [straggler.id]),
+        ({"kind": "turn", "ended_since": "1d"}, []),
+        ({"error_type": "ValueError"}, [failed.id]),
+        ({"error_type": "OSError"}, []),
+    ]:
+        search = engine.inspector.search(**filters)
+        assert ([one.attempt_id async for one in search.records()], await search.count()) == (expected, len(expected))
+    for filters in ({"status": "cancelled", "kind": "job"}, {"error_type": "Cancelled"}, {"name": "job", "kind": "job"}):
+        assert await engine.inspector.search(**filters, ended_since="1d").count() == 1501 + ("name" in filters)
+    assert engine.client.info("commandstats")["cmdstat_get"]["calls"] - before < 100
+
+
 async def test_a_rare_match_behind_thousands_of_others_is_on_the_first_page(engine):
     other = engine.declare("other")
     rare = await engine.session.delegate(other)
@@ -107,14 +177,21 @@ async def test_no_status_reads_the_records_of_a_backlog_that_is_in_another(engin
 
 @contextmanager
 def as_format_1(engine):
-    """Takes back what the block did to the two things that format 1 does not keep."""
-    meta, key = f"{engine.prefix}meta", f"{engine.prefix}statuses"
-    count, index = engine.client.hget(meta, "sequence_2"), dict(engine.client.zrange(key, 0, -1, withscores=True))
+    """Takes back what the block did to the counter and the indexes that format 1 does not keep."""
+    client, meta = engine.client, f"{engine.prefix}meta"
+
+    def index_keys():
+        patterns = ("statuses", "ended", "failures:*", "by-error:*")
+        return [key for pattern in patterns for key in client.keys(engine.prefix + pattern)]
+
+    count = client.hget(meta, "sequence_2")
+    indexes = {key: dict(client.zrange(key, 0, -1, withscores=True)) for key in index_keys()}
     yield
-    engine.client.hset(meta, "sequence_2", count or 0)
-    engine.client.delete(key)
-    if index:
-        engine.client.zadd(key, index)
+    client.hset(meta, "sequence_2", count or 0)
+    for key in index_keys():
+        client.delete(key)
+    for key, index in indexes.items():
+        client.zadd(key, index)
 
 
 async def test_what_format_1_writes_is_found_while_the_index_is_rebuilt_and_leaves_nothing_in_it(engine):

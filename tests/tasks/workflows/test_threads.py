@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from depute import AttemptCancelled, Conflict
+from depute import AttemptCancelled, Budget, Conflict
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import PATIENCE, until
 from tests.tasks.workflows.conftest import Lab, failure, resumed
@@ -109,6 +109,57 @@ async def test_at_a_runs_timeout_a_blocking_node_is_uncertain_and_an_async_one_i
         await lab.fire(f"deadline:{(await run.status()).attempt_id}")
 
         assert (await failure(run)).record.failure_category == "timeout"
+        assert (await run.status()).uncertain == ["pay"]
+        payment.gate.set()
+
+
+@pytest.mark.parametrize("each", [None, lambda state: [1]], ids=["alone", "a fan-out"])
+async def test_a_blocking_node_that_outlasts_its_own_timeout_is_not_run_again_unasked(lab, each):
+    payment = Payment(lab)
+    lab.flow.node(name="pay", timeout=0.05, each=each)(lambda ctx, state, *item: payment.pay())
+
+    @lab.flow.node(timeout=0.05)
+    async def sibling(ctx, state):
+        await asyncio.Event().wait()
+
+    async with lab.app.local():
+        run, _ = await lab.fail()
+
+        assert (await run.status()).uncertain == ["pay"]
+        with pytest.raises(Conflict, match="recover_uncertain"):
+            await run.resume()
+        await run.resume(recover_uncertain=True)
+        await until(lambda: payment.began == 2)
+        payment.gate.set()
+
+
+async def test_a_timeout_that_was_allowed_leaves_no_doubt_once_its_wave_has_committed(lab):
+    payment = Payment(lab)
+    lab.flow.node(name="pay", timeout=0.05, allow_failure=True)(lambda ctx, state: payment.pay())
+    lab.add("receipt", after="pay")
+    lab.broken.add("receipt")
+
+    async with lab.app.local():
+        run, _ = await lab.fail()
+        lab.broken.clear()
+
+        assert (await resumed(run)).log == ["receipt"]
+        payment.gate.set()
+
+
+async def test_when_a_sibling_spends_the_budget_a_blocking_node_is_uncertain(lab):
+    payment = Payment(lab)
+    payment.declare("a blocking node")
+
+    @lab.flow.node()
+    async def spender(ctx, state):
+        await until(lambda: payment.began)
+        await ctx.spend(tokens=11)
+
+    async with lab.app.local():
+        run = await lab.start(budget=Budget(tokens=10))
+
+        assert (await failure(run)).record.failure_category == "budget"
         assert (await run.status()).uncertain == ["pay"]
         payment.gate.set()
 

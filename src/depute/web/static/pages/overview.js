@@ -32,7 +32,7 @@ function endingTiles(periods) {
     tile("Turns", number(total("turns_completed")), `and ${number(turns)} that failed`, {
       href: turns
         ? `#/failures${query({ kind: "turn", since })}`
-        : `#/attempts${query({ kind: "turn", ended_since: since })}`,
+        : `#/attempts${query({ status: "completed", kind: "turn", ended_since: since })}`,
       kind: turns > 0 && "warn",
     }),
   ];
