@@ -1,7 +1,9 @@
 """How long the dashboard's pages take in Chromium: `python -m bench.pages [ATTEMPTS] [FOLDER FOR SCREENSHOTS]`.
 
-It prints one JSON line. A page is `shown` once the browser has painted it with its data, and `whole` once no search,
-count or sum is under way beside it. Each is timed from the change of address, in a dashboard that is already open.
+It prints one JSON line, and its progress to stderr.
+
+A page is `shown` once the browser has painted it with its data, and `whole` once no search, count or sum
+is under way beside it. Each is timed from the change of address, in a dashboard that is already open.
 """
 
 import asyncio
@@ -10,6 +12,7 @@ import os
 import shutil
 import statistics
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,7 @@ from bench.lab import Lab, free_port
 from depute.tasks.core.unwrapping import unwrap
 
 SESSION, TENANTS, QUESTIONS, TURNS, ROUNDS = 1000, 20, 150, 60, 5
+AIM_MS = 300
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Without an address, it times the loading of the document.
 VISIT = """async (address) => {
@@ -114,7 +118,7 @@ async def time_page(page: Page, url: str, address: str | None) -> dict[str, int]
 
 
 async def measure(lab: Lab, count: int, folder: Path | None) -> dict[str, object]:
-    bench, port = Bench(lab), free_port()
+    bench, port, began = Bench(lab), free_port(), time.monotonic()
     url = f"http://127.0.0.1:{port}"
     lab.python("-m", "depute", "serve", "--port", port)
     for role in ("worker", "beat"):
@@ -122,18 +126,21 @@ async def measure(lab: Lab, count: int, folder: Path | None) -> dict[str, object
     lab.until_succeeds(sys.executable, "-m", "depute", "health", "--worker", "--beat")
     places = addresses(**await fill(bench, count))
     lab.until_succeeds(sys.executable, "-m", "depute", "health", "--url", url)
+    filled = time.monotonic()
     async with async_playwright() as playwright:
         binary = os.environ.get("CHROMIUM") or shutil.which("chromium")
         page = await (await playwright.chromium.launch(executable_path=binary, args=FLAGS)).new_page()
         opening, times = await time_page(page, url, None), {}
         for name, address in places.items():
             times[name] = await time_page(page, url, address)
+            print(name, times[name], file=sys.stderr)
             if folder:
                 await page.screenshot(path=folder / f"{name}.png", full_page=True)
     return {
         "attempts": sum((await bench.inspector.fleet()).counts.values()),
         "load_average": round(os.getloadavg()[0], 1),
-        "slowest_shown_ms": max(one["shown_ms"] for one in times.values()),
+        "seconds": {"filling": round(filled - began), "timing": round(time.monotonic() - filled)},
+        "over_the_aim": [name for name, one in times.items() if one["shown_ms"] > AIM_MS],
         "opening": opening,
         "pages": times,
     }
@@ -141,5 +148,7 @@ async def measure(lab: Lab, count: int, folder: Path | None) -> dict[str, object
 
 if __name__ == "__main__":
     count, folder = int(sys.argv[1]) if sys.argv[1:] else 100_000, Path(sys.argv[2]) if sys.argv[2:] else None
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
     with Lab() as lab:
         print(json.dumps(asyncio.run(measure(lab, count, folder))))

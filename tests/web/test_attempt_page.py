@@ -263,6 +263,23 @@ async def test_output_holds_still_while_it_is_read(page, rig, visit):
     await expect(output).to_contain_text("2.2999")
 
 
+async def test_output_follows_its_end_after_the_window_has_narrowed(page, rig, visit):
+    @rig.subagent()
+    async def agent(ctx):
+        await ctx.log(f"{'word ' * 20}\n" * 100)
+        await rig.gate("more")
+        await ctx.log("the end")
+
+    await visit(await (await rig.start()).delegate(agent))
+    output = page.locator("#output")
+    await expect(output).to_contain_text("word")
+    await page.set_viewport_size({"width": 375, "height": 740})
+    rig.open("more")
+
+    await expect(output).to_contain_text("the end")
+    assert await output.evaluate("(box) => box.scrollHeight - box.scrollTop - box.clientHeight") < 8
+
+
 async def test_a_run_shows_each_branch_and_its_final_state(page, rig, visit):
     review = review_of(rig)
     await visit(await (await rig.start()).start(review))
@@ -275,6 +292,7 @@ async def test_a_run_shows_each_branch_and_its_final_state(page, rig, visit):
 
     rig.open("mended")
     await press(page, "Resume")
+    await press(page, "Resume run")
     await expect(card(page, "Final state")).to_contain_text('"read a.py", "read b.py", "read c.py"')
     await expect(line(page, "fan-out")).to_contain_text("3 completed")
     await press(page.get_by_label("Checkpoint 0"), "State")
@@ -298,6 +316,7 @@ async def test_a_restore_warns_that_it_wakes_the_parent_need_not_and_keeps_an_ov
     await press(page.get_by_role("dialog"), "Restore")
     await expect(card(page, "Details")).to_contain_text("Restored from")
     await press(page, "Resume")
+    await press(page, "Resume run")
 
     await expect(card(page, "Final state")).to_contain_text(str(LONG))
     copy = (await rig.records())[-1]

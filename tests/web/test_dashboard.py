@@ -114,6 +114,7 @@ async def test_an_operator_restores_a_checkpoint_with_overrides_and_resumes_it(p
     await expect(card(page, "Details")).to_contain_text(f"{run.id}, checkpoint 1")
     await expect(page.locator(".node.pending")).to_contain_text("polish")
     await press(page, "Resume")
+    await press(page, "Resume run")
     await expect(card(page, "Exports")).to_contain_text('"draft on cats", "polish on dogs"')
 
 

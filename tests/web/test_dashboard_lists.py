@@ -2,6 +2,7 @@
 
 # ruff: noqa: F811 (the tests take fixtures that are imported)
 
+import asyncio
 import re
 import signal
 from urllib.parse import quote
@@ -10,6 +11,7 @@ import pytest
 from playwright.async_api import expect
 
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.engine.search import Search
 from depute.web import create_app
 from tests.support.rig import ended
 from tests.support.waiting import PATIENCE, until
@@ -70,6 +72,10 @@ async def test_the_tiles_count_jobs_and_lead_to_what_they_count(page, agents, ur
     await expect(rows(page, "Latest failures").first).to_contain_text("TimeoutError")
     await tile(page, "Completed").click()
     await expect(page.get_by_text("25 attempts in all")).to_be_visible()
+    await page.go_back()
+    await tile(page, "Turns").click()
+    await expect(page).to_have_url(re.compile("status=completed&kind=turn"))
+    await expect(page.get_by_text("30 attempts in all")).to_be_visible()
     await page.go_back()
     await tile(page, "Failed").click()
     await expect(page.get_by_text("5 jobs failed")).to_be_visible()
@@ -165,6 +171,24 @@ async def test_a_search_goes_through_a_large_session_and_ignores_case(page, agen
         await expect(rows(page, "This id")).to_have_count(int(text == oldest.id))
         await expect(page.get_by_text("1 attempt in all")).to_be_visible()
         await expect(rows(page, "Matches")).to_contain_text(oldest.id)
+
+
+async def test_a_list_is_painted_while_it_is_counted_and_leaving_it_stops_the_count(page, agents, url, monkeypatch):
+    counts = []
+
+    async def count_for_ever(self, cursor=None):
+        counts.append(asyncio.current_task())
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(Search, "count", count_for_ever)
+    await agents.app.session("s", metadata={"tenant": "acme"}).delegate_many(agents.job, [""] * 60, delay=600)
+    await page.goto(f"{url}/attempts?meta=tenant=acme")
+
+    await expect(rows(page, "Matches")).to_have_count(50)
+    await expect(page.get_by_text("50 on this page. Still counting the rest…")).to_be_visible()
+    await until(lambda: counts)
+    await page.get_by_role("link", name="Questions").click()
+    await until(lambda: all(one.cancelled() for one in counts), "the end of the count")
 
 
 async def test_a_session_named_with_dots_has_its_page_and_can_be_cancelled_and_woken(page, agents, url):

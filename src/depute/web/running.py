@@ -1,6 +1,7 @@
 """Runs the ASGI app under uvicorn, for `depute serve`."""
 
 import asyncio
+import gc
 import logging
 import re
 import socket
@@ -9,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 _GRACE_SECONDS = 2
+_YOUNG_OBJECTS = 10_000
 _SECRET = re.compile(r"[0-9a-f]{48,}")
 
 
@@ -36,4 +38,7 @@ def run(app: ASGIApp, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app, log_config=None, timeout_graceful_shutdown=_GRACE_SECONDS + 5, server_header=False, ws="none"
     )
+    # The rows of a long timeline would otherwise make Python's collector walk all that was imported.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     _Server(config).run([listener])

@@ -133,7 +133,11 @@ async def test_an_ending_or_an_error_type_is_found_and_counted_without_reading_o
     ]:
         search = engine.inspector.search(**filters)
         assert ([one.attempt_id async for one in search.records()], await search.count()) == (expected, len(expected))
-    for filters in ({"status": "cancelled", "kind": "job"}, {"error_type": "Cancelled"}, {"name": "job", "kind": "job"}):
+    for filters in (
+        {"status": "cancelled", "kind": "job"},
+        {"error_type": "Cancelled"},
+        {"name": "job", "kind": "job"},
+    ):
         assert await engine.inspector.search(**filters, ended_since="1d").count() == 1501 + ("name" in filters)
     assert engine.client.info("commandstats")["cmdstat_get"]["calls"] - before < 100
 

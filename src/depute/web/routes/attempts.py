@@ -74,6 +74,7 @@ class Answer(Body):
 @router.get("/attempts")
 async def list_attempts(
     inspector: Inspect,
+    request: Request,
     session_id: str | None = None,
     name: str | None = None,
     status: Literal[ExecutionStatus, "open", "undelivered"] | None = None,
@@ -108,7 +109,7 @@ async def list_attempts(
     )
     page, total = await search.page(cursor, limit), None
     if count and cursor is None:
-        total = await search.count(page.next) if page.next else len(page.records)
+        total = await while_connected(request, search.count(page.next)) if page.next else len(page.records)
     return Attempts(**page._asdict(), count=total)
 
 

@@ -27,8 +27,11 @@ const keepDigits = (_, value, context) =>
     ? new LongInteger(context.source)
     : value;
 
+// Looking at each number is slow, and the long fraction of a cost is no reason to.
+const LONG_INTEGER = /(?<![\d.])\d{16}/;
+
 /** Use this in place of `JSON.parse`, which rounds integers above 2^53. `JSON.stringify` writes them back whole. */
-export const parse = (text) => (/\d{16}/.test(text) ? JSON.parse(text, keepDigits) : JSON.parse(text));
+export const parse = (text) => (LONG_INTEGER.test(text) ? JSON.parse(text, keepDigits) : JSON.parse(text));
 
 export const caller = { namespace: "", may_write: false };
 export const token = {
@@ -61,11 +64,12 @@ async function send(url, { headers, ...options }) {
 }
 
 async function call(url, options) {
-  const response = await send(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await send(url, { ...options, signal: options.signal ?? AbortSignal.timeout(PATIENCE_MS) });
   return response.status === 204 ? null : parse(await response.text());
 }
 
-export const get = (url, fields = {}) => call(url + query(fields), {});
+/** With a `signal`, it waits until that aborts it. */
+export const get = (url, fields = {}, signal) => call(url + query(fields), { signal });
 export const post = (url, body = {}, headers = {}) =>
   call(url, {
     method: "POST",

@@ -24,13 +24,15 @@ const isSelectedIn = (box) => !getSelection().isCollapsed && getSelection().cont
 export function followOutput(attemptId, isLive) {
   const stop = new AbortController();
   let [text, shown, lastId, frame] = ["", "", null, null];
-  let [hasNews, hasLostStart, follows] = [false, false, true];
+  let [hasNews, hasLostStart, follows, endTop] = [false, false, true, 0];
 
   /** Whoever has scrolled up gets more text only below, and whoever has selected some gets none. */
   function show() {
     const box = element();
     frame = null;
-    follows = !box || (isAtEnd(box) && !isSelectedIn(box));
+    // Lines that wrap anew in a narrower window move the end away too, but only the reader scrolls up.
+    const isLeftAlone = box && follows && box.scrollTop >= endTop;
+    follows = !box || ((isLeftAlone || isAtEnd(box)) && !isSelectedIn(box));
     if (follows) return showEnd();
     if (!hasLostStart && !isSelectedIn(box)) [shown, hasNews] = [plain(text), false];
     redraw();
@@ -41,6 +43,7 @@ export function followOutput(attemptId, isLive) {
     [shown, hasNews, hasLostStart, follows] = [plain(text), false, false, true];
     redraw();
     element()?.scrollTo(0, 1e9);
+    endTop = element()?.scrollTop ?? 0;
   }
 
   const showSoon = () => void (frame ??= requestAnimationFrame(show));

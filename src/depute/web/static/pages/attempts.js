@@ -56,18 +56,19 @@ function bulkButtons(filters) {
 
 export function attemptsPage({ cursor, ...typed }) {
   const [filters, title] = [forApi(typed), typed.kind === "workflow" ? "Workflows" : "Attempts"];
-  let isClosed = false;
+  const closing = new AbortController();
+  const { signal } = closing;
 
-  const total = slow(async () => (await get("attempts", { ...filters, limit: 1 })).count);
+  const total = slow(async () => (await get("attempts", { ...filters, limit: 1 }, signal)).count);
   const matches = slow(async (show) => {
     const at = new Date(now());
     let shown = 0;
     const found = await scan({ ...filters, cursor }, PAGE, ({ records }) => {
       if (records.length > shown) show({ records, isPartial: true });
       shown = records.length;
-      return !isClosed;
+      return !signal.aborted;
     });
-    if ((cursor || found.next) && !isClosed) total.renew();
+    if ((cursor || found.next) && !signal.aborted) total.renew();
     return { ...found, at };
   });
 
@@ -94,7 +95,8 @@ export function attemptsPage({ cursor, ...typed }) {
   function summary({ records, next, isPartial }) {
     if (isPartial) return busy(`Searching, with ${number(records.length)} found so far…`);
     const count = cursor || next ? total.value : records.length;
-    return count === undefined ? (total.problem?.message ?? busy("Counting…")) : `${counted(count, "attempt")} in all`;
+    if (count !== undefined) return `${counted(count, "attempt")} in all`;
+    return total.problem?.message ?? busy(`${number(records.length)} on this page. Still counting the rest…`);
   }
 
   function results() {
@@ -116,5 +118,5 @@ export function attemptsPage({ cursor, ...typed }) {
     results(),
   ];
 
-  return { title, section: title, load, view, close: () => (isClosed = true) };
+  return { title, section: title, load, view, close: () => closing.abort() };
 }

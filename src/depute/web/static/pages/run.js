@@ -1,5 +1,5 @@
 // A workflow run: its graph, and what each checkpoint changed.
-import { act, button, cancelButton, confirm, field, parseJson, refresh } from "../actions.js";
+import { button, cancelButton, confirm, field, parseJson, refresh } from "../actions.js";
 import { get, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { questionsCard } from "../questions.js";
@@ -22,17 +22,18 @@ const POSITIONS = {
   entrypoint: "Start from the beginning, with its state",
 };
 
+/** It always asks, since it appears where Cancel stood a moment before. */
 function resumeButton(run, url) {
-  const resume = (recover_uncertain) => post(`${url}/resume`, { recover_uncertain });
   if (run.outcome === "success" || (run.attempt_id && !run.outcome)) return null;
-  if (!run.uncertain.length) return button("Resume", () => act("Resumed.", () => resume(false)), "primary");
-  const text = `${run.uncertain.join(", ")} may have had its effect, or may still be running. Resuming runs it again.`;
+  const doubted = run.uncertain.join(", ");
   const dialog = {
     title: "Resume this run?",
-    text,
-    verb: "Run it again",
+    text: doubted
+      ? `${doubted} may have had its effect, or may still be running. Resuming runs it again.`
+      : "It keeps the nodes that succeeded, and runs the rest.",
+    verb: doubted ? "Run it again" : "Resume run",
     done: "Resumed.",
-    submit: () => resume(true),
+    submit: () => post(`${url}/resume`, { recover_uncertain: Boolean(doubted) }),
   };
   return button("Resume", () => confirm(dialog), "primary");
 }
