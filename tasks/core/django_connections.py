@@ -74,7 +74,8 @@ def _on_the_async_thread(action: Callable[[Any], None]) -> None:
 
 def check_async_connections() -> None:
     """Has the async ORM replace a connection that has died, before its next query."""
-    _on_the_async_thread(_check)
+    if "django.db" in sys.modules:  # every step comes here twice
+        _on_the_async_thread(_check)
 
 
 def check_connections() -> None:

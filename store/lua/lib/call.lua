@@ -17,7 +17,7 @@ local time = redis.call("TIME")
 local call = {}
 call.now = time[1] * 1000 + math.floor(time[2] / 1000) + ARGV[2]
 
-local meta = redis.call("HMGET", keys.meta, "format", "sequence", "sequence_2")
+local meta = redis.call("HMGET", keys.meta, "format", "sequence", "sequence_2", "has_breaks")
 call.format = tonumber(meta[1] or 1)
 -- How many sequence numbers format 1 has given out. Only later formats count theirs in `sequence_2` too.
 call.format_1_sequences = (meta[2] or 0) - (meta[3] or 0)
@@ -89,12 +89,13 @@ local function refuse_newer_format()
 end
 
 -- A process counts the connections that broke while it had calls on them. Such a call may yet arrive, and would undo
--- what the process has done since.
+-- what the process has done since. While no process has a count in the store, a count of 0 needs no look.
 local function is_late()
-  local breaks, process = (ARGV[3] or ""):match("^(%d+) (.*)")
+  local breaks, process = (ARGV[3] or ""):match(meta[4] and "^(%d+) (.*)" or "^([1-9]%d*) (.*)")
   local known = process and tonumber(redis.call("HGET", keys.breaks, process) or 0)
   if known and tonumber(breaks) > known then
     redis.call("HSET", keys.breaks, process, breaks)
+    redis.call("HSET", keys.meta, "has_breaks", 1)
     redis.call("ZADD", keys.timers_2, call.now + BREAKS_KEPT_MS, "forget_breaks:" .. process)
   end
   return known and tonumber(breaks) < known

@@ -32,7 +32,9 @@ end
 
 function journal.put(attempt, identity, entry)
   redis.call("HSET", journal.key(attempt), identity, entry)
-  objects.hold(journal.id(attempt), entry)
+  if entry:sub(1, 1) ~= "{" then -- it is packed
+    objects.hold(journal.id(attempt), entry)
+  end
   return entry
 end
 

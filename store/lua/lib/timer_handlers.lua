@@ -132,6 +132,9 @@ end
 
 function handlers.forget_breaks(process)
   redis.call("HDEL", keys.breaks, process)
+  if redis.call("EXISTS", keys.breaks) == 0 then
+    redis.call("HDEL", keys.meta, "has_breaks")
+  end
 end
 
 function handlers.wake(id)
