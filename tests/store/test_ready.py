@@ -92,3 +92,19 @@ async def test_a_place_that_a_format_1_client_has_emptied_is_dropped_on_sight(en
 
     assert await take(engine, [engine.job], 2) == [later.id]
     assert not [key for key in engine.lasting_keys() if key.startswith("ready:")]
+
+
+async def test_sessions_still_take_turns_when_a_format_1_client_has_left_one_in_both_places(engine):
+    route, wakeups = unwrap(engine.job).route, []
+    busy = await engine.session.delegate_many(engine.job, range(4))
+    lone = await engine.app.session("other").delegate(engine.job)
+    # As if that client had delegated the last of each session's attempts.
+    turns = dict(engine.client.zrange(f"{engine.prefix}ready:depute", 0, -1, withscores=True))
+    engine.client.zadd(f"{engine.prefix}lane:{route}", turns)
+    engine.client.sadd(f"{engine.prefix}lanes", route)
+    engine.client.zrem(f"{engine.prefix}ready:depute", "s2")
+    engine.client.delete(f"{engine.prefix}ready:depute/s2")
+    engine.store.on_wakeups = wakeups.append
+
+    assert [await take(engine, [engine.job]) for _ in range(3)] == [[busy[0].id], [lone.id], [busy[1].id]]
+    assert wakeups == []

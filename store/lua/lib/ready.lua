@@ -187,6 +187,7 @@ local function offer(queue, route_queue, name, sid, turn)
   if head and limiters.session_is_full(name, sid) then
     set_aside(queue, route_queue, sid)
   elseif not head or turn_of(head.score, sid) ~= turn then
+    leave_route_queue(route_queue, sid) -- where it would stay, if it stood in the shared queue too
     place(queue, route_queue, sid)
   else
     head.turn = turn
