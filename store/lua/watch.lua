@@ -7,6 +7,7 @@
 local call = require("call")
 local delivery = require("delivery")
 local keys = require("keys")
+local owed = require("owed")
 local sessions = require("sessions")
 local timers = require("timers")
 local watches = require("watches")
@@ -22,10 +23,15 @@ local function has_room(session, id)
   return count < MOST_WATCHES
 end
 
+-- Its workers and clients would not look at a watch. They are taken to be gone once they have done nothing since the
+-- session last had no live work.
+local function is_beside_format_1(session)
+  return call.format == 1 or call.format_1_sequences > 0 and not owed.is_whole(session)
+end
+
 return call.run(function(args)
   local session = sessions.named(args.watch.session_id)
-  -- A format 1 worker would not look at it.
-  if not session or call.format == 1 or not has_room(session, args.watch.id) then
+  if not session or is_beside_format_1(session) or not has_room(session, args.watch.id) then
     return
   end
   local live = redis.call("ZMSCORE", keys.open .. session.sid, unpack(args.ids))

@@ -146,3 +146,27 @@ async def test_a_session_is_owed_only_its_own_unread_results_in_the_order_of_the
 
     assert await owed_to_session(engine.runtime, "chat") == [attempt.id for attempt in (first, ended, *last)]
     assert bool(await engine.store.read_owed(session_id="chat", after=None)) == (format == 2)
+
+
+async def test_a_wait_beside_a_format_1_client_holds_its_results_where_that_client_looks(engine):
+    attempts = await engine.session.delegate_many(engine.job, range(60))
+    engine.client.hincrby(engine.prefix + "meta", "sequence")  # as any transition of that client does
+    last = f"{engine.prefix}listeners:{attempts[-1].id}"
+
+    waiting = asyncio.create_task(engine.session.wait(attempts, until="any"))
+    await until(lambda: watches(engine) or engine.client.exists(last), "the wait")
+
+    assert not watches(engine)
+    await attempts[-1].cancel()
+    assert [result.attempt_id for result in await waiting] == [attempts[-1].id]
+
+
+async def test_work_that_was_delegated_before_the_first_worker_came_is_watched(make_engine):
+    engine = await make_engine(format=1)
+    attempts = await engine.session.delegate_many(engine.job, range(60))
+    engine.raise_format()
+    waiting = await waiting_for(engine, attempts, until="any")
+
+    await attempts[0].cancel()
+
+    assert [result.attempt_id for result in await waiting] == [attempts[0].id]
