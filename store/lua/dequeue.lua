@@ -106,7 +106,7 @@ return call.run(function(args)
   local on_their_way, unused = count_wakeups(args.queue, args.woken and not owned[1]), {}
   assignments, room = {}, INPUT_BYTES
   for i, token in ipairs(args.tokens) do
-    local attempt = attempts.load(owned[i])
+    local attempt = owned[i] and leases.under(args.process, token)
     if attempt then
       assign(attempt)
     else
@@ -124,7 +124,7 @@ return call.run(function(args)
   if best then
     call.wake_workers(args.queue, args.spread and 2 or 1)
     if args.spread then
-      shares.deal(args.queue, args.routes, attempts.load(best), LEAST_DEALT)
+      shares.deal(args.queue, args.routes, attempts.load(best), LEAST_DEALT, args.process)
     end
   end
   return assignments

@@ -9,21 +9,17 @@
 local call = require("call")
 local formats = require("formats")
 local keys = require("keys")
+local pubsub = require("pubsub")
 local settings = require("settings")
 
 local LOOKS = 200
-
--- PUBSUB NUMSUB would need another ACL right.
-local function is_subscribed(process)
-  return redis.call("PUBLISH", keys.channel .. process, "") > 0
-end
 
 -- Only those that were seen during the caller's own subscription. Whatever cut the others may have cut it too.
 local function find_missing(since, late)
   local missing = {}
   local rows = redis.call("ZRANGE", keys.connected, since, call.now - late, "BYSCORE", "LIMIT", 0, LOOKS, "WITHSCORES")
   for i = 1, #rows, 2 do
-    if is_subscribed(rows[i]) then
+    if pubsub.is_subscribed(rows[i]) then
       redis.call("ZADD", keys.connected, call.now, rows[i])
     else
       missing[rows[i]] = tonumber(rows[i + 1])
@@ -35,7 +31,7 @@ end
 -- For a new subscription. A time in the future is from before a failover to a server whose clock is behind.
 local function see_the_others()
   for _, process in ipairs(redis.call("ZRANGE", keys.connected, "+inf", "(0", "BYSCORE", "REV", "LIMIT", 0, LOOKS)) do
-    if is_subscribed(process) then
+    if pubsub.is_subscribed(process) then
       redis.call("ZADD", keys.connected, call.now, process)
     else
       redis.call("ZADD", keys.connected, "LT", call.now - 1, process)
@@ -49,7 +45,7 @@ return call.run(function(args)
     return
   end
   redis.call("ZADD", keys.process_leases, call.now + settings.lease, args.process)
-  local reply = { now = call.now, is_subscribed = args.takeover and is_subscribed(args.process) }
+  local reply = { now = call.now, is_subscribed = args.takeover and pubsub.is_subscribed(args.process) }
   local seen_at = reply.is_subscribed and call.now or 0
   if args.by_keeper then
     redis.call("ZADD", keys.connected, "XX", seen_at, args.process)

@@ -41,7 +41,8 @@ def told(engine):
             messages = iter(lambda: pubsub.get_message(timeout=PATIENCE), None)
             heard = {}
             while (message := next(messages))["type"] != "pong":
-                heard[message["channel"].rpartition("signals:")[2]] = message["data"]
+                if message["data"]:
+                    heard[message["channel"].rpartition("signals:")[2]] = message["data"]
             return heard
 
         yield read
@@ -55,6 +56,20 @@ async def test_a_heartbeat_shares_a_backlog_evenly_among_the_workers_that_can_ta
 
     assert await beat(engine, "dealer", 1000) == 95
     assert told() == {"small": "share\00010 depute", "large": "share\00095 depute"}
+
+
+@pytest.mark.parametrize(("connected", "share"), [(["dealer", "live"], 150), ([], 100)], ids=["one", "uncounted"])
+async def test_a_worker_that_has_died_is_dealt_no_share_unless_subscribers_cannot_be_counted(engine, connected, share):
+    """A cluster counts none of them once the namespace has moved to another node, though they all still hear."""
+    with engine.client.pubsub() as pubsub:
+        for process in connected:
+            pubsub.subscribe(f"{engine.prefix}signals:{process}")
+            pubsub.get_message(timeout=PATIENCE)
+        for process in "dead", "live":
+            await beat(engine, process, 1000)
+        await engine.session.delegate_many(engine.job, range(300))
+
+        assert await beat(engine, "dealer", 1000) == share
 
 
 async def test_a_backlog_that_nobody_took_in_two_beats_goes_to_whoever_beats(engine, told):

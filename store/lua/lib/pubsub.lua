@@ -26,6 +26,11 @@ function pubsub.notify_one(topic)
   return process and redis.call("PUBLISH", keys.channel .. process, topic) > 0
 end
 
+-- PUBSUB NUMSUB would need another ACL right. On a cluster either counts only the subscribers of this node.
+function pubsub.is_subscribed(process)
+  return redis.call("PUBLISH", keys.channel .. process, "") > 0
+end
+
 -- Notifies a process that is known to listen for the topic. A `detail` follows after a NUL, which no topic holds.
 function pubsub.tell(process, topic, detail)
   redis.call("PUBLISH", keys.channel .. process, detail and topic .. "\0" .. detail or topic)

@@ -34,12 +34,14 @@ local function serves(worker, route)
   end
 end
 
--- Each {process, room} as of its last heartbeat, the least room first.
-local function workers_with_room(route)
+-- Each {process, room} as of its last heartbeat, the least room first. One whose subscription has gone is left out,
+-- unless the caller's own is not counted either, as after a cluster has moved the namespace.
+local function workers_with_room(route, caller)
+  local can_count = pubsub.is_subscribed(caller)
   local live, found = redis.call("ZRANGE", keys.alive, call.now, "+inf", "BYSCORE", "LIMIT", 0, MOST_WORKERS), {}
   for _, process in ipairs(live) do
     local worker = cjson.decode(cjson.decode(redis.call("HGET", keys.workers, process)).info)
-    if worker.busy < worker.slots and serves(worker, route) then
+    if worker.busy < worker.slots and serves(worker, route) and (not can_count or pubsub.is_subscribed(process)) then
       found[#found + 1] = { process = process, room = worker.slots - worker.busy }
     end
   end
@@ -48,8 +50,8 @@ local function workers_with_room(route)
 end
 
 -- If at least `least` attempts are ready, tells each worker how many to take. `best` is the first of them.
--- The share of the `dealer` is returned instead.
-function shares.deal(queue, routes, best, least, dealer)
+-- If the `caller` `deals_itself_in`, its own share is returned instead.
+function shares.deal(queue, routes, best, least, caller, deals_itself_in)
   local field = queue .. "/dealt"
   if math.abs(call.now - (redis.call("HGET", keys.wakeups, field) or 0)) < GAP_MS then
     return 0
@@ -59,11 +61,11 @@ function shares.deal(queue, routes, best, least, dealer)
     return 0
   end
   redis.call("HSET", keys.wakeups, field, call.now)
-  local workers = workers_with_room(attempts.route(best))
+  local workers = workers_with_room(attempts.route(best), caller)
   for i, worker in ipairs(workers) do
     local share = math.min(math.ceil(left / (#workers - i + 1)), worker.room)
     left = left - share
-    if worker.process == dealer then
+    if deals_itself_in and worker.process == caller then
       own = share
     elseif share > 0 then
       pubsub.tell(worker.process, "share", share .. " " .. queue)
@@ -78,7 +80,7 @@ function shares.at_heartbeat(queue, routes, process)
   local best = attempts.load(ready.best(queue, routes, process))
   if best then
     local waited = call.now - redis.call("ZSCORE", keys.queued .. attempts.route(best), best.attempt_id)
-    return waited > 2 * settings.sweep and backlog(routes) or shares.deal(queue, routes, best, 2, process)
+    return waited > 2 * settings.sweep and backlog(routes) or shares.deal(queue, routes, best, 2, process, true)
   end
 end
 
