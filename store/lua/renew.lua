@@ -5,10 +5,17 @@
 -- Returns token -> "lost" or "stop" for those with news, in case their notification went missing.
 local call = require("call")
 local keys = require("keys")
+local leases = require("leases")
 local settings = require("settings")
 
+-- A format 1 client that ends an attempt takes its token out of `leases` alone.
+local function is_under(process, token)
+  return redis.call("HEXISTS", keys.owned .. process, token) == 1
+    and (call.format_1_sequences == 0 or redis.call("ZSCORE", keys.leases, token) or leases.under(process, token))
+end
+
 local function is_held(token, args)
-  return args.process and redis.call("HEXISTS", keys.owned .. args.process, token) == 1
+  return args.process and is_under(args.process, token)
     or not args.news_only and redis.call("ZADD", keys.leases, "XX", "CH", call.now + settings.lease, token) == 1
     or redis.call("ZSCORE", keys.leases, token)
 end

@@ -232,8 +232,8 @@ class LeaseRenewer:
             self._is_checking_all = False
 
     def _is_live(self, token: str) -> bool:
-        """A lease whose loop has closed has no owner any more."""
-        return (lease := self.by_token.get(token)) is not None and not lease.loop.is_closed()
+        """A lease that was given up, or whose loop has closed, has no owner any more."""
+        return (lease := self.by_token.get(token)) is not None and not (lease.is_lost or lease.loop.is_closed())
 
     async def _ask(self, tokens: list[str], news_only: bool) -> None:
         store = self._store

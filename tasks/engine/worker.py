@@ -15,6 +15,7 @@ from depute.store.bindings.attempts import Assignment
 from depute.store.retries import retry
 from depute.store.store import pages
 from depute.tasks.core.event_loop import watchable
+from depute.tasks.core.leases import Lease
 from depute.tasks.core.runtime import Runtime
 from depute.tasks.core.threads import spawn
 from depute.tasks.engine.owner import Owner
@@ -228,8 +229,13 @@ class Worker:
                 renewer.close(lease)
         owners: list[Owner] = []
         for lease, assignment in zip(taken, assignments, strict=True):
-            slot = _Slot(self, None if owners else freed)
-            owner = Owner(self.runtime, lease, assignment, slot)
+            slot, freed = _Slot(self, freed), None
+            try:
+                owner = Owner(self.runtime, lease, assignment, slot)
+            except Exception:
+                self._let_lapse(lease, assignment["attempt_id"], "read")
+                slot.vacate()
+                continue
             if owners:  # a pass later, so that Redis can work on the next dequeue while these run
                 self.loop.call_soon(spawn, self._execute(owner, slot))
             else:
@@ -264,14 +270,18 @@ class Worker:
         try:
             await execute(owner, declaration, self._bodies[declaration.kind], vacate)
         except Exception:
-            log.exception("attempt %s could not be stored, and runs again when its lease lapses", owner.attempt_id)
-            self._link.leases.close(owner.lease)
-            self._link.leases.tell("missed", "")
+            self._let_lapse(owner.lease, owner.attempt_id, "stored")
         finally:
             self._link.leases.close(owner.lease)
             owner.activity.abandon(spare=asyncio.current_task())
             vacate()
             self.changed.set()
+
+    def _let_lapse(self, lease: Lease, attempt_id: str, failed_to_be: str) -> None:
+        """Or it would stay under this process's lease, with nobody to run it."""
+        log.exception("attempt %s could not be %s, and runs again when its lease lapses", attempt_id, failed_to_be)
+        self._link.leases.close(lease)
+        self._link.leases.tell("missed", "")
 
     async def _hand_over(self, owners: list[Owner]) -> None:
         if endings := [spawn(end()) for owner in owners for end in owner.commands]:

@@ -1,12 +1,15 @@
 """The one lease of a worker's process, and the scripts that find it dead."""
 
+import asyncio
 from contextlib import ExitStack
 
 import pytest
 
+from depute.tasks.client.bodies import BODIES
 from depute.tasks.core.unwrapping import unwrap
-from tests.support.engine import LEASE
-from tests.support.waiting import until
+from depute.tasks.engine import worker as slots
+from tests.support.engine import GRACE, LEASE
+from tests.support.waiting import PATIENCE, until
 
 
 class Played:
@@ -175,3 +178,66 @@ async def test_where_format_1_has_been_its_clients_find_each_token_and_may_end_i
     await engine.lapse()
 
     assert not engine.client.exists(engine.prefix + "owned:new")
+
+
+async def end_as_format_1_would(engine, attempt, owner):
+    """It knows nothing of the process's list."""
+    await attempt.cancel()
+    await engine.timers(after=GRACE + 1)
+    engine.client.hset(f"{engine.prefix}owned:{owner.process}", owner.lease.token, attempt.id)
+
+
+async def test_an_owner_that_missed_the_news_learns_that_a_format_1_client_has_ended_its_attempt(engine):
+    unlisted = (await engine.start())[1]
+    engine.client.hincrby(engine.prefix + "meta", "sequence")
+    (attempt, owner), (_, listed) = await engine.start(), await engine.start()
+
+    await end_as_format_1_would(engine, attempt, owner)
+
+    assert await engine.renew(owner, listed, unlisted) == {owner.lease.token: "lost"}
+
+
+async def test_a_repeated_dequeue_does_not_return_an_attempt_that_a_format_1_client_has_ended(engine):
+    engine.client.hincrby(engine.prefix + "meta", "sequence")
+    attempt, owner = await engine.start()
+    await end_as_format_1_would(engine, attempt, owner)
+
+    again = {"routes": engine.runtime.routes["depute"], "process": owner.process, "tokens": [owner.lease.token]}
+
+    assert not await engine.store.dequeue(queue="depute", **again)
+
+
+def standing_alone(engine):
+    return engine.client.hvals(engine.prefix + "owners")
+
+
+async def test_an_attempt_that_its_process_has_given_up_lapses_though_its_code_runs_on(engine):
+    attempt, renewer = await engine.session.delegate(engine.job), engine.runtime.link.leases
+    lease, routes = renewer.open(), engine.runtime.routes["depute"]
+    await engine.store.dequeue(queue="depute", routes=routes, process=engine.store.process_id, tokens=[lease.token])
+
+    lease.hear("lost")  # as when Redis has lost its writes, and the hand-over has failed too
+    renewer.tell("missed", "")
+
+    await until(lambda: standing_alone(engine) == [attempt.id], "a lease that lapses")
+
+
+async def test_an_attempt_that_a_worker_cannot_set_up_lapses_and_the_rest_of_its_dequeue_runs(engine, monkeypatch):
+    before, bad, after = await engine.session.delegate_many(engine.job, range(3))
+    worker, real = slots.Worker(engine.runtime, 10, asyncio.get_running_loop(), BODIES), slots.Owner
+
+    def set_up(runtime, lease, assignment, slot):
+        if assignment["attempt_id"] == bad.id:
+            assignment["traits"] = "not JSON"
+        return real(runtime, lease, assignment, slot)
+
+    monkeypatch.setattr(slots, "Owner", set_up)
+    await worker.start()
+    try:
+        await worker.fill("depute", 3)
+
+        assert [await one.result(PATIENCE) for one in (before, after)] == [0, 2]
+        await until(lambda: standing_alone(engine) == [bad.id], "a lease that lapses")
+        await until(lambda: not worker.busy, "its slot")
+    finally:
+        await worker.stop(0)
