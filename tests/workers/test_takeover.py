@@ -220,7 +220,8 @@ async def test_a_local_stack_starts_no_keeper_and_keeps_its_lease_when_its_clock
 
 
 async def test_a_crowded_worker_unloads_the_waiting_attempts_that_are_too_many_and_loses_none(fleet):
-    module = fleet.load("faults", loaded_attempts=3, lease_seconds=10)
+    # A heartbeat could start a dequeue, whose leases count towards the crowd while it is on its way.
+    module = fleet.load("faults", loaded_attempts=3, lease_seconds=600, sweep_seconds=600)
     async with module.app.local() as local:
         attempts = []
         for _ in range(5):
