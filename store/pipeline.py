@@ -62,6 +62,8 @@ class Pipeline:
         self.process = process
         self.broken = 0
         """How many connections have broken. Their calls may yet arrive, so later ones tell the store this count."""
+        self.told = 0
+        """The count that the store is known to have."""
         self.counting = threading.RLock()
 
     def submit(self, call: Call) -> None:
@@ -125,6 +127,7 @@ class Exchange:
         self._replies: list[Any] = []
         """Those that wait for the replicas' word."""
         self._is_connecting = self._follows_up = False
+        self._telling = 0
 
     def add(self, call: Call) -> None:
         if not (self._unsent or self._follows_up):
@@ -155,12 +158,17 @@ class Exchange:
                     self.wire.scripts.add(script.sha)
                     commands.append(("SCRIPT", "LOAD", script.source))
                     self._unanswered.append([])
-                sender = "" if script.only_reads else f"{pipeline.broken} {pipeline.process}"
-                rest = share[0].clock_shift, sender, *share[0].large
+                rest = share[0].clock_shift, "" if script.only_reads else self._sender(script), *share[0].large
                 commands.append(("EVALSHA", script.sha, "1", pipeline.prefix, args, *rest))
                 self._unanswered.append([call.future for call in share])
         self._unsent = []
         self.wire.send(commands + barrier(pipeline.prefix, pipeline.replicas) if pipeline.replicas else commands)
+
+    def _sender(self, script: Script) -> str:
+        pipeline, broken = self._pipeline, self._pipeline.broken
+        if not script.needs_room:  # or a full Redis could refuse it unread
+            self._telling = broken
+        return f"{broken}{'' if broken == pipeline.told else '!'} {pipeline.process}"
 
     def _connect(self) -> None:
         with suppress(RuntimeError):  # the loop has closed
@@ -195,6 +203,8 @@ class Exchange:
             if futures := self._unanswered[0]:
                 self._answer(futures, reply)
             self._unanswered.popleft()
+        if self._telling > self._pipeline.told and not self._unanswered:
+            self._pipeline.told = self._telling
         if self._unsent:
             self._send()
         elif not self._unanswered:

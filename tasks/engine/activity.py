@@ -179,9 +179,10 @@ class Activity:
                 self._slot.occupy()
                 self._review()
 
-    async def finish_steps(self, seconds: float) -> None:
-        """Lets steps that are in flight on other tasks reach the journal."""
-        tasks = {task for what, task in self.under_way.items() if task and what in self.working}
+    async def finish_steps(self, seconds: float, paths: Collection[str] | None = None) -> None:
+        """Lets steps that are in flight on other tasks reach the journal: all of them, or those with the paths."""
+        steps = {scope for scope in self.working if paths is None or scope.path in paths}
+        tasks = {task for what, task in self.under_way.items() if task and what in steps}
         if tasks := tasks - {asyncio.current_task()}:
             await asyncio.wait(tasks, timeout=seconds)
 

@@ -113,6 +113,8 @@ async def _run_and_store(
         if isinstance(ending, BaseException) and _is_retried(owner, declaration, ending):
             await _retry(owner, ending, vacate)
             return None
+        if owner.overdue_cancels:  # `gather` ends with its first branch that is cancelled, and leaves the others
+            await owner.activity.finish_steps(owner.runtime.settings.cancel_grace_seconds, owner.overdue_cancels)
         owner.activity.abandon(spare=task)
         outcome = ending if isinstance(ending, Outcome) else Outcome.of_error(ending)
         if outcome.error and not lease.is_stopping:

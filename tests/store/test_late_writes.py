@@ -80,4 +80,5 @@ async def test_a_late_delegation_does_not_bring_a_deleted_session_back(engine, h
     deliver()
 
     await engine.timers(after=3601)
+    await engine.timers()  # a call that does not store the count again
     assert engine.lasting_keys() == set()

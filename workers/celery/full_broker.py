@@ -11,6 +11,7 @@ from typing import Any
 
 from redis.exceptions import OutOfMemoryError
 
+RUN_TASK = "depute.run"
 # A binding matters only to a publisher that names an exchange, and those of Celery declare their own.
 _BOOKKEEPING = ("_size", "_queue_bind", "_delete", "_maybe_update_queues_expire", "maybe_refresh_binding_expiry")
 _RESUBSCRIBE_SECONDS = 1
@@ -34,6 +35,7 @@ def _adapt(channel: Any, sends_wakeups: bool) -> Any:
     if sends_wakeups:
         _when_full(channel, "_put", partial(_push, channel))
         return channel
+    _when_full(channel, "_restore", _drop_if_wakeup)
     _subscribe_later(channel)
     if channel.ack_emulation:
         _keep_acks_in_memory(channel)
@@ -57,6 +59,12 @@ def _push(channel: Any, queue: str, message: dict[str, Any], **options: Any) -> 
 
     with channel.conn_or_acquire() as client:  # which adds its prefix to the keys of other commands, but not of EVAL
         client.eval(_PUSH, 1, channel.global_keyprefix + queue, dumps(message))
+
+
+def _drop_if_wakeup(message: Any, *args: Any, **options: Any) -> None:
+    """A worker that stops gives back what it has taken and not started. A heartbeat makes up for a wake-up."""
+    if message.headers.get("task") != RUN_TASK:
+        raise OutOfMemoryError("the broker is full")
 
 
 def _subscribe_later(channel: Any) -> None:

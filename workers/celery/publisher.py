@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import Any
 
 from depute.tasks.core.greenlets import SimpleQueue, start_thread
+from depute.workers.celery.full_broker import RUN_TASK as RUN_TASK
 from depute.workers.celery.full_broker import bear_fullness
 
-RUN_TASK = "depute.run"
 _EXIT_SECONDS = 1
 _RECONNECT_SECONDS = 0.5
 log = logging.getLogger("depute")

@@ -1,7 +1,8 @@
 -- The frame of every script: its arguments, its clock, and its reply.
 -- Setting a script up costs as much as a transition, so it may serve a batch of calls, one after another.
 -- ARGV: a JSON list of each call's arguments, a shift of the clock in ms, the sender, then for a lone call the name and
--- value of each large argument. The sender is "<breaks> <process>", or empty for a script that only reads.
+-- value of each large argument. The sender is "<breaks> <process>", with "!" after a count that is new. It is empty for
+-- a script that only reads.
 -- The reply is {answers, wakeups, alarm} as JSON, then the attachments. An answer is {value} or {refused, message}.
 local docs = require("docs")
 local keys = require("keys")
@@ -89,14 +90,15 @@ local function refuse_newer_format()
 end
 
 -- A process counts the connections that broke while it had calls on them. Such a call may yet arrive, and would undo
--- what the process has done since. While no process has a count in the store, a count of 0 needs no look.
+-- what the process has done since.
 local function is_late()
-  local breaks, process = (ARGV[3] or ""):match(meta[4] and "^(%d+) (.*)" or "^([1-9]%d*) (.*)")
-  local known = process and tonumber(redis.call("HGET", keys.breaks, process) or 0)
-  if known and tonumber(breaks) > known then
+  local breaks, news, process = (ARGV[3] or ""):match("^(%d+)(!?) (.*)")
+  local known = (news == "!" or process and meta[4]) and tonumber(redis.call("HGET", keys.breaks, process) or 0)
+  if news == "!" and tonumber(breaks) > known then
+    local kept = math.min(BREAKS_KEPT_MS, settings.record_retention)
     redis.call("HSET", keys.breaks, process, breaks)
     redis.call("HSET", keys.meta, "has_breaks", 1)
-    redis.call("ZADD", keys.timers_2, call.now + BREAKS_KEPT_MS, "forget_breaks:" .. process)
+    redis.call("ZADD", keys.timers_2, call.now + kept, "forget_breaks:" .. process)
   end
   return known and tonumber(breaks) < known
 end

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import partial
 
 import pytest
 
@@ -170,10 +171,14 @@ async def test_the_retry_of_a_cancelled_subagent_keeps_what_its_blocking_step_ca
     lab.add("unused")
     payment = Payment(lab)
 
+    async def wait_for_payment():
+        await until(lambda: payment.made)
+
     @lab.app.subagent()
     async def buyer(ctx) -> None:
         paying = ctx.step("pay", payment.pay)
-        await (asyncio.gather(paying, ctx.sleep(0)) if beside else paying)
+        waiting = partial(ctx.step, "wait", wait_for_payment)
+        await (asyncio.gather(paying, waiting()) if beside else paying)
         lab.calls["receipt"] += 1
 
     async with lab.app.local():
@@ -181,6 +186,7 @@ async def test_the_retry_of_a_cancelled_subagent_keeps_what_its_blocking_step_ca
         await until(lambda: payment.began)
         await attempt.cancel()
         await payment.until_heard()
+        await attempt.record()  # time for the function to end, if it does not wait
         payment.gate.set()
         assert isinstance(await failure(attempt), AttemptCancelled)
         assert lab.calls["receipt"] == 0

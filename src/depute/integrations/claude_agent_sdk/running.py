@@ -60,8 +60,10 @@ class _Conversation:
         run, texts = self._run, [prompt]
         for number in count():
             with run.group("round", str(number)) as scope:
-                work = partial(self._round, "\n".join(texts), scope.path)
-                output = await run.owner.value(f"{scope.path}/#output", work)
+                # The round runs outside the call, which would keep the attempt in memory while it waits for a person.
+                identity = f"{scope.path}/#output"
+                entry = run.owner.journal.entries.get(identity) or await self._round("\n".join(texts), scope.path)
+                output = await run.owner.value(identity, entry)
             if not (texts := await run.news(str(number), wait=True)):
                 return output
 
