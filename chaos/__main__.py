@@ -34,7 +34,7 @@ def _plan() -> Plan:
     add("--faults", nargs="+", choices=FAULTS, default=list(FAULTS), metavar="KIND", help=", ".join(FAULTS))
     add("--faults-a-minute", type=_positive, default=20, metavar="N", help="default 20")
     add("--patience", type=_positive, default=40, metavar="SECONDS", help="what counts as a hang; default 40")
-    add("--break", dest="broken", choices=MUTATIONS, help="break this in a copy of the scripts, so that the run fails")
+    add("--break", dest="broken", choices=MUTATIONS, help="break this in a copy of the source, so that the run fails")
     add("--soak", action="store_true", help="inject no faults, and check that the use of resources stays flat")
     given = parser.parse_args()
     if given.soak and given.seconds < soak.MIN_SECONDS:

@@ -14,11 +14,19 @@ class Mutation(NamedTuple):
 
 
 MUTATIONS = {
-    "fence": Mutation(
-        "lib/leases.lua", r"owner\.token == fence\.token and attempt\.generation == fence\.generation", "true"
-    ),
-    "claim": Mutation("lib/delivery.lua", r"function delivery\.claim\(.*\)", r"\g<0> do return end"),
-    "accept": Mutation("accept.lua", r"function earlier\(.*\)", r"\g<0> do return nil end"),
+    "fence": [
+        Mutation(
+            "store/lua/lib/leases.lua",
+            r"owner\.token == fence\.token and attempt\.generation == fence\.generation",
+            "true",
+        ),
+        # An owner that is told of its loss nearly always stops before its next write, so the fence would go untried.
+        Mutation(
+            "tasks/core/leases.py", r"elif lease := self\.by_token", 'elif lease := news != "lost" and self.by_token'
+        ),
+    ],
+    "claim": [Mutation("store/lua/lib/delivery.lua", r"function delivery\.claim\(.*\)", r"\g<0> do return end")],
+    "accept": [Mutation("store/lua/accept.lua", r"function earlier\(.*\)", r"\g<0> do return nil end")],
 }
 
 
@@ -26,12 +34,12 @@ def copy_source(target: Path, broken: str | None) -> None:
     """A sound run gets a copy too, so that an edit during it cannot give its processes different scripts."""
     for package in ("chaos", "depute"):
         shutil.copytree(str(files(package)), target / package, dirs_exist_ok=True)
-    if broken:
-        mutate(target / "depute/store/lua", MUTATIONS[broken])
+    for mutation in MUTATIONS[broken] if broken else ():
+        mutate(target / "depute", mutation)
 
 
-def mutate(lua: Path, mutation: Mutation) -> None:
-    path = lua / mutation.file
+def mutate(package: Path, mutation: Mutation) -> None:
+    path = package / mutation.file
     text, count = re.subn(mutation.pattern, mutation.replacement, path.read_text())
     if count != 1:
         raise LookupError(f"{mutation.file} has {count} matches of {mutation.pattern}; update chaos/mutations.py")

@@ -29,11 +29,10 @@ def test_a_seed_fixes_a_schedule_that_has_every_fault():
     assert {blow.kind for blow in first[: len(FAULTS)]} == set(FAULTS)
 
 
-@pytest.mark.parametrize("name", MUTATIONS)
-def test_a_mutation_applies_and_fails_loudly_without_its_target(name, tmp_path):
-    mutation = MUTATIONS[name]
-    source, copy = files("depute.store") / "lua" / mutation.file, tmp_path / mutation.file
-    copy.parent.mkdir(exist_ok=True)
+@pytest.mark.parametrize("mutation", [one for some in MUTATIONS.values() for one in some], ids=lambda one: one.file)
+def test_a_mutation_applies_and_fails_loudly_without_its_target(mutation, tmp_path):
+    source, copy = files("depute") / mutation.file, tmp_path / mutation.file
+    copy.parent.mkdir(parents=True)
     shutil.copy(source, copy)
     mutate(tmp_path, mutation)
     assert copy.read_text() != source.read_text()

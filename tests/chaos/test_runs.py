@@ -37,7 +37,7 @@ def test_a_short_run_under_every_fault_has_no_violation():
 @pytest.mark.parametrize(
     ("broken", "load", "violation"),
     [
-        ("fence", "--seconds 12 --faults stall --faults-a-minute 30", "stale_write"),
+        ("fence", "--seconds 12 --faults pause_worker --faults-a-minute 20", "stale_write"),
         ("claim", "--seconds 3 --faults drop_replies", "consumed_twice"),
         ("accept", "--seconds 6 --faults drop_replies --faults-a-minute 30", "two_outcomes"),
     ],
