@@ -1,19 +1,15 @@
 """Leases: `python -m bench.takeover [NAME ...]`. Each figure runs on a fresh Redis and prints one JSON line."""
 
 import asyncio
-import json
 import os
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import psutil
 
-from bench.engine import MIB, Bench
-from bench.lab import Lab
+from bench.engine import MIB, Bench, main
 
 # So that the faults fall at different points between two renewals.
 _PAUSES = (0, 0.06, 0.12, 0.18, 1.1, 2.2)
@@ -142,10 +138,4 @@ FIGURES: dict[str, Callable[[Bench], Awaitable[dict[str, Any]]]] = {
 }
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or list(FIGURES)
-    if len(names) > 1:  # a process each, since an app keeps to one Redis
-        for name in names:
-            subprocess.run([sys.executable, "-m", "bench.takeover", name], check=True)
-    else:
-        with Lab() as lab:
-            print(json.dumps({names[0]: asyncio.run(FIGURES[names[0]](Bench(lab)))}), flush=True)
+    main("bench.takeover", FIGURES)
