@@ -39,7 +39,7 @@ async def test_a_steps_count_of_retries_outlasts_its_worker(fleet):
 
 @pytest.mark.parametrize("inside", [True, pytest.param(False, marks=pytest.mark.heavy)])
 async def test_spending_another_amount_each_time_does_not_let_code_kill_workers_for_ever(fleet, inside):
-    module = fleet.load("races", lease_seconds=0.5)
+    module = fleet.load("races")
     fleet.beat()
     attempt = await module.app.session("s").delegate(module.killer, inside)
 
