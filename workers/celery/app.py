@@ -16,11 +16,11 @@ from depute.records.options import DEFAULT_QUEUE
 from depute.tasks.core.runtime import Runtime
 from depute.workers.amqp import amqp_settings
 from depute.workers.brokers import broker_url_for, transport_options_for
+from depute.workers.celery import RUN_TASK
 from depute.workers.celery.beat import tick_in
 from depute.workers.celery.bootstep import DeputeStep
 from depute.workers.celery.dotted import celery_target
 from depute.workers.celery.intake import IntakeStep
-from depute.workers.celery.publisher import RUN_TASK
 from depute.workers.celery.redis_broker import connection_class
 from depute.workers.node import Node
 

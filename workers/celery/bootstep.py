@@ -15,11 +15,11 @@ from kombu import Message
 from depute.records.errors import InvalidInput
 from depute.tasks.core.threads import background_loop, block_on
 from depute.tasks.engine.heartbeat import Heartbeat, Load
-from depute.workers.celery import prefork
+from depute.workers.celery import RUN_TASK, prefork
 from depute.workers.celery.full_broker import bear_fullness
 from depute.workers.celery.intake import has_room
 from depute.workers.celery.pool import AsyncioPool
-from depute.workers.celery.publisher import RUN_TASK, broker_queue, wakeup
+from depute.workers.celery.publisher import broker_queue, wakeup
 
 
 @signals.celeryd_init.connect  # type: ignore[untyped-decorator]
@@ -72,9 +72,8 @@ class DeputeStep(bootsteps.StartStopStep):
         self._drain()
         try:
             self._node.stop()
-        except (
-            NotImplementedError
-        ):  # from the handler of a second Ctrl-C, which cannot cancel a task of the thread pool
+        except NotImplementedError:
+            # From the handler of a second Ctrl-C, which cannot cancel a task of the thread pool.
             self._node.stop()
             raise
         if isinstance(worker.pool, PreforkPool):

@@ -11,7 +11,8 @@ from typing import Any
 
 from redis.exceptions import OutOfMemoryError
 
-RUN_TASK = "depute.run"
+from depute.workers.celery import RUN_TASK
+
 # A binding matters only to a publisher that names an exchange, and those of Celery declare their own.
 _BOOKKEEPING = ("_size", "_queue_bind", "_delete", "_maybe_update_queues_expire", "maybe_refresh_binding_expiry")
 _RESUBSCRIBE_SECONDS = 1

@@ -11,7 +11,7 @@ from typing import Any
 from celery import bootsteps
 from celery.worker import state
 
-from depute.workers.celery.publisher import RUN_TASK
+from depute.workers.celery import RUN_TASK
 
 
 def has_room(worker: Any) -> bool:

@@ -18,7 +18,7 @@ from celery.worker import state
 from vine import promise
 
 from depute.tasks.core.threads import background_loop, spawn
-from depute.workers.celery.publisher import RUN_TASK
+from depute.workers.celery import RUN_TASK
 
 log = logging.getLogger("depute")
 

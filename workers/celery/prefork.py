@@ -12,7 +12,7 @@ from celery import current_app, signals
 from celery.concurrency.prefork import TaskPool
 from celery.worker import state
 
-from depute.workers.celery.publisher import RUN_TASK
+from depute.workers.celery import RUN_TASK
 from depute.workers.node import Node
 
 # Neither Celery nor billiard uses these two. A process that is not listening yet ignores the first.

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from depute.tasks.core.greenlets import SimpleQueue, start_thread
-from depute.workers.celery.full_broker import RUN_TASK as RUN_TASK
+from depute.workers.celery import RUN_TASK
 from depute.workers.celery.full_broker import bear_fullness
 
 _EXIT_SECONDS = 1
