@@ -66,14 +66,20 @@ def refusal(response):
     return response.status_code, error["code"], *reason
 
 
+def load_app(name, monkeypatch, folder):
+    """Imports tests/apps/<name>.py afresh, for this process to run."""
+    monkeypatch.setenv("MARKS", str(folder / "marks"))
+    monkeypatch.setenv("DEPUTE_SWEEP_SECONDS", "0.1")
+    spec = importlib.util.find_spec(f"tests.apps.{name}")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 @pytest.fixture
 async def agents(monkeypatch, tmp_path):
     """tests/apps/web.py, running in this process."""
-    monkeypatch.setenv("MARKS", str(tmp_path / "marks"))
-    monkeypatch.setenv("DEPUTE_SWEEP_SECONDS", "0.1")
-    spec = importlib.util.find_spec("tests.apps.web")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = load_app("web", monkeypatch, tmp_path)
     async with module.app.local():
         yield module
 

@@ -1,7 +1,6 @@
 """What the dashboard's lists rest on: counts that are true, failures, pauses, acting on many, and the dialogue."""
 
 import asyncio
-import importlib.util
 import signal
 
 import httpx
@@ -11,18 +10,14 @@ from fastapi import FastAPI
 from depute.web import create_app
 from tests.support.rig import ended
 from tests.support.waiting import PATIENCE, until
-from tests.web.conftest import client_of, refusal, serve
+from tests.web.conftest import client_of, load_app, refusal, serve
 from tests.web.test_metrics import scrape
 
 
 @pytest.fixture
 async def agents(monkeypatch, tmp_path):
     """tests/apps/operated.py, running in this process."""
-    monkeypatch.setenv("MARKS", str(tmp_path / "marks"))
-    monkeypatch.setenv("DEPUTE_SWEEP_SECONDS", "0.1")
-    spec = importlib.util.find_spec("tests.apps.operated")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = load_app("operated", monkeypatch, tmp_path)
     module.open_gate = lambda name: (tmp_path / f"marks.{name}").touch()
     async with module.app.local():
         yield module
