@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
+from depute.records.errors import NotFound
 from depute.records.results import ContinuationCause, Result, StoredResult
 from depute.store.store import pages
 from depute.tasks.delivery.inbox import Inbox, Reader, T, Until, Wait, owed_to_session, read_results, read_statuses
@@ -186,7 +187,13 @@ class TurnInbox(AttemptInbox):
             await self._journal.record(f"{wait.id}/#claiming", claiming, replace=True)
             claimed = await self._consume(taken)
             if others := sorted(set(taken).difference(claimed)):  # another has those, unless Redis lost their endings
-                await self._read_ended(wait, others, partial(read_results, self._store))
+                try:
+                    await self._read_ended(wait, others, partial(read_results, self._store))
+                except NotFound:  # the wait begins again, and is to find just what it has claimed
+                    held = {one: is_own for one, is_own in claiming.claiming.items() if one not in others}
+                    await self._journal.record(f"{wait.id}/#claiming", Claiming(held), replace=True)
+                    del self._taking[wait.id]
+                    raise
                 claimed = await self._consume(taken)
             self._taking[wait.id] = taken = claimed
         return taken

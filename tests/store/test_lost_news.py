@@ -139,3 +139,20 @@ async def test_a_wait_for_all_that_is_unread_passes_over_an_attempt_that_redis_h
 
         monkeypatch.setattr(engine.store, "collect", lose_and_collect)
         assert [result.output for result in await parent.wait()] == [1]
+
+
+async def test_a_turn_passes_over_an_attempt_that_redis_loses_just_before_its_claim(engine, monkeypatch):
+    async with engine.session.turn() as turn:
+        kept = await engine.finished(1)
+        saved, write_entry = engine.snapshot(), engine.store.write_entry
+        await engine.finished(2)
+
+        async def lose_and_write(fence, **args):
+            monkeypatch.undo()
+            go_back_to(engine, saved)
+            return await write_entry(fence, **args)
+
+        monkeypatch.setattr(engine.store, "write_entry", lose_and_write)
+        assert [result.output for result in await turn.wait()] == [1]
+        assert await turn.wait() == []
+    assert (await kept.record()).delivery_status == "delivered"
