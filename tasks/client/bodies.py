@@ -21,7 +21,7 @@ from depute.tasks.engine.runner import Bodies
 from depute.tasks.engine.subagents import ContinuationDeclaration, SubagentDeclaration
 from depute.tasks.workflows.activations import NodeRunner
 from depute.tasks.workflows.declarations import WorkflowDeclaration
-from depute.tasks.workflows.occurrence import open_run, run_workflow
+from depute.tasks.workflows.occurrence import forgive_overspending, open_run, run_workflow
 
 _FAR_PAST_FACTOR = 4
 
@@ -78,6 +78,7 @@ async def run_continuation(owner: Owner, continuation: ContinuationDeclaration) 
 async def run_occurrence(owner: Owner, workflow: WorkflowDeclaration[Any]) -> Outcome:
     if isinstance(run := await open_run(owner), Outcome):
         return run
+    await forgive_overspending(owner)
     async with Resources(owner) as resources:
         parts = ContextParts.of(resources)
         return await run_workflow(NodeRunner(owner, parts.steps, partial(with_context, Context(parts))), workflow, run)

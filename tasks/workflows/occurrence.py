@@ -49,9 +49,16 @@ async def open_run(owner: Owner) -> RunView | Outcome:
         await owner.journal.load()
         await owner.journal.restart()
         await owner.journal.forget(list(filter(_SNAPSHOT_AFTER_FAILURE.fullmatch, owner.journal.entries)))
-        for identity in overspent(owner.journal.entries):  # this occurrence has a budget of its own
-            await owner.journal.record(identity, Value.of(None), replace=True)
     return view
+
+
+async def forgive_overspending(owner: Owner) -> None:
+    """Clears the charges that stopped an earlier occurrence, since this one has a budget of its own.
+
+    Every owner does it, because a format 1 worker may have begun the occurrence and left them.
+    """
+    for identity in overspent(owner.journal.entries):
+        await owner.journal.record(identity, Value.of(None), replace=True)
 
 
 async def run_workflow(runner: NodeRunner, workflow: WorkflowDeclaration[Any], view: RunView) -> Outcome:

@@ -11,6 +11,7 @@ from depute import Budget, Conflict
 from depute.records.errors import Fenced
 from depute.store.store import Store, key_prefix
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.journal.entries import Value
 from tests.support.waiting import PATIENCE, until, until_record
 from tests.tasks.workflows.conftest import Lab, State, checkpoints, client, failure, kinds, resumed
 
@@ -245,3 +246,23 @@ async def test_a_run_that_spent_its_budget_goes_on_when_it_is_resumed(lab):
 
         assert (await again.result(PATIENCE)).log == ["spent"]
         assert (await again.record()).usage.tokens == 3
+
+
+async def test_a_resumed_run_goes_on_although_a_format_1_worker_began_it_and_kept_the_spent_budget(lab):
+    @lab.flow.node()
+    async def spender(ctx, state):
+        calls.append(owner := unwrap(ctx).owner)
+        if len(calls) == 2:
+            await owner.journal.record(f"{owner.scope.path}/#spend=all", Value.of("tokens"), replace=True)
+            await owner.store.hand_over(fences=[owner.lease.fence])
+            await owner.lease.stop("lost")
+        assert len(calls) <= 3, "it is replayed over and over"
+        await ctx.spend(tokens=11, key="all")
+        return {"log": ["spent"]}
+
+    calls = []
+    async with lab.app.local():
+        run = await lab.start(budget=Budget(tokens=10))
+        assert (await failure(run)).record.failure_category == "budget"
+
+        assert (await resumed(run)).log == ["spent"]
