@@ -1,12 +1,13 @@
 """The examples and the docs' snippets of the first release, run by its own tests against a wheel of this one."""
 
 import re
-import shlex
 import shutil
 
 import pytest
 
 from tests.compatibility.test_upgrade import FIRST_RELEASE
+from tests.docs.samples import Samples, redis  # noqa: F401 (a fixture)
+from tests.docs.shell import commands, shell_snippets
 from tests.support.fleet import ROOT
 from tests.support.wheels import Wheel, run
 
@@ -47,23 +48,36 @@ def old(tmp_path):
     return folder
 
 
-def commands_in(page):
-    """The arguments of each `depute` command in its shell snippets. The service `cli` of Compose is that command."""
-    shell = "".join(re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
-    found = re.findall(r"(?:^(?:\w+=\w+ )?depute|; depute|--rm cli) ([^;#\n]+)", shell, re.MULTILINE)
-    return list(map(shlex.split, found))
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return Wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(600)
+async def test_the_shell_snippets_of_the_first_release_still_run(old, wheel, fleet):
+    """Its own tests run the tutorial's commands. The service `cli` of Compose is the `depute` command."""
+    pages = [page for page in sorted(old.glob("docs/*.md")) if page.name != "tutorial.md"]
+    lines = [line for page in pages for line in commands(*shell_snippets(page.read_text()))]
+    exports = [line for line in lines if line.startswith("export")]
+    runnable = [line for line in lines if line.startswith(("depute", "curl", "redis-cli", "docker compose run"))]
+    *others, worker, beat = runnable
+    assert (len(exports), len(runnable)) == (8, 16)
+
+    samples = Samples(fleet, python=wheel.python)
+    await samples.run(worker)
+    await samples.run(beat)
+    await samples.shell.until_healthy()
+    printed = "".join([await samples.run(line) for line in others])
+
+    assert [text for text in ("notes on fencing", "a drawing", "a review", '"to": 2') if text not in printed] == []
+    wheel.run("-m", "tests.docs.exports", *exports, cwd=ROOT)  # it also fails if any of those ran another Depute
 
 
 @pytest.mark.heavy
 @pytest.mark.timeout(1800)
-def test_every_example_and_snippet_of_the_first_release_still_runs(old, tmp_path):
-    wheel = Wheel(tmp_path)
+def test_every_example_and_snippet_of_the_first_release_still_runs(old, wheel):
     pages = old / "README.md", *old.glob("docs/*.md")
-    commands = [arguments for page in pages for arguments in commands_in(page)]
-    assert len(commands) == 16
-    for arguments in commands:  # most need a fleet, so this has them parsed, which refuses an unknown flag
-        wheel.run("-m", "depute", *arguments, "--help", cwd=old)
-
     programs = {str(path.relative_to(old)): path.read_text() for path in old.glob("examples/**/*.py")}
     for page in pages:
         snippets = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)

@@ -12,6 +12,7 @@ import pytest
 import depute
 from depute.tasks.core.unwrapping import unwrap
 from tests.docs.pages import blocks, execute, following
+from tests.docs.shell import Shell, commands
 from tests.support.tokens import Issuer
 from tests.support.waiting import until_record
 
@@ -36,17 +37,19 @@ def test_a_pages_example_prints_what_the_page_says(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.heavy
-def test_the_fleet_of_the_workers_page_prints_the_result(fleet, redis, monkeypatch):
-    page = f"{GUIDES}/workers.md"
+@pytest.mark.parametrize("has_takeovers", [True, False])
+async def test_the_fleet_of_the_workers_page_prints_the_result(fleet, redis, monkeypatch, has_takeovers):
+    page, shell = f"{GUIDES}/workers.md", Shell(fleet)
     (fleet.folder / "shop.py").write_text(blocks(page)[0])
     monkeypatch.setenv("DEPUTE_REDIS_URL", redis.url)
-    _, worker, beat, delegate, printed = blocks(page, "console")[0].splitlines()
+    [session] = blocks(page, "console")
+    _, worker, beat, delegate, without_takeovers = commands(session, *blocks(page, "sh"))
 
-    for line in worker, beat:
-        fleet.spawn("-m", *shlex.split(line.strip("$&")))
-    ran = python("-m", *shlex.split(delegate.strip("$")), cwd=fleet.folder)
+    await shell.start(worker if has_takeovers else without_takeovers)
+    await shell.start(beat)
+    await shell.until_healthy()
 
-    assert ran.stdout == f"{printed}\n", ran.stderr
+    assert (await shell.run(delegate)).splitlines()[-1] == session.splitlines()[-1]
 
 
 async def test_the_examples_of_queues_and_lifespans_declare_what_they_say():

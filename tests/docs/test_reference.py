@@ -1,6 +1,5 @@
 import json
 import re
-import shlex
 
 import pytest
 from typer.main import get_command
@@ -10,8 +9,8 @@ from depute.cli import build
 from depute.records.settings import Settings
 from depute.tasks.core.unwrapping import unwrap
 from tests.docs.pages import PAGES, blocks, execute
+from tests.docs.shell import Shell, commands
 from tests.support.fleet import ROOT
-from tests.support.waiting import until
 
 
 def test_the_settings_page_lists_every_setting_with_its_own_description():
@@ -50,25 +49,19 @@ async def test_the_api_pages_example_prints_what_the_page_says(fleet):
 
 
 @pytest.mark.heavy
-async def test_the_command_line_pages_example_prints_its_result_and_lists_its_attempt(fleet):
+async def test_the_first_examples_of_the_command_line_and_of_http_print_their_results(fleet):
     (fleet.folder / "agents.py").write_text(*blocks("docs/reference/cli.md"))
-    lines = blocks("docs/reference/cli.md", "sh")[0].splitlines()
-    dev, delegate, ps = (shlex.split(line, comments=True) for line in lines)
+    dev, delegate, ps = commands(blocks("docs/reference/cli.md", "sh")[0])
+    serve, post, wait = commands(blocks("docs/reference/http.md", "sh")[0])
+    shell = Shell(fleet)
+    await shell.start(dev)
+    await shell.start(serve)
+    await shell.until_healthy()
 
-    async def printed(*argv):
-        command = fleet.spawn("-m", *argv)
-        assert await fleet.until_exited(command) == 0
-        return command.log.read_text()
-
-    async def has_worker():
-        return json.loads(await printed("depute", "workers", "--json"))["workers"]
-
-    running = fleet.spawn("-m", *dev)
-    await until(lambda: "Redis keeps its data" in running.log.read_text(), "the embedded Redis")
-    await until(has_worker, "the worker")
-
-    assert (await printed(*delegate)).endswith("\nnotes on fencing\n")
-    assert re.search(r"^att_\w+ +researcher +cli +completed", await printed(*ps), re.MULTILINE)
+    assert (await shell.run(delegate)).endswith("\nnotes on fencing\n")
+    assert re.search(r"^att_\w+ +researcher +cli +completed", await shell.run(ps), re.MULTILINE)
+    posted, [result] = json.loads(await shell.run(post)), json.loads(await shell.run(wait))
+    assert (result["attempt_id"], result["output"]) == (posted["attempt_id"], "notes on fencing")
 
 
 @pytest.mark.parametrize("page", ["architecture", "replay", "leases", "dispatch", "delivery", "store"])
