@@ -36,6 +36,7 @@ from depute.store.bindings.objects import ObjectBindings
 from depute.store.bindings.runs import RunBindings
 from depute.store.bindings.schedules import ScheduleBindings
 from depute.store.bindings.sessions import SessionBindings
+from depute.store.clock import Clock
 from depute.store.connections import check_server
 from depute.store.fleet_settings import from_stored, to_stored
 from depute.store.packer import Packer
@@ -123,6 +124,7 @@ class Store(
         self.on_wakeups, self.on_alarm = on_wakeups, on_alarm
         self.process_id = f"{socket.gethostname()[:32]}:{os.getpid()}:{os.urandom(3).hex()}"
         """What records show as `host_instance_id`."""
+        self.clock = Clock()
         self.clock_shift = 0
         """Milliseconds added to Redis's clock, so that tests need not wait for it."""
         self._prefix = key_prefix(settings.namespace)
@@ -167,9 +169,11 @@ class Store(
         """Exchanges settings with the fleet. A worker or beat also upgrades the format, or gets `UpgradePending`."""
         own = to_stored(self._own_settings, [name for name in SHARED if name not in self._followed])
         publishes = self._is_worker and role == "worker"
+        asked_at = time.monotonic()
         reply = await self.check_in(
             process=self.process_id, role=role, own=to_json(own).decode(), publishes=publishes, since=self._since
         )
+        self.clock.observe(reply["now"] - self.clock_shift, asked_at)
         if publishes:
             self._since = self._since or reply["now"]
         followed = {name: value for name, value in from_stored(reply["published"]).items() if name in self._followed}

@@ -46,7 +46,7 @@ class Lease:
         self.is_lost = self.is_stopping = False
         self._on_news: Callable[[], None] | None = None
         self.writes_in_flight = 0
-        self._clock_offset = 0.0
+        self._made_at, self._clock_offset = time.monotonic(), 0.0
         self._writes: Writes | None = None
 
     @property
@@ -56,7 +56,7 @@ class Lease:
 
     def bind(self, assignment: Assignment) -> None:
         self.fence = Fence(attempt_id=assignment["attempt_id"], generation=assignment["generation"], token=self.token)
-        self._clock_offset = (assignment["now"] - self.store.clock_shift) / 1000 - time.monotonic()
+        self._clock_offset = self.store.clock.observe(assignment["now"] - self.store.clock_shift, self._made_at)
         if "pending" not in assignment:  # an explicit turn cannot be replayed
             # From the clock, so that the numbers are past those of every earlier owner.
             self._writes = Writes(sent=assignment["now"] * 1000, acknowledged=0)

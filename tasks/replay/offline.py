@@ -11,6 +11,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from depute.records.errors import ResultExpired
 from depute.records.exports import ExportedAttempt
 from depute.records.settings import Settings
+from depute.store.clock import Clock
 from depute.store.fleet_settings import from_stored
 from depute.store.packer import Packer
 from depute.store.pubsub import PubSub
@@ -39,7 +40,8 @@ class OfflineStore(Store):
         self.settings = own.model_copy(update=followed)
         self.process_id, self.pubsub = "replay", cast(PubSub, _NoPubSub())
         self.packer = Packer(self, own.model_copy(update={"blob_url": None}))
-        self._document, self._otherwise, self.clock_shift = document, otherwise, 0
+        self._document, self._otherwise = document, otherwise
+        self.clock, self.clock_shift = Clock(), 0
 
     async def persist(self, call: Callable[[], Awaitable[T]], deadline: float = math.inf) -> T:
         return await call()
