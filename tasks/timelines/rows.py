@@ -102,7 +102,7 @@ class Rows:
         if begun and begun["resumed"] > stamp.get("ended", 0):  # it has none, or only that of an earlier try
             stamp = begun
         if ended := stamp.get("ended"):
-            row["ended_ms"] = max(ended, started or 0)
+            row["ended_ms"] = ended
         restart = self._stamps.get(identity + RESTART, _NO_STAMP)
         if (tries := stamp.get("tries") or (0 if ended else restart.get("tries", 0)) + 1) > 1:
             row["tries"] = tries
@@ -111,6 +111,8 @@ class Rows:
             self._show_child(row, child.child)
         else:
             row["state"] = self._outcome(row, head, stamp) or self._open_state(row, begun)
+        if "ended_ms" in row:  # the two times may come from different clocks
+            row["ended_ms"] = max(row["ended_ms"], row.get("started_ms", 0))
         return row
 
     def _begun(self, identity: str) -> Stamp:
@@ -169,7 +171,7 @@ class Rows:
             row.setdefault("started_ms", outline["accepted_at"])
             row.pop("ended_ms", None)
             if "terminal_at" in outline:
-                row["ended_ms"] = max(outline["terminal_at"], row["started_ms"])
+                row["ended_ms"] = outline["terminal_at"]
             if outline["tries"] > 1:
                 row["tries"] = outline["tries"]
             _spend(row, outline.get("usage"))
