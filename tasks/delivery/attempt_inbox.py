@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from depute.records.errors import NotFound
 from depute.records.results import ContinuationCause, Result, StoredResult
@@ -16,8 +16,19 @@ from depute.tasks.journal.inheritance import CARRIED, replacement_of
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import DEADLINE, Scope
 
+R = TypeVar("R")
 OnRead = Callable[[Sequence[StoredResult], str | None], Awaitable[None]]
 _CONSUMED_WITH_ENTRY = 50
+
+
+async def _read_all(read: Callable[[Sequence[str]], Awaitable[list[R]]], ids: Sequence[str], may_lose: bool) -> list[R]:
+    """Reads the attempts that a wait has taken. With `may_lose`, it passes over those that Redis has lost since."""
+    try:
+        return await read(ids)
+    except NotFound:
+        if not may_lose:
+            raise
+    return [found for one in ids for found in await _read_all(read, [one], may_lose)] if len(ids) > 1 else []
 
 
 class AttemptInbox(Inbox):
@@ -59,6 +70,8 @@ class AttemptInbox(Inbox):
             return await self.wait_and_read(chosen.parsed(), "all", None, read)
 
         ids = ids and [replacement_of(one, self._journal.entries) for one in ids]
+        # Any other owner whose claim Redis has lost is replayed.
+        may_lose = ids is None and owner.is_explicit_turn
 
         async def work() -> Effect | None:
             deadline = -math.inf if timeout == 0 else await owner.deadline(identity + DEADLINE, timeout)
@@ -66,7 +79,7 @@ class AttemptInbox(Inbox):
             taken = await self._receive(wait, partial(self.unread, scope))
             if for_prompt and not taken:  # the step of the tool call journals that
                 return None
-            statuses = await read_statuses(self._store, taken)
+            statuses = await _read_all(partial(read_statuses, self._store), taken, may_lose)
             entry = Read(taken, failed=wait.timed_out or any(status != "completed" for status in statuses))
             return Effect(partial(self._store.consume, ids=taken[:_CONSUMED_WITH_ENTRY]), entry)
 
@@ -76,7 +89,8 @@ class AttemptInbox(Inbox):
             # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
             await self._consume(taken[_CONSUMED_WITH_ENTRY:])
             wait = Wait(identity, taken, "all", math.inf, for_prompt=False)
-            results = await self._read_ended(wait, taken, partial(read_results, self._store))
+            read_ended = partial(self._read_ended, wait, read=partial(read_results, self._store))
+            results = await _read_all(read_ended, taken, may_lose)
             # An ending that Redis had lost by then was not consumed with the entry.
             await self._consume([result.attempt_id for result in results if not result.delivered_claim_id])
             await self._on_read(results, identity)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from itertools import count
 
 import pytest
 
@@ -141,18 +142,23 @@ async def test_a_wait_for_all_that_is_unread_passes_over_an_attempt_that_redis_h
         assert [result.output for result in await parent.wait()] == [1]
 
 
-async def test_a_turn_passes_over_an_attempt_that_redis_loses_just_before_its_claim(engine, monkeypatch):
-    async with engine.session.turn() as turn:
-        kept = await engine.finished(1)
-        saved, write_entry = engine.snapshot(), engine.store.write_entry
-        await engine.finished(2)
+async def test_a_turn_passes_over_an_attempt_at_whichever_call_of_its_wait_redis_loses_it(engine, monkeypatch):
+    call, outcomes = engine.store.call, []
 
-        async def lose_and_write(fence, **args):
-            monkeypatch.undo()
+    async def lose_and_call(name, args):
+        if next(calls) == len(outcomes):
             go_back_to(engine, saved)
-            return await write_entry(fence, **args)
+        return await call(name, args)
 
-        monkeypatch.setattr(engine.store, "write_entry", lose_and_write)
-        assert [result.output for result in await turn.wait()] == [1]
-        assert await turn.wait() == []
-    assert (await kept.record()).delivery_status == "delivered"
+    while [1, 2] not in outcomes:  # until the loss would come after the wait's last call
+        async with engine.session.turn() as turn:
+            kept, saved, calls = await engine.finished(1), engine.snapshot(), count()
+            await engine.finished(2)
+            with monkeypatch.context() as patch:
+                patch.setattr(engine.store, "call", lose_and_call)
+                outcomes.append([result.output for result in await turn.wait()])
+            assert await turn.wait() == []
+        assert (await kept.record()).delivery_status == "delivered"
+
+    assert outcomes[:-1] == [[1]] * (len(outcomes) - 1)
+    assert len(outcomes) > 5
