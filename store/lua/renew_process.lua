@@ -52,6 +52,9 @@ return call.run(function(args)
   else
     reply.is_new = redis.call("ZADD", keys.connected, seen_at, args.process) == 1
   end
+  if reply.is_new then -- so that the namespace's first sweep can tell a gap too
+    redis.call("HSETNX", keys.meta, "first_lease_at", call.now)
+  end
   if args.by_keeper or reply.is_new then
     redis.call("ZREM", keys.takeovers, args.process)
   end

@@ -14,9 +14,10 @@ local PAGE = 50
 -- They get a lease length to do so, whose end is stored as `amnesty`.
 -- A clock that was set back hides any gap, and would prolong an earlier grace period, so it begins a new one.
 local function is_in_grace_period()
-  local meta = redis.call("HMGET", keys.meta, "swept_at", "amnesty")
+  local meta = redis.call("HMGET", keys.meta, "swept_at", "amnesty", "first_lease_at")
+  local last = meta[1] or meta[3]
   redis.call("HSET", keys.meta, "swept_at", call.now)
-  if meta[1] and math.abs(call.now - meta[1]) > math.max(settings.lease / 2, 4 * settings.sweep) then
+  if last and math.abs(call.now - last) > math.max(settings.lease / 2, 4 * settings.sweep) then
     redis.call("HSET", keys.meta, "amnesty", call.now + settings.lease)
     return true
   end

@@ -254,3 +254,10 @@ async def test_an_attempt_that_a_worker_cannot_set_up_lapses_and_the_rest_of_its
         await until(lambda: not worker.busy, "its slot")
     finally:
         await worker.stop(0)
+
+
+async def test_an_outage_before_the_first_sweep_of_a_namespace_gives_a_grace_period_too(engine, pair):
+    victim, _ = pair
+    for seconds, status in [(10 * LEASE, "running"), (0.8 * LEASE, "running"), (0.3 * LEASE, "waiting")]:
+        engine.advance(seconds)
+        assert await status_after_a_sweep(engine, victim.attempt) == status

@@ -8,7 +8,8 @@ local prefix = KEYS[1]
 return {
   meta = prefix .. "meta",                -- hash: format, sequence, artifact_bytes, swept_at, beat_at, amnesty,
                                           --   setting:<name>, settings_by, settings_since, settings_until,
-                                          --   quiet_since, quiet_at, sequence_2, indexed, reindex, has_breaks
+                                          --   quiet_since, quiet_at, sequence_2, indexed, reindex, has_breaks,
+                                          --   first_lease_at
 
   attempt = prefix .. "attempt:",         -- <attempt> document: the record
   content = prefix .. "content:",         -- <attempt> hash: input, content, error, traceback; a run's report;
