@@ -1,5 +1,8 @@
 import os
 
+# The thread that sends wake-ups would import these, and so add loggers while pytest loops over them.
+import celery.fixups.django  # noqa: F401
+import kombu.transport.redis  # noqa: F401
 import pytest
 
 from tests.docs.runners import FROM_A_WHEEL, files_that_test_the_docs
