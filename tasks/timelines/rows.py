@@ -111,8 +111,6 @@ class Rows:
             self._show_child(row, child.child)
         else:
             row["state"] = self._outcome(row, head, stamp) or self._open_state(row, begun)
-        if "ended_ms" in row:  # the two times may come from different clocks
-            row["ended_ms"] = max(row["ended_ms"], row.get("started_ms", 0))
         return row
 
     def _begun(self, identity: str) -> Stamp:
@@ -214,6 +212,8 @@ class Rows:
     def _walk(self, path: str, depth: int, found: list[TimelineRow]) -> None:
         for row in sorted(self._inside[path], key=self._place):
             row["depth"] = depth
+            if "ended_ms" in row:  # the two times may come from different clocks
+                row["ended_ms"] = max(row["ended_ms"], row.get("started_ms", 0))
             found.append(row)
             if row["id"] in self._inside:
                 self._walk(row["id"], depth + 1, found)
