@@ -12,8 +12,13 @@ PAGES = sorted(str(path.relative_to(ROOT)) for path in (*ROOT.glob("*.md"), *ROO
 EXPORTS = {name: getattr(depute, name) for name in depute.__all__}
 
 
+def fenced(text):
+    """The language and the body of each snippet."""
+    return re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
+
+
 def blocks(page, language="python"):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    return [body for its_language, body in fenced((ROOT / page).read_text()) if its_language == language]
 
 
 async def execute(snippets, names):

@@ -4,10 +4,12 @@ import re
 import sys
 from pathlib import Path
 
+from tests.docs.pages import fenced
 from tests.store.servers.nodes import HOST, free_port
 from tests.support.waiting import until
 
 BASH = "import os, sys; os.execlp('bash', 'bash', '-o', 'pipefail', '-c', sys.argv[1])"
+SHELLS = ("sh", "bash", "shell", "console")
 HAS_STARTED = r"depute: (serving|beat on|no worker runs)|http://127"
 
 
@@ -22,8 +24,7 @@ def commands(*snippets):
 
 
 def shell_snippets(text):
-    fenced = re.findall(r"^ *```(\w*)\n(.*?)^ *```", text, re.MULTILINE | re.DOTALL)
-    return [body for language, body in fenced if language in ("sh", "bash", "shell", "console") or body[:2] == "$ "]
+    return [body for language, body in fenced(text) if language in SHELLS or body.startswith("$ ")]
 
 
 class Shell:

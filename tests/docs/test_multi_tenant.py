@@ -28,5 +28,6 @@ async def test_a_tenants_refund_is_approved_and_counted(fleet, monkeypatch):
     assert await fleet.until_exited(reply) == 0
     chunks = [json.loads(line[6:]) for line in reply.log.read_text().splitlines() if line.startswith("data: {")]
     assert "Refunded for acme." in "".join(chunk.get("delta", "") for chunk in chunks)
-    [tokens] = re.findall(r" acme +1 +2 +(\d+) ", await shell.run(usage))  # one attempt, and two calls of the model
+    _headings, row = (await shell.run(usage)).splitlines()
+    [tokens] = re.findall(r" acme +1 +2 +(\d+) ", row)  # one attempt, and two calls of the model
     assert f" {tokens} of 200000/d" in await shell.run(limits)

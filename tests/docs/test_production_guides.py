@@ -49,7 +49,7 @@ async def test_the_fleet_of_the_workers_page_prints_the_result(fleet, redis, mon
     await shell.start(beat)
     await shell.until_healthy()
 
-    assert (await shell.run(delegate)).splitlines()[-1] == session.splitlines()[-1]
+    assert await shell.run(f"{delegate} 2>stderr") == session.splitlines(keepends=True)[-1]
 
 
 async def test_the_examples_of_queues_and_lifespans_declare_what_they_say():
