@@ -1,14 +1,26 @@
 """The inboxes of a running attempt and of a turn, whose waits are fenced and journaled."""
 
 import math
+import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from depute.records.errors import NotFound
 from depute.records.results import ContinuationCause, Result, StoredResult
 from depute.store.store import pages
-from depute.tasks.delivery.inbox import Inbox, Reader, T, Until, Wait, owed_to_session, read_results, read_statuses
+from depute.tasks.delivery.inbox import (
+    Inbox,
+    Reader,
+    T,
+    Until,
+    Wait,
+    collect,
+    owed_to_session,
+    read_all,
+    read_results,
+    read_statuses,
+)
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Child, Claiming, Read, Value
@@ -16,19 +28,8 @@ from depute.tasks.journal.inheritance import CARRIED, replacement_of
 from depute.tasks.journal.journal import Effect
 from depute.tasks.journal.scopes import DEADLINE, Scope
 
-R = TypeVar("R")
 OnRead = Callable[[Sequence[StoredResult], str | None], Awaitable[None]]
 _CONSUMED_WITH_ENTRY = 50
-
-
-async def _read_all(read: Callable[[Sequence[str]], Awaitable[list[R]]], ids: Sequence[str], may_lose: bool) -> list[R]:
-    """Reads the attempts that a wait has taken. With `may_lose`, it passes over those that Redis has lost since."""
-    try:
-        return await read(ids)
-    except NotFound:
-        if not may_lose:
-            raise
-    return [found for one in ids for found in await _read_all(read, [one], may_lose)] if len(ids) > 1 else []
 
 
 class AttemptInbox(Inbox):
@@ -72,6 +73,7 @@ class AttemptInbox(Inbox):
         ids = ids and [replacement_of(one, self._journal.entries) for one in ids]
         # Any other owner whose claim Redis has lost is replayed.
         may_lose = ids is None and owner.is_explicit_turn
+        began, has_lost_all = time.monotonic(), False
 
         async def work() -> Effect | None:
             deadline = -math.inf if timeout == 0 else await owner.deadline(identity + DEADLINE, timeout)
@@ -79,27 +81,33 @@ class AttemptInbox(Inbox):
             taken = await self._receive(wait, partial(self.unread, scope))
             if for_prompt and not taken:  # the step of the tool call journals that
                 return None
-            statuses = await _read_all(partial(read_statuses, self._store), taken, may_lose)
+            statuses = await read_statuses(self._store, taken)
             entry = Read(taken, failed=wait.timed_out or any(status != "completed" for status in statuses))
             return Effect(partial(self._store.consume, ids=taken[:_CONSUMED_WITH_ENTRY]), entry)
 
         async def body(call: Call[T]) -> T:
+            nonlocal has_lost_all
             entry = self._journal.entries.get(identity) if call.recorded else await call.record(work)
             taken = entry.read if isinstance(entry, Read) else []
             # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
             await self._consume(taken[_CONSUMED_WITH_ENTRY:])
             wait = Wait(identity, taken, "all", math.inf, for_prompt=False)
             read_ended = partial(self._read_ended, wait, read=partial(read_results, self._store))
-            results = await _read_all(read_ended, taken, may_lose)
+            results = await read_all(read_ended, taken, may_lose)
+            has_lost_all = may_lose and bool(taken) and not results
             # An ending that Redis had lost by then was not consumed with the entry.
             await self._consume([result.attempt_id for result in results if not result.delivered_claim_id])
             await self._on_read(results, identity)
             return await read(results)
 
         try:
-            return await owner.call(identity, body, undo=self._undo)
+            found = await owner.call(identity, body, undo=self._undo)
         finally:
             self._taking.pop(identity, None)
+        if has_lost_all:  # to return nothing would say that no work is left
+            left = timeout and max(began + timeout - time.monotonic(), 0)
+            return await self.wait_and_read(None, until, left, read, for_prompt=for_prompt, scope=scope)
+        return found
 
     def read_ahead(self, scope: Scope, call: str) -> list[list[str]]:
         """What an earlier owner read in each of the scope's calls of this kind that the function has not come to."""
@@ -173,7 +181,10 @@ class TurnInbox(AttemptInbox):
 
     async def unread(self, scope: Scope | None = None) -> list[str]:
         owed = await self._store.persist(partial(owed_to_session, self._runtime, self.owner.assignment["session_id"]))
-        return [one for one in dict.fromkeys(self._unread_claims() + owed) if one not in self.excluded]
+        claims = self._unread_claims()
+        if self.owner.is_explicit_turn:  # which is not replayed if Redis loses an attempt that it has claimed
+            claims = [one["attempt_id"] for one in await collect(self._store, claims)]
+        return [one for one in dict.fromkeys(claims + owed) if one not in self.excluded]
 
     def read_ahead(self, scope: Scope, call: str) -> list[list[str]]:
         return [[one for one in ids if one not in self.excluded] for ids in super().read_ahead(scope, call)]

@@ -69,6 +69,18 @@ async def read_results(store: Store, ids: Sequence[str], deadline: float = math.
     return list(map(StoredResult.model_validate, await collect(store, ids, deadline, results=True, **args)))
 
 
+async def read_all(
+    read: Callable[[Sequence[str]], Awaitable[list[StoredResult]]], ids: Sequence[str], may_lose: bool
+) -> list[StoredResult]:
+    """Reads the attempts that a wait takes. With `may_lose`, it passes over those that Redis has lost since."""
+    try:
+        return await read(ids)
+    except NotFound:
+        if not may_lose:
+            raise
+    return [found for one in ids for found in await read_all(read, [one], may_lose)] if len(ids) > 1 else []
+
+
 async def as_stored(results: list[StoredResult]) -> list[StoredResult]:
     return results
 
@@ -216,7 +228,9 @@ class Inbox:
             wait.touched.update(missing)
             store, consumer = self._runtime.store, self._consumer(wait)
             read = partial(read_results, store, deadline=wait.deadline, ends_watch=wait.watch, **consumer)
-            wait.results |= {result.attempt_id: result for result in await self._read_ended(wait, missing, read)}
+            # It cannot begin again after a loss, since the pages that it has consumed are no longer unread.
+            results = await read_all(partial(self._read_ended, wait, read=read), missing, wait.ids is None)
+            wait.results |= {result.attempt_id: result for result in results}
             wait.watch = None  # ending it with the read has saved a call
         found = (wait.results[one] for one in ended if one in wait.results)
         return [one.attempt_id for one in found if wait.ids is not None or one.delivered_claim_id == wait.id]

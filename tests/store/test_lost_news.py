@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from depute.records.errors import WritesLost
+from depute.store.store import PAGE
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import PATIENCE, until
 
@@ -162,3 +163,57 @@ async def test_a_turn_passes_over_an_attempt_at_whichever_call_of_its_wait_redis
 
     assert outcomes[:-1] == [[1]] * (len(outcomes) - 1)
     assert len(outcomes) > 5
+
+
+async def test_a_sessions_wait_keeps_the_pages_that_it_consumed_before_it_met_a_lost_attempt(engine, monkeypatch):
+    for number in range(PAGE + 1):
+        await engine.finished(number)
+    saved, collect = engine.snapshot(), engine.store.collect
+    await engine.finished("lost")
+
+    async def lose_and_collect(**args):
+        if args.get("results"):
+            monkeypatch.undo()
+            go_back_to(engine, saved)
+        return await collect(**args)
+
+    monkeypatch.setattr(engine.store, "collect", lose_and_collect)
+    assert [result.output for result in await engine.session.wait()] == list(range(PAGE + 1))
+
+
+async def test_a_turns_wait_for_any_goes_on_if_redis_loses_all_that_it_took(engine, monkeypatch):
+    async with engine.session.turn() as turn:
+        _, running = await engine.start()
+        saved, consume = engine.snapshot(), engine.store.consume
+        await engine.finished("lost")
+
+        async def consume_and_lose(fence, **args):
+            monkeypatch.undo()
+            taken = await consume(fence, **args)
+            go_back_to(engine, saved)
+            await running.succeed(1)
+            return taken
+
+        monkeypatch.setattr(engine.store, "consume", consume_and_lose)
+        assert [result.output for result in await turn.wait(until="any", timeout=PATIENCE)] == [1]
+
+
+async def test_a_turn_passes_over_a_lost_attempt_that_a_cancelled_wait_had_claimed(engine, monkeypatch):
+    async with engine.session.turn() as turn:
+        await engine.finished(1)
+        saved, consume = engine.snapshot(), engine.store.consume
+        await engine.finished("lost")
+
+        async def consume_and_cancel(fence, **args):
+            monkeypatch.undo()
+            taken = await consume(fence, **args)
+            waiting.cancel()
+            await asyncio.sleep(0)
+            return taken
+
+        monkeypatch.setattr(engine.store, "consume", consume_and_cancel)
+        waiting = asyncio.create_task(turn.wait())
+        with pytest.raises(asyncio.CancelledError):
+            await waiting
+        go_back_to(engine, saved)
+        assert [result.output for result in await turn.wait()] == [1]
