@@ -1,6 +1,6 @@
 -- Finds the attempt that kills its worker, and spares its neighbours.
 -- An attempt that was lost while running is a suspect until it finishes a call. Suspects that die
--- together rerun in ever smaller company, and a further loss counts only against one that died alone.
+-- together rerun with fewer others each time, and a further loss counts only against one that died alone.
 local attempts = require("attempts")
 local keys = require("keys")
 
