@@ -16,7 +16,7 @@ MIN_SECONDS = 600
 _SAMPLE_SECONDS = 2
 _MIB = 2**20
 # What Redis holds follows the load of the last half minute, which varies.
-_ALLOWED_GROWTH = {"RSS MiB": 2, "threads": 3, "descriptors": 6, "memory MiB": 1}
+_ALLOWED_GROWTH = {"anonymous MiB": 2, "threads": 3, "descriptors": 6, "memory MiB": 1}
 
 Series = dict[tuple[str, str], list[float]]
 
@@ -56,11 +56,17 @@ async def sample(fleet: Fleet, seconds: float) -> Series:
         while time.monotonic() < deadline:
             await asyncio.sleep(_SAMPLE_SECONDS)
             for name, process in processes.items():
-                series[name, "RSS MiB"].append(process.memory_info().rss / _MIB)
+                series[name, "anonymous MiB"].append(anonymous_mib(process))
                 series[name, "threads"].append(process.num_threads())
                 series[name, "descriptors"].append(process.num_fds())
             series["redis", "memory MiB"].append((await redis.info("memory"))["used_memory"] / _MIB)
     return series
+
+
+def anonymous_mib(process: psutil.Process) -> float:
+    """Resident memory without the pages of mapped files. The kernel drops those at will, which would hide a leak."""
+    memory = process.memory_info()
+    return float(memory.rss - memory.shared) / _MIB
 
 
 def _is_fork(child: psutil.Process, parent: psutil.Process) -> bool:

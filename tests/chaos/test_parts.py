@@ -1,10 +1,12 @@
 import asyncio
+import mmap
 import random
 import re
 import shutil
 import time
 from importlib.resources import files
 
+import psutil
 import pytest
 from redis.asyncio import Redis
 
@@ -16,7 +18,7 @@ from chaos.mutations import MUTATIONS, mutate
 from chaos.observations import Audited, Began, Ended, Line, Loss, Reader, Up, note
 from chaos.proxy import Proxy
 from chaos.references import kept_references
-from chaos.soak import trends
+from chaos.soak import anonymous_mib, trends
 from depute.store.bucket import Bucket
 from depute.store.packing import Reference, digest_of
 from tests.support.waiting import until
@@ -170,9 +172,21 @@ def test_a_time_that_redis_showed_twice_stands_for_both_moments(tmp_path):
 
 def test_a_soak_fails_on_steady_growth_but_not_on_warming_up_or_a_spike():
     series = {
-        ("leaky", "RSS MiB"): [80 + n / 20 for n in range(100)],
+        ("leaky", "anonymous MiB"): [80 + n / 20 for n in range(100)],
         ("leaky", "threads"): [9 + n // 10 for n in range(100)],
-        ("warming", "RSS MiB"): [min(60 + n, 80) for n in range(100)],
+        ("warming", "anonymous MiB"): [min(60 + n, 80) for n in range(100)],
         ("spiky", "descriptors"): [20] * 95 + [200] * 5,
     }
     assert [trend.is_flat for trend in trends(series)] == [False, False, True, True]
+
+
+@pytest.mark.parametrize(("access", "counted"), [(mmap.ACCESS_READ, 0), (mmap.ACCESS_COPY, 64)])
+def test_the_soak_counts_the_pages_that_a_process_wrote_and_not_those_of_its_files(tmp_path, access, counted):
+    (path := tmp_path / "file").write_bytes(bytes(64 * 2**20))
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=access) as pages:
+        before = anonymous_mib(psutil.Process())
+        for place in range(0, len(pages), mmap.PAGESIZE):
+            if pages[place] == 0 and access == mmap.ACCESS_COPY:
+                pages[place] = 1
+
+        assert anonymous_mib(psutil.Process()) - before == pytest.approx(counted, abs=16)
