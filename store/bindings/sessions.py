@@ -25,6 +25,7 @@ class SessionBindings(Bindings):
         claim_id: str | None = None,
         hold: int | None = None,
         ends_watch: Watch | None = None,
+        reports_gone: bool | None = None,
     ) -> list[dict[str, Any]]: ...
 
     @script

@@ -5,7 +5,8 @@
 --   results: to read whole results, and not only statuses;
 --   session_id and claim_id, from a session that waits: reading a result consumes it, and one that is not read is
 --     kept from continuations for `hold` ms, or else for a lease;
---   ends_watch: {session_id, id} of a watch that is over once these are read.
+--   ends_watch: {session_id, id} of a watch that is over once these are read;
+--   reports_gone: to get {attempt_id, is_gone} for one that does not exist.
 -- Returns a result, or {attempt_id, status}, for each that has ended. With neither process nor results, one that is
 --   being cancelled counts as cancelled, and one that is gone is passed over.
 local attempts = require("attempts")
@@ -35,8 +36,13 @@ end
 
 return call.run(function(args)
   local found, ended = {}, {}
+  local load = (args.process or args.results) and not args.reports_gone and attempts.find or attempts.visible
   for _, id in ipairs(args.ids) do
-    found[#found + 1] = (args.process or args.results) and attempts.find(id) or attempts.visible(id)
+    local attempt = load(id)
+    found[#found + 1] = attempt
+    if not attempt and args.reports_gone then
+      ended[#ended + 1] = { attempt_id = id, is_gone = true }
+    end
   end
   local session = args.session_id and sessions.named(args.session_id)
   for _, attempt in ipairs(found) do

@@ -1,26 +1,13 @@
 """The inboxes of a running attempt and of a turn, whose waits are fenced and journaled."""
 
 import math
-import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
-from depute.records.errors import NotFound
 from depute.records.results import ContinuationCause, Result, StoredResult
 from depute.store.store import pages
-from depute.tasks.delivery.inbox import (
-    Inbox,
-    Reader,
-    T,
-    Until,
-    Wait,
-    collect,
-    owed_to_session,
-    read_all,
-    read_results,
-    read_statuses,
-)
+from depute.tasks.delivery.inbox import Inbox, Reader, T, Until, Wait, owed_to_session, read_statuses
 from depute.tasks.engine.owner import Owner
 from depute.tasks.journal.calls import Call
 from depute.tasks.journal.entries import Child, Claiming, Read, Value
@@ -34,6 +21,8 @@ _CONSUMED_WITH_ENTRY = 50
 
 class AttemptInbox(Inbox):
     """An attempt consumes its children's results, together with the entry that says which it read."""
+
+    _passes_over_gone = False  # without one of its children, a function would go on with part of its work
 
     def __init__(self, owner: Owner, on_read: OnRead) -> None:
         """`on_read` is awaited with the results that a wait is about to return, and with its identity."""
@@ -71,13 +60,11 @@ class AttemptInbox(Inbox):
             return await self.wait_and_read(chosen.parsed(), "all", None, read)
 
         ids = ids and [replacement_of(one, self._journal.entries) for one in ids]
-        # Any other owner whose claim Redis has lost is replayed.
-        may_lose = ids is None and owner.is_explicit_turn
-        began, has_lost_all = time.monotonic(), False
+        known: dict[str, StoredResult] = {}
 
         async def work() -> Effect | None:
             deadline = -math.inf if timeout == 0 else await owner.deadline(identity + DEADLINE, timeout)
-            wait = Wait(identity, ids, until, deadline, for_prompt)
+            wait = Wait(identity, ids, until, deadline, for_prompt, results=known)
             taken = await self._receive(wait, partial(self.unread, scope))
             if for_prompt and not taken:  # the step of the tool call journals that
                 return None
@@ -86,28 +73,23 @@ class AttemptInbox(Inbox):
             return Effect(partial(self._store.consume, ids=taken[:_CONSUMED_WITH_ENTRY]), entry)
 
         async def body(call: Call[T]) -> T:
-            nonlocal has_lost_all
             entry = self._journal.entries.get(identity) if call.recorded else await call.record(work)
             taken = entry.read if isinstance(entry, Read) else []
             # Consuming is repeatable, so what a crash left undone of a long list is done by the replay.
             await self._consume(taken[_CONSUMED_WITH_ENTRY:])
             wait = Wait(identity, taken, "all", math.inf, for_prompt=False)
-            read_ended = partial(self._read_ended, wait, read=partial(read_results, self._store))
-            results = await read_all(read_ended, taken, may_lose)
-            has_lost_all = may_lose and bool(taken) and not results
+            missing = [one for one in taken if one not in known]
+            known.update((result.attempt_id, result) for result in await self._read_ended(wait, missing))
+            results = [known[one] for one in taken]
             # An ending that Redis had lost by then was not consumed with the entry.
             await self._consume([result.attempt_id for result in results if not result.delivered_claim_id])
             await self._on_read(results, identity)
             return await read(results)
 
         try:
-            found = await owner.call(identity, body, undo=self._undo)
+            return await owner.call(identity, body, undo=self._undo)
         finally:
             self._taking.pop(identity, None)
-        if has_lost_all:  # to return nothing would say that no work is left
-            left = timeout and max(began + timeout - time.monotonic(), 0)
-            return await self.wait_and_read(None, until, left, read, for_prompt=for_prompt, scope=scope)
-        return found
 
     def read_ahead(self, scope: Scope, call: str) -> list[list[str]]:
         """What an earlier owner read in each of the scope's calls of this kind that the function has not come to."""
@@ -158,6 +140,8 @@ class AttemptInbox(Inbox):
 class TurnInbox(AttemptInbox):
     """A turn claims its session's results. Its commit delivers them."""
 
+    _passes_over_gone = True
+
     def __init__(
         self,
         owner: Owner,
@@ -173,6 +157,7 @@ class TurnInbox(AttemptInbox):
         """The message that it answers, if it was sent one."""
         self.excluded: set[str] = set()
         """The results that it delivers without showing them."""
+        self._gone: set[str] = set()
 
     @property
     def shown(self) -> list[StoredResult]:
@@ -181,9 +166,7 @@ class TurnInbox(AttemptInbox):
 
     async def unread(self, scope: Scope | None = None) -> list[str]:
         owed = await self._store.persist(partial(owed_to_session, self._runtime, self.owner.assignment["session_id"]))
-        claims = self._unread_claims()
-        if self.owner.is_explicit_turn:  # which is not replayed if Redis loses an attempt that it has claimed
-            claims = [one["attempt_id"] for one in await collect(self._store, claims)]
+        claims = [one for one in self._unread_claims() if one not in self._gone]
         return [one for one in dict.fromkeys(claims + owed) if one not in self.excluded]
 
     def read_ahead(self, scope: Scope, call: str) -> list[list[str]]:
@@ -211,16 +194,12 @@ class TurnInbox(AttemptInbox):
             claiming = Claiming(self._claims_of(wait.id) | {one: one in own for one in taken})
             await self._journal.record(f"{wait.id}/#claiming", claiming, replace=True)
             claimed = await self._consume(taken)
-            if others := sorted(set(taken).difference(claimed)):  # another has those, unless Redis lost their endings
-                try:
-                    await self._read_ended(wait, others, partial(read_results, self._store))
-                except NotFound:  # the wait begins again, and is to find just what it has claimed
-                    held = {one: is_own for one, is_own in claiming.claiming.items() if one not in others}
-                    await self._journal.record(f"{wait.id}/#claiming", Claiming(held), replace=True)
-                    del self._taking[wait.id]
-                    raise
+            # It reads them here, where it can still go on to others. An explicit turn has no replay to mend a loss.
+            wait.results.update((result.attempt_id, result) for result in await self._read_ended(wait, taken))
+            if len(claimed) < len(taken):  # another has the rest, unless Redis had lost their endings
                 claimed = await self._consume(taken)
-            self._taking[wait.id] = taken = claimed
+            self._taking[wait.id] = taken = [one for one in claimed if one in wait.results]
+        self._gone |= wait.gone
         return taken
 
     def _kept(self) -> set[str]:

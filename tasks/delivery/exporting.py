@@ -122,8 +122,9 @@ class Exporter:
         """The results of those attempts, but for the ones whose records are gone."""
         results = {}
         for page in pages(ids, _RESULTS_A_PAGE):
-            known = [one["attempt_id"] for one in await self._store.collect(ids=page)]
-            for result in await self._store.collect(ids=known, results=True):
+            for result in await self._store.collect(ids=page, results=True, reports_gone=True):
+                if "is_gone" in result:
+                    continue
                 if result.get("committed"):
                     with suppress(ResultExpired):
                         result["content"] = await text_of(self._store, StoredResult.model_validate(result))

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 from depute.records.attempts import Ending
-from depute.records.errors import DeputeError, NotFound
+from depute.records.errors import DeputeError
 from depute.records.names import milliseconds, new_id
 from depute.records.prompt import nameable
 from depute.records.results import StoredResult
@@ -50,6 +50,8 @@ class Wait:
     """The watch of a wait for more than a page of attempts, until a read has ended it."""
     results: dict[str, StoredResult] = field(default_factory=dict)
     """Those that it has read so far."""
+    gone: set[str] = field(default_factory=set)
+    """Those that no longer exist, as when Redis has lost them. They count as ended, with nothing to take."""
     timed_out: bool = False
 
 
@@ -67,18 +69,6 @@ async def collect(
 async def read_results(store: Store, ids: Sequence[str], deadline: float = math.inf, **args: Any) -> list[StoredResult]:
     """The results of those that have ended."""
     return list(map(StoredResult.model_validate, await collect(store, ids, deadline, results=True, **args)))
-
-
-async def read_all(
-    read: Callable[[Sequence[str]], Awaitable[list[StoredResult]]], ids: Sequence[str], may_lose: bool
-) -> list[StoredResult]:
-    """Reads the attempts that a wait takes. With `may_lose`, it passes over those that Redis has lost since."""
-    try:
-        return await read(ids)
-    except NotFound:
-        if not may_lose:
-            raise
-    return [found for one in ids for found in await read_all(read, [one], may_lose)] if len(ids) > 1 else []
 
 
 async def as_stored(results: list[StoredResult]) -> list[StoredResult]:
@@ -101,6 +91,9 @@ async def owed_to_session(runtime: Runtime, session_id: str) -> list[str]:
 
 
 class Inbox:
+    _passes_over_gone = True
+    """Whether a wait for unread results passes over an attempt that is gone. A wait that names one raises NotFound."""
+
     def __init__(self, runtime: Runtime, session_id: str | None = None) -> None:
         """`session_id` names the session that most of its attempts are in."""
         self._runtime, self._session_id = runtime, session_id
@@ -141,7 +134,7 @@ class Inbox:
             raise
 
     async def _receive(self, wait: Wait, unread: Callable[[], Awaitable[list[str]]]) -> list[str]:
-        """Waits, and returns the ids that it took. If a quicker wait takes those, it goes on to other unread ones."""
+        """Waits, and returns the ids that it took. If a quicker wait has those, or they are gone, it goes on."""
         passed_over: set[str] = set()
         while True:
             wanted = [one for one in await unread() if one not in passed_over] if wait.ids is None else wait.ids
@@ -150,21 +143,16 @@ class Inbox:
             try:
                 ended = await self._until_ended(wait, wanted)
                 wait.timed_out = len(ended) < (len(wanted) if wait.until == "all" else min(len(wanted), 1))
+                chosen = [one for one in ended if one not in wait.gone]
                 if wait.for_prompt:
-                    read = partial(read_results, self._runtime.store, deadline=self._gives_up_at(wait))
-                    results = await self._read_ended(wait, ended, read)
-                    ended = [result.attempt_id for result in nameable(results)]
-                taken = await self._take(wait, ended)
-            except NotFound:
-                if wait.ids is not None or set(wanted).issubset(await unread()):
-                    raise
-                continue  # one that was unread has gone since, as when Redis has lost it
+                    chosen = [result.attempt_id for result in nameable(await self._read_ended(wait, chosen))]
+                taken = await self._take(wait, chosen)
             finally:
                 if wait.watch:
                     _clean_up(partial(self._runtime.store.collect, ids=[], ends_watch=wait.watch))
             if taken or not ended:
                 return taken
-            passed_over.update(ended)
+            passed_over.update(chosen, wait.gone)
 
     async def _until_ended(
         self, wait: Wait, ids: Sequence[str], on_block: Callable[[Collection[str]], None] | None = None
@@ -183,8 +171,8 @@ class Inbox:
                 if wait.watch:
                     rest, heard = await self._watch(wait, wait.watch, rest, hold)
                 wait.touched.update(rest)
-                found = await collect(store, rest, self._gives_up_at(wait), **args)
-                heard.update(one["attempt_id"] for one in found)
+                found = await self._collect(wait, rest, **args)
+                heard.update((one["attempt_id"] for one in found), wait.gone)
                 wait.results |= {one["attempt_id"]: StoredResult.model_validate(one) for one in found if reads}
             for attempt_id in heard:
                 pending.pop(attempt_id, None)
@@ -200,16 +188,23 @@ class Inbox:
         wait.deadline -= (store.clock_shift - shift) / 1000
         return [attempt_id for attempt_id in ids if attempt_id not in pending]
 
-    async def _read_ended(
-        self, wait: Wait, ids: Sequence[str], read: Callable[[Sequence[str]], Awaitable[list[StoredResult]]]
-    ) -> list[StoredResult]:
+    async def _read_ended(self, wait: Wait, ids: Sequence[str], **args: Any) -> list[StoredResult]:
         """Reads attempts that were seen to end. If Redis has lost an ending since, it waits for that once more."""
-        found = {result.attempt_id: result for result in await read(ids)}
-        while lost := [one for one in ids if one not in found]:
-            if not (ended := await self._until_ended(replace(wait, watch=None), lost)):
-                break
-            found |= {result.attempt_id: result for result in await read(ended)}
+        found, ended = dict[str, StoredResult](), ids
+        while ended:
+            read = await self._collect(wait, ended, results=True, **args)
+            found |= {one["attempt_id"]: StoredResult.model_validate(one) for one in read}
+            lost = [one for one in ids if one not in found and one not in wait.gone]
+            ended = lost and await self._until_ended(replace(wait, watch=None), lost)
         return [found[one] for one in ids if one in found]
+
+    async def _collect(self, wait: Wait, ids: Sequence[str], **args: Any) -> list[dict[str, Any]]:
+        """Calls `collect` for the wait, and notes there which attempts are gone."""
+        if wait.ids is None and self._passes_over_gone:
+            args["reports_gone"] = True
+        found = await collect(self._runtime.store, ids, self._gives_up_at(wait), **args)
+        wait.gone.update(one["attempt_id"] for one in found if "is_gone" in one)
+        return [one for one in found if "is_gone" not in one]
 
     async def _watch(self, wait: Wait, watch: Watch, ids: Sequence[str], seconds: float) -> tuple[list[str], set[str]]:
         """Starts or renews the watch. Returns the ids that it cannot take, and those of the rest that have ended."""
@@ -226,10 +221,7 @@ class Inbox:
         """Takes results that have ended, and returns the ids of those that this wait is to return."""
         if missing := [one for one in ended if one not in wait.results]:
             wait.touched.update(missing)
-            store, consumer = self._runtime.store, self._consumer(wait)
-            read = partial(read_results, store, deadline=wait.deadline, ends_watch=wait.watch, **consumer)
-            # It cannot begin again after a loss, since the pages that it has consumed are no longer unread.
-            results = await read_all(partial(self._read_ended, wait, read=read), missing, wait.ids is None)
+            results = await self._read_ended(wait, missing, ends_watch=wait.watch, **self._consumer(wait))
             wait.results |= {result.attempt_id: result for result in results}
             wait.watch = None  # ending it with the read has saved a call
         found = (wait.results[one] for one in ended if one in wait.results)

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from depute.records.errors import WritesLost
+from depute.records.errors import NotFound, WritesLost
 from depute.store.store import PAGE
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.waiting import PATIENCE, until
@@ -217,3 +217,56 @@ async def test_a_turn_passes_over_a_lost_attempt_that_a_cancelled_wait_had_claim
             await waiting
         go_back_to(engine, saved)
         assert [result.output for result in await turn.wait()] == [1]
+
+
+@pytest.mark.parametrize("ends_at", ["all", "any"])
+@pytest.mark.parametrize("for_prompt", [False, True])
+async def test_a_turn_gets_the_work_that_is_left_however_late_in_its_wait_the_loss_comes(
+    engine, monkeypatch, ends_at, for_prompt
+):
+    call, point = engine.store.call, 0
+
+    async def lose_and_call(name, args):
+        if next(calls) == point:
+            go_back_to(engine, saved)
+        return await call(name, args)
+
+    while True:
+        async with engine.session.turn() as turn:
+            kept, saved, calls = await engine.finished(1), engine.snapshot(), count()
+            await engine.finished(2)
+            inbox = unwrap(turn).parent.inbox
+            with monkeypatch.context() as patch:
+                patch.setattr(engine.store, "call", lose_and_call)
+                results = await inbox.wait(None, ends_at, None, for_prompt=for_prompt)
+            assert [result.content for result in results] in (["1"], ["1", "2"])
+            assert await inbox.unread() == []
+        assert (await kept.record()).delivery_status == "delivered"
+        if next(calls) <= (point := point + 1):
+            break
+
+    assert point > 5
+
+
+async def test_a_turns_tool_does_not_promise_an_attempt_that_redis_lost_once_it_was_claimed(engine, monkeypatch):
+    async with engine.session.turn() as turn:
+        saved, consume = engine.snapshot(), engine.store.consume
+        await engine.finished("lost")
+
+        async def consume_and_lose(fence, **args):
+            monkeypatch.undo()
+            taken = await consume(fence, **args)
+            go_back_to(engine, saved)
+            return taken
+
+        monkeypatch.setattr(engine.store, "consume", consume_and_lose)
+        assert "nothing to wait for" in await turn.tools().call("wait_subagent", {}, "call")
+
+
+async def test_an_attempt_does_not_go_on_without_a_child_that_is_gone(engine):
+    _, parent = await engine.start()
+    child, _ = await engine.start(parent.ctx)
+    engine.client.delete(*engine.client.keys(f"*{child.id}"))
+
+    with pytest.raises(NotFound, match=child.id):
+        await parent.ctx.wait()
