@@ -113,6 +113,19 @@ async def test_a_second_ctrl_c_ends_the_grace_period(fleet, pool):
 
 
 @pytest.mark.heavy
+async def test_a_cold_shutdown_does_not_interrupt_a_child_that_is_being_told_of_it(fleet):
+    module = load(fleet, grace=600)
+    worker = await fleet.worker("-c", "1", "--include", "tests.apps.slow_to_hurry", pool="prefork")
+    attempt = await module.app.session("s").delegate(module.held, "held")
+    await fleet.until_marked("held")
+
+    worker.send_signal(signal.SIGQUIT)
+
+    await fleet.until_exited(worker)
+    assert (await events(attempt))[-1] == "handed_over"
+
+
+@pytest.mark.heavy
 async def test_a_blocked_loop_does_not_hold_up_a_shutdown(fleet):
     module = fleet.load("faults", lease_seconds=1, shutdown_grace_seconds=0.2)
     worker = await fleet.worker()

@@ -83,7 +83,7 @@ class DeputeStep(bootsteps.StartStopStep):
         try:
             self._node.stop()
         except NotImplementedError:
-            # From the handler of a second Ctrl-C, which cannot cancel a task of the thread pool.
+            # From the handler of a second Ctrl-C, which cannot cancel the app's own tasks on the thread pool.
             self._node.stop()
             raise
         if isinstance(worker.pool, PreforkPool):
