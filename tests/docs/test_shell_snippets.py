@@ -36,6 +36,8 @@ HAVE_THEIR_OWN_TEST = [
     *blocks("docs/guides/production/workers.md", "sh"),
     blocks("docs/reference/cli.md", "sh")[0],  # test_reference.py
     blocks("docs/reference/http.md", "sh")[0],
+    *blocks("docs/reference/dispatch-and-leases.md", "sh"),  # test_opening_examples.py
+    *blocks("docs/design/leases.md", "sh"),
     *blocks(ROUTER, "sh"),  # below
     *blocks(DJANGO, "sh"),
     blocks(MCP, "sh")[0],
