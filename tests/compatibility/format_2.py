@@ -58,6 +58,18 @@ CONTENTS = {
     "a reservation inside another": ("reservation:", "is_nested"),
     "a settled reservation": ("reservation:", "is_settled"),
     "the reservation of a step that only waits": ("reservation:", "is_lent"),
+    "a step that waits to take back what it lent": ("reservation:", r"\\udca4back"),  # MessagePack for that whole word
+    "an owner whose replay has diverged": ("attempt:", "has_diverged"),
+    "an owner that waits for its git remote": ("attempt:", "stalled_on"),
+    "a lease that is listed for clients of format 1": ("attempt:", "is_listed"),
+    "indexes that were rebuilt after format 1 wrote": ("meta", "indexed"),
+    "the time of the first lease": ("meta", "first_lease_at"),
+    "a worktree that has moved, and lacks its files": ("attempt:", "has_moved"),
+    "a worktree whose repository no worker has": ("attempt:", "unplaced_at"),
+    "a worktree with a setup": ("attempt:", r"\\udca5setup"),
+    "what a displaced turn had seen": ("attempt:", r"\\udca4seen"),
+    "a suppression that spares scheduled work": ("session:", "scheduled_before"),
+    "a run of a rewound turn": ("run:", "is_rewound"),
 }
 # How the source names a kind of call in a journal: `owner.identify("sleep")`, or "/#deadline" in an identity.
 CALL = re.compile(r'(?:(?:identify|act|observe|group|uncounted)\(\s*"|/#)(\w+)')
@@ -112,6 +124,14 @@ def load_app(fleet, at, name="format_2", **settings):
     (fleet.folder / "bucket").mkdir(exist_ok=True)
     fleet.monkeypatch.setenv("FIXTURE_CLOCK_SHIFT", str(at - round(time.time() * 1000)))
     return fleet.load(name, blob_url=(fleet.folder / "bucket").as_uri(), **settings)
+
+
+async def fence_of(fleet, attempt_id):
+    """The fence of the attempt's owner, with which to call a script in place of a worker that was killed."""
+    lease = (await fleet.app.attempt(attempt_id).record()).owner_lease
+    owned = next(row for row in dumps.dump(fleet.redis.url) if row["key"].endswith(f"owned:{lease.host_instance_id}"))
+    (token,) = [token for token, id in owned["value"].items() if id == attempt_id]
+    return {"attempt_id": attempt_id, "generation": lease.fencing_generation, "token": token}
 
 
 def clone(folder, source):

@@ -13,13 +13,13 @@ import pytest
 from depute import AttemptCancelled, AttemptFailed, Conflict, TurnStopped
 from depute.tasks.core.sweeps import Sweeper
 from depute.tasks.core.unwrapping import unwrap
-from depute.tasks.engine.allowances import allowances
+from depute.tasks.engine.allowances import allowances, override
 from depute.tasks.schedules.directing import Schedules
 from depute.tasks.timelines.reading import read_timeline
 from depute.web import create_app
 from tests.compatibility import dumps, format_2
 from tests.support import storage
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import PATIENCE, until, until_record
 from tests.tasks.commands.repositories import refs
 
 HEADER, ROWS = dumps.read(dumps.FORMAT_2)
@@ -81,11 +81,16 @@ ATTEMPTS = {
     "granted before": ("running", "granted before"),
     "overspender": ("waiting", "overspent"),
     "merger": ("running", ["+shared", "yes\n", "zero\nshared\n", "theirs\n", "zero\none\ntwo\n"]),
+    "placed": ("completed", None),
+    "unplaced": ("waiting", AttemptFailed),
+    "spared tick": ("running", None),
+    "suppressed": ("completed", "one too many"),
+    "displaced": ("waiting", [["compact"]]),
 }
 LEFT_TO_RUN = [
     *(f"model of {name}" for name in ("holder", "called", "first in line", "second in line")),
     *("asking spends 2", "granted spends 2", "mended", "after the archive", "third node", "edit two", "think next"),
-    *("tick of weekly", "tick of declared", "granted before spends 3", "edit one", "edit two"),
+    *("tick of weekly", "tick of declared", "granted before spends 3", "edit one", "edit two", "set up"),
 ]
 
 
@@ -128,7 +133,7 @@ def test_a_fixture_that_lacks_one_is_noticed(key, lacks):
 
 
 async def test_all_that_format_2_holds_can_be_read_and_names_no_folder_of_its_machine(app, fleet):
-    assert IDS.keys() == {*ATTEMPTS, "run", "threaded"}
+    assert IDS.keys() == {*ATTEMPTS, "run", "threaded", "rewound run"}
     records = {record.attempt_id: record async for record in app.attempts()}
     assert {name: records[IDS[name]].execution_status for name in ATTEMPTS} == {
         name: status for name, (status, _) in ATTEMPTS.items()
@@ -161,6 +166,7 @@ async def test_all_that_format_2_holds_can_be_read_and_names_no_folder_of_its_ma
         ("weekly", True, True, False),
         ("skipping", True, False, True),
         ("yearly", False, False, False),
+        ("spared", False, False, False),
     ]
 
     talk, shown = app.session("talk"), ""
@@ -183,6 +189,43 @@ async def test_the_keys_that_format_2_holds_still_name_the_same_work(app):
         await talk.rewind(0, key="edit")
     with pytest.raises(Conflict, match="key"):
         await app.attempt(IDS["hooked"]).signal("paid", {"cents": 43}, key="payment")
+
+
+async def test_what_the_killed_worker_wrote_last_still_has_its_effect(app, fleet):
+    store = unwrap(app).store
+
+    await store.note_divergence(await format_2.fence_of(fleet, IDS["racer"]))
+    assert [one.event for one in (await app.attempt(IDS["racer"]).record()).timeline].count("diverged") == 1
+
+    stalled = await app.attempt(IDS["merger"]).record()
+    assert (stalled.waiting_reason, stalled.waiting_detail) == ("remote", "origin does not answer")
+
+    assert (await store.enter_worktree(await format_2.fence_of(fleet, IDS["editor"]), place=None))["has_moved"]
+
+
+async def test_a_step_that_waits_to_take_back_what_it_lent_gets_it_when_there_is_room(app):
+    async def provider(concurrency):
+        await override(unwrap(app), "provider", None, {"concurrency": concurrency})
+        (found,) = [one async for one in allowances(unwrap(app), "provider")]
+        return found
+
+    before, after = await provider(1), await provider(9)
+
+    assert (before.waiting, after.waiting, after.running - before.running) == (2, 0, 2)  # it and the displaced turn
+
+
+async def test_a_lease_that_is_listed_for_format_1_leaves_that_list_with_its_owner(app, fleet):
+    token = (await format_2.fence_of(fleet, IDS["answering"]))["token"]
+    assert fleet.redis.client.zscore(f"{dumps.PREFIX}leases", token)
+
+    await app.session("talk").stop()
+
+    assert fleet.redis.client.zscore(f"{dumps.PREFIX}leases", token) is None
+
+
+async def test_a_run_of_a_rewound_turn_still_cannot_be_resumed(app):
+    with pytest.raises(Conflict, match="rewound"):
+        await app.workflow_run(IDS["rewound run"]).resume()
 
 
 @pytest.mark.heavy
@@ -228,6 +271,10 @@ async def test_all_that_format_2_holds_is_finished_and_nothing_journaled_runs_ag
     assert await remembering.result(PATIENCE) == ["remembered", "again"]
     later = [user("held reply"), user("hurry"), ["held reply", "hurry"], user("next"), ["next"]]
     assert await app.session("talk").transcript() == TALK + later
+    assert await app.session("displaced").transcript(compacted=True) == ["a summary", "an aside", ["compact"]]
+    assert (await app.attempt(IDS["unplaced"]).record()).error_type == "NotFound"  # and it did not wait anew
+    spared = await until_record(app.attempt(IDS["spared tick"]), delivery_status="delivered")
+    assert spared.automatic_continuation_suppressed_by_run_id is None
     async with app.session("edited").turn() as turn:
         assert ([one.attempt_id for one in turn.results], await turn.transcript()) == ([IDS["watched"]], ["kept"])
 
@@ -242,6 +289,7 @@ async def test_all_that_format_2_holds_is_finished_and_nothing_journaled_runs_ag
         await chat.unschedule(name)
     for name in ("skipping", "yearly"):
         await more.unschedule(name)
+    await app.session("spared").unschedule("spared")
     await until(all_has_ended)
     await until(lambda: not refs_of_the_deleted_session())
     assert Counter(text for text, _ in fleet.marks()) == Counter(LEFT_TO_RUN)

@@ -7,6 +7,7 @@ Once format 2 is released that file never changes: a later format gets a fixture
 
 import asyncio
 import os
+import shutil
 import signal
 from datetime import UTC, datetime
 
@@ -18,7 +19,7 @@ from tests.compatibility import format_2
 from tests.compatibility.dumps import FORMAT_2, PREFIX, dump
 from tests.compatibility.write_format_1 import Writer, main
 from tests.support.waiting import pause, until, until_record
-from tests.tasks.commands.repositories import make_repo
+from tests.tasks.commands.repositories import git, make_repo
 
 # The store's clock begins long ago, so anything that depends on today's date fails at once, and not next year.
 BEGINS_AT = round(datetime(2025, 1, 15, 12, tzinfo=UTC).timestamp() * 1000)
@@ -27,6 +28,7 @@ REWOUND = 51
 # Enough for the review of a limit to take three pages.
 TENANTS = 200
 DONE, UNLOADED = {"execution_status": "completed"}, {"execution_status": "waiting", "owner_lease": None}
+SETUP = ["sh", "-c", 'echo "set up $$" >> "$MARKS"']
 WAIT = "import sys; from tests.apps.format_2 import app; app.sync.session('edited').wait(sys.argv[1:])"
 
 
@@ -73,11 +75,26 @@ class Format2Writer(Writer):
         await self.until_stored("idle-agents:*")
         await self.stop(worker)
 
+    def upgraded(self):
+        """Takes a sequence number as a client of format 1 does, which is the only trace that one need leave."""
+        self.fleet.redis.client.hincrby(f"{PREFIX}meta", "sequence")
+
     async def archived(self):
         worker = await self.worker(archive_seconds=0, lease_seconds=10)  # what was busy is looked at a lease later
         await self.add("archived", "archived", until={"execution_status": "failed"})
         await (await self.send("long", "long")).result()
         await until(lambda: len(self.has("chunks:*")) == 2 and not self.has("idle"), "the archiving")
+        await self.stop(worker)
+
+    async def unplaced(self):
+        """An agent's second attempt finds its clone gone. It is passed on once, and then waits for a sweep or two."""
+        worker = await self.worker(lease_seconds=600, sweep_seconds=600)
+        git(self.fleet.folder, "clone", "--branch", "main", "remote.git", "lost")
+        git(self.fleet.folder / "lost", "remote", "set-url", "origin", "../remote.git")
+        options = {"session": self.app.session("homeless"), "agent_id": "eve"}
+        await self.add("placed", "sharer", worktree=Worktree("lost", "main", remote="origin"), until=DONE, **options)
+        shutil.rmtree(self.fleet.folder / "lost")
+        await self.add("unplaced", "sharer", until={"waiting_reason": "machine", **UNLOADED}, **options)
         await self.stop(worker)
 
     async def finished(self):
@@ -132,7 +149,7 @@ class Format2Writer(Writer):
         await self.add("graph", "graph", {"trail": []})
         await self.add("heir", "heir", session=self.talk, notify="none")
         await (await self.add("hooked", "hooked")).signal("paid", {"cents": 42}, key="payment")
-        await self.add("editor", "editor", True, worktree=self.worktree)
+        await self.add("editor", "editor", True, worktree=Worktree("repo", "main", remote="origin", setup=[SETUP]))
         await self.send("answering", "held reply")
         await self.send("stopped", "held stop", self.app.session("stopped", profile="reply"))
         for name in ("racer", "bulky", "graph", "heir", "hooked", "held reply", "held stop"):
@@ -187,6 +204,47 @@ class Format2Writer(Writer):
         self.ids["threaded"] = (await self.more.start("threaded")).id
         await until(lambda: "left_behind" in format_2.by_kind(dump(self.fleet.redis.url))["run:"])
 
+    async def suppressed(self):
+        """The session reaches its limit of continuations while the attempt of a tick is under way."""
+        session = self.app.session("spared", profile="planner")
+        await session.schedule("spared", "ticked", True, cron="0 0 1 1 *")
+        self.ids["spared tick"] = await Schedules(self.runtime, "spared").trigger("spared", "first")
+        await self.fleet.until_marked("holding ticked", 3)
+        await until_record(await session.delegate("echo", "continued"), delivery_status="delivered")
+        await self.add("suppressed", "echo", "one too many", session=session, until=DONE)
+        await self.until_stored("suppressed")
+
+    async def undone(self):
+        session = self.app.session("undone")
+        async with session.turn() as turn:
+            await turn.append("dropped")
+            self.ids["rewound run"] = (await turn.start("flow", delay=self.work.LATER)).id
+        await session.rewind(0)
+
+    async def crowded(self):
+        """With no place left in its limit, a turn that is to compact its transcript waits halfway."""
+        await override(self.runtime, "provider", None, {"concurrency": 1})
+        await self.send("displaced", "compact", self.app.session("displaced", profile="reply"))
+        await until_record(self.app.attempt(self.ids["displaced"]), waiting_reason="limit")
+
+    async def displace(self):
+        async with self.app.session("displaced").turn(interrupt=True) as turn:
+            await turn.append("an aside")
+
+    async def last_writes(self):
+        """Each of these lasts only a moment in a worker, so the scripts are called here with the dead one's fences."""
+        store = self.runtime.store
+        racer, merger, editor, nester = [
+            await format_2.fence_of(self.fleet, self.ids[name]) for name in ("racer", "merger", "editor", "nester")
+        ]
+        await store.note_divergence(racer)
+        await store.stall(merger, detail="origin does not answer", reason="remote")
+        place = {"host": "other", "repo": "/other/repo/.git", "path": f"/other/worktrees/{editor['attempt_id']}"}
+        await store.enter_worktree(editor, place=place)
+        held = [row for row in dump(self.fleet.redis.url) if f":reservation:{self.ids['nester']}/" in row["key"]]
+        lent = [row["key"].rpartition("/")[2] for row in held if "is_lent" in row["value"]]
+        await store.reserve(nester, name="back", try_id="back", limits=None, amounts=None, covered=None, around=lent)
+
     async def watched(self):
         session = self.app.session("edited")
         async with session.turn() as turn:
@@ -234,14 +292,20 @@ class Format2Writer(Writer):
 
     async def write(self):
         await self.expired()
+        self.upgraded()
         await self.archived()
-        worker = await self.worker(unload_seconds=0.5)
+        await self.unplaced()
+        worker = await self.worker(unload_seconds=0.5, max_continuations=1)
         for part in (self.finished, self.waiting, self.scheduled, self.live):
             await part()
-        for part in (self.retried, self.limited, self.planning, self.merging, self.watched):
+        for part in (self.retried, self.limited, self.planning, self.merging):
+            await part()
+        for part in (self.suppressed, self.undone, self.crowded, self.watched):
             await part()
         os.kill(worker.pid, signal.SIGKILL)  # its keeper lives to report that
         await self.until_stored("takeovers")
+        await self.displace()
+        await self.last_writes()
         await self.app.attempt(self.ids["lender"]).signal("go", "unread")
         await self.app.session("deleted").delete()
         await self.until_stored("litter:\\*")
