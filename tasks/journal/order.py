@@ -18,7 +18,7 @@ from depute.store.store import pages
 from depute.tasks.core.event_loop import WATCHER, timeout_of
 from depute.tasks.core.threads import spawn
 from depute.tasks.journal.stamps import Stamp, Stamps
-from depute.tasks.journal.timers import Timer
+from depute.tasks.journal.timers import Timer, kind_of
 
 # Code such as `while not task.done(): await asyncio.sleep(0)` never blocks.
 _MOST_TURNS = 1000
@@ -112,8 +112,7 @@ class Order:
         return crc32(f"{self.stamps.origin_id}{self.path}".encode()) + self._task_count
 
     def set_timer(self, delay: float, callback: Callable[..., Any], args: tuple[Any, ...], context: Context) -> Timer:
-        kind = getattr(callback, "__name__", type(callback).__name__).replace("/", "")
-        stem = f"{self.path}/#timer:{kind}"
+        stem = f"{self.path}/#timer:{kind_of(callback)}"
         self._counts[stem] = number = self._counts.get(stem, 0) + 1
         timeout = timeout_of(callback)
         is_rescheduled = timeout in self._timeouts

@@ -10,6 +10,18 @@ from depute.tasks.core.threads import spawn
 from depute.tasks.journal.stamps import Stamp, Stamps
 
 Callback = tuple[Callable[..., Any], tuple[Any, ...], Context]
+SLEEP = "sleep"
+# asyncio's callbacks are private, and which of them a function such as `wait_for` uses differs between Pythons.
+_ASYNCIO_KINDS = {
+    "_set_result_unless_cancelled": SLEEP,
+    **dict.fromkeys(("_on_timeout", "_handle_timeout", "_release_waiter"), "timeout"),
+}
+
+
+def kind_of(callback: Callable[..., Any]) -> str:
+    """What the journal calls the timers of that callback."""
+    name: str = getattr(callback, "__name__", type(callback).__name__)
+    return _ASYNCIO_KINDS.get(name) or name.replace("/", "")
 
 
 class TimerOrder(Protocol):
@@ -29,7 +41,7 @@ class TimerOrder(Protocol):
 
 
 class Timer:
-    """Stands in for a `TimerHandle`. Its name is that of its callback, and how many of those the scope has set."""
+    """Stands in for a `TimerHandle`. Its name is its kind, and how many of that kind the scope has set."""
 
     earlier_position = None
 

@@ -26,6 +26,7 @@ from depute.tasks.engine.owner import Owner
 from depute.tasks.engine.subagents import ContinuationDeclaration, SubagentDeclaration
 from depute.tasks.journal.entries import Failure
 from depute.tasks.journal.scopes import spell
+from depute.tasks.journal.timers import SLEEP
 from depute.tasks.replay.branches import Branch, branches_of
 from depute.tasks.replay.guards import CALLING, GuardedOwner, GuardedResources, GuardedSteps, Make
 from depute.tasks.replay.offline import OfflineLink, OfflineStore
@@ -38,7 +39,6 @@ T = TypeVar("T")
 # Time is counted in ticks of the loop, so that a pause at a breakpoint counts as one.
 _TICK_SECONDS = 0.05
 _SETTLE_TICKS, _CLEAN_UP_SECONDS = 10, 1
-_SLEEP = "/#timer:_set_result_unless_cancelled:"
 
 
 class Replayed(NamedTuple):
@@ -222,7 +222,7 @@ class Replay:
     def _stop_of(self, branch: Branch) -> str | None:
         if branch.stopped_at:
             return self._spell(branch.stopped_at[0])
-        is_asleep = branch.order and any(_SLEEP in timer.name for timer in branch.order.timers)
+        is_asleep = branch.order and any(f"/#timer:{SLEEP}:" in timer.name for timer in branch.order.timers)
         return "asyncio.sleep()" if is_asleep and branch.is_caught_up and not self._ran_to_its_end else None
 
     def _spell(self, identity: str) -> str:
