@@ -113,13 +113,29 @@ async def test_a_second_ctrl_c_ends_the_grace_period(fleet, pool):
 
 
 @pytest.mark.heavy
-async def test_a_cold_shutdown_does_not_interrupt_a_child_that_is_being_told_of_it(fleet):
+async def test_a_cold_shutdown_reaches_a_child_whose_signal_handler_is_cut_short(fleet):
     module = load(fleet, grace=600)
     worker = await fleet.worker("-c", "1", "--include", "tests.apps.slow_to_hurry", pool="prefork")
     attempt = await module.app.session("s").delegate(module.held, "held")
     await fleet.until_marked("held")
 
     worker.send_signal(signal.SIGQUIT)
+
+    await fleet.until_exited(worker)
+    assert (await events(attempt))[-1] == "handed_over"
+
+
+@pytest.mark.heavy
+async def test_a_ctrl_c_that_breaks_off_celerys_soft_shutdown_still_ends_the_grace_period(fleet):
+    module = load(fleet, grace=600)
+    worker = await fleet.worker("-c", "1", "--include", "tests.apps.soft_shutdown", pool="threads")
+    attempt = await module.app.session("s").delegate(module.held, "held")
+    await fleet.until_marked("held")
+
+    worker.send_signal(signal.SIGQUIT)
+    await until(lambda: "Initiating Soft Shutdown" in worker.log.read_text(), "the soft shutdown")
+    await until_draining(fleet)
+    worker.send_signal(signal.SIGINT)
 
     await fleet.until_exited(worker)
     assert (await events(attempt))[-1] == "handed_over"

@@ -100,8 +100,6 @@ def install(celery: Any, runtime: Runtime) -> None:
     node = Node(runtime)
 
     class RunTask(Task):
-        Request = "depute.workers.celery.request:RunRequest"
-
         def start_strategy(self, app: Any, consumer: Any, **options: Any) -> Any:
             """Drops the wake-ups of a queue whose limits are unpublished. The heartbeat then finds its work.
 

@@ -83,7 +83,7 @@ class DeputeStep(bootsteps.StartStopStep):
         try:
             self._node.stop()
         except NotImplementedError:
-            # From the handler of a second Ctrl-C, which cannot cancel the app's own tasks on the thread pool.
+            # From the handler of a second Ctrl-C, which cannot cancel a task of the thread pool.
             self._node.stop()
             raise
         if isinstance(worker.pool, PreforkPool):
@@ -130,7 +130,7 @@ class DeputeStep(bootsteps.StartStopStep):
     def _hurry(self) -> None:
         self._is_draining = True
         self._node.hurry()
-        prefork.tell_children(self._worker.pool, prefork.HURRY)
+        prefork.hurry_children(self._worker.pool)
 
     def _hurry_in_a_cold_shutdown(self, worker: Any) -> None:
         """Ends the grace period in a cold shutdown, which Celery announces only after the pool's tasks have ended."""
@@ -138,8 +138,10 @@ class DeputeStep(bootsteps.StartStopStep):
 
         def wait_then_hurry() -> None:
             self._drain()
-            wait()
-            self._hurry()
+            try:
+                wait()
+            finally:  # the handler of a further Ctrl-C may raise in there
+                self._hurry()
 
         worker.wait_for_soft_shutdown = wait_then_hurry
 

@@ -12,6 +12,7 @@ from celery import current_app, signals
 from celery.concurrency.prefork import TaskPool
 from celery.worker import state
 
+from depute.tasks.core.threads import background_loop
 from depute.workers.celery import RUN_TASK
 from depute.workers.node import Node
 
@@ -21,11 +22,20 @@ HURRY = signal.SIGIO
 log = logging.getLogger("depute")
 
 
-def tell_children(pool: Any, message: signal.Signals) -> None:
-    if isinstance(pool, TaskPool) and pool._pool:
-        for pid in pool.info["processes"]:
-            with suppress(ProcessLookupError):
-                os.kill(pid, message)
+def tell_children(pool: Any, message: signal.Signals) -> bool:
+    """Returns whether there is a prefork pool that has not stopped. From any thread."""
+    running = pool._pool if isinstance(pool, TaskPool) else None
+    for pid in filter(None, [child.pid for child in running._pool] if running else ()):
+        with suppress(ProcessLookupError):
+            os.kill(pid, message)
+    return bool(running)
+
+
+def hurry_children(pool: Any) -> None:
+    """Tells them every second, since Celery follows with a SIGTERM whose SystemExit can cut short their handler."""
+    if tell_children(pool, HURRY):
+        loop = background_loop("maintenance")
+        loop.call_soon_threadsafe(loop.call_later, 1, hurry_children, pool)
 
 
 def stop_when_a_child_cannot_start() -> None:
