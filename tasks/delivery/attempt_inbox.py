@@ -60,7 +60,7 @@ class AttemptInbox(Inbox):
             return await self.wait_and_read(chosen.parsed(), "all", None, read)
 
         ids = ids and [replacement_of(one, self._journal.entries) for one in ids]
-        known: dict[str, StoredResult] = {}
+        known: dict[str, StoredResult] = {}  # a turn reads the unread results as it takes them
 
         async def work() -> Effect | None:
             deadline = -math.inf if timeout == 0 else await owner.deadline(identity + DEADLINE, timeout)
@@ -68,7 +68,7 @@ class AttemptInbox(Inbox):
             taken = await self._receive(wait, partial(self.unread, scope))
             if for_prompt and not taken:  # the step of the tool call journals that
                 return None
-            statuses = await read_statuses(self._store, taken)
+            statuses = [known[one].status for one in taken] if known else await read_statuses(self._store, taken)
             entry = Read(taken, failed=wait.timed_out or any(status != "completed" for status in statuses))
             return Effect(partial(self._store.consume, ids=taken[:_CONSUMED_WITH_ENTRY]), entry)
 
@@ -80,9 +80,9 @@ class AttemptInbox(Inbox):
             wait = Wait(identity, taken, "all", math.inf, for_prompt=False)
             missing = [one for one in taken if one not in known]
             known.update((result.attempt_id, result) for result in await self._read_ended(wait, missing))
-            results = [known[one] for one in taken]
             # An ending that Redis had lost by then was not consumed with the entry.
-            await self._consume([result.attempt_id for result in results if not result.delivered_claim_id])
+            await self._consume([one for one in missing if not known[one].delivered_claim_id])
+            results = [known[one] for one in taken]
             await self._on_read(results, identity)
             return await read(results)
 

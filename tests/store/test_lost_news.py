@@ -270,3 +270,24 @@ async def test_an_attempt_does_not_go_on_without_a_child_that_is_gone(engine):
 
     with pytest.raises(NotFound, match=child.id):
         await parent.ctx.wait()
+
+
+async def test_a_turns_wait_returns_the_second_ending_unless_the_first_is_lost_at_its_last_call(engine, monkeypatch):
+    call, outputs = engine.store.call, []
+
+    async def lose_and_call(name, args):
+        if next(calls) == len(outputs):
+            go_back_to(engine, saved)
+            await end_again(engine, owner, "second")
+        return await call(name, args)
+
+    while outputs.count("first") < 2:
+        async with engine.session.turn() as turn:
+            (child, owner), saved, calls = await engine.start(), engine.snapshot(), count()
+            await owner.succeed("first")
+            with monkeypatch.context() as patch:
+                patch.setattr(engine.store, "call", lose_and_call)
+                outputs += [result.output for result in await turn.wait()]
+
+    assert await child.result(0) == "first"  # the wait had no further call at which to lose it
+    assert outputs.count("second") == len(outputs) - 2 > 3
