@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from depute import Budget, Conflict
+from depute import Budget, Conflict, NotFound
 from depute.records.options import Policy
 from depute.tasks.core.declarations import Published
 from depute.tasks.core.unwrapping import unwrap
@@ -37,10 +37,12 @@ def family(rig, spent, reserve=1000, **options):
     return parent
 
 
-def spender(rig, **options):
+def spender(rig, held_call=None, **options):
     @rig.subagent(**options)
     async def agent(ctx, calls: int) -> int:
         async def ask_model(number):
+            if number == held_call:
+                await rig.gate("go")
             await ctx.spend(tokens=60)
             return rig.mark(number)
 
@@ -106,7 +108,7 @@ async def test_a_step_that_waits_for_children_leaves_them_its_reservation(rig):
 
 @both_styles
 async def test_a_budget_that_asks_pauses_is_granted_again_and_ends_at_a_no(rig):
-    agent = spender(rig)
+    agent = spender(rig, held_call=2)
     session = await rig.start(unload_seconds=UNLOAD)
     attempt = await session.delegate(agent, 10, budget=Budget(tokens=100, on_exceeded="ask"))
 
@@ -116,8 +118,11 @@ async def test_a_budget_that_asks_pauses_is_granted_again_and_ends_at_a_no(rig):
     assert "spent 120 of 100 (agent 120)" in first.text and first.data["by_name"]["agent"]["tokens"] == 120
     await session.answer(first.id, True)
     await session.answer(first.id, True)
+    rig.open("go")
 
     (second,) = await questions(session)
+    with pytest.raises(NotFound):  # a budget keeps only its latest question
+        await session.answer(first.id, True)
     assert (await until_unloaded(attempt)).budget == Budget(tokens=200, on_exceeded="ask")
     await session.answer(second.id, False)
 
