@@ -83,8 +83,13 @@ class AttemptInbox(Inbox):
             # An ending that Redis had lost by then was not consumed with the entry.
             await self._consume([one for one in missing if not known[one].delivered_claim_id])
             results = [known[one] for one in taken]
-            await self._on_read(results, identity)
-            return await read(results)
+            try:
+                await self._on_read(results, identity)
+                return await read(results)
+            except Exception:
+                if owner.is_explicit_turn:  # its caller may go on and commit, which would deliver them unseen
+                    await self._undo(call)
+                raise
 
         try:
             return await owner.call(identity, body, undo=self._undo)
@@ -100,7 +105,7 @@ class AttemptInbox(Inbox):
         ]
 
     async def _undo(self, call: Call[Any]) -> None:
-        """Makes what a cancelled wait took unread again."""
+        """Makes what a wait took, and did not return, unread again."""
         entry, taking = self._journal.entries.get(call.identity), self._taking.pop(call.identity, None)
         if taking is None and not (call.is_ordered and isinstance(entry, Read)):
             return  # it took nothing, or else an earlier owner's wait did return, and its entry stands

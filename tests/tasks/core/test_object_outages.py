@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from depute import StoreUnavailable
+from depute import StepFailed, StoreUnavailable
 from depute.records.settings import KIB
 from depute.store.packer import WORKING_FOR
 from depute.store.packing import Bulk
@@ -62,6 +62,33 @@ async def test_a_callers_turn_raises_where_an_attempt_waits(rig, bucket, call):
     await attempt.result(PATIENCE)
     async with session.turn(timeout=PATIENCE) as turn:
         assert await turn.transcript() == [text]
+
+
+@pytest.mark.parametrize("next_reader", ["the same turn", "the next turn"])
+@pytest.mark.parametrize(("rig", "in_step"), [("async", False), ("blocking", False), ("async", True)], indirect=["rig"])
+async def test_a_turn_that_goes_on_after_its_wait_raised_has_not_had_the_results(rig, bucket, in_step, next_reader):
+    texts = ["small", noise(100 * KIB)]
+
+    @rig.subagent()
+    async def writer(ctx, number: int) -> str:
+        return texts[number]
+
+    async def outputs():
+        return [result.output for result in await turn.wait()]
+
+    session = await rig.start(blob_url=bucket.url, lease_seconds=600)
+    async with session.turn() as turn:
+        for number in range(2):
+            await until_record(await session.delegate(writer, number), execution_status="completed")
+        bucket.stop()
+        with pytest.raises(StepFailed if in_step else StoreUnavailable, match="cannot use the object store"):
+            await (turn.step("read", outputs) if in_step else outputs())
+        bucket.start()
+        seen = await outputs() if next_reader == "the same turn" else []
+    async with session.turn(timeout=PATIENCE) as turn:
+        seen += [result.output for result in turn.results]
+
+    assert seen == texts
 
 
 async def test_a_reader_that_waits_until_its_entries_are_archived_finds_them_there(rig, bucket, monkeypatch):
