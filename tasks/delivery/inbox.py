@@ -102,11 +102,9 @@ class Inbox:
         """The attempts whose results the parent has not had."""
         return []
 
-    async def wait(
-        self, ids: Sequence[str] | None, until: Until, timeout: float | None, *, for_prompt: bool = False
-    ) -> list[StoredResult]:
+    async def wait(self, ids: Sequence[str] | None, until: Until, timeout: float | None) -> list[StoredResult]:
         """Waits for all or any of the attempts, or else of the unread ones. Returns those that have ended."""
-        return await self.wait_and_read(ids, until, timeout, as_stored, for_prompt=for_prompt)
+        return await self.wait_and_read(ids, until, timeout, as_stored)
 
     async def wait_and_read(
         self,

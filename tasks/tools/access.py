@@ -11,7 +11,7 @@ from depute.records.results import StoredResult
 from depute.records.values import ANY
 from depute.tasks.delivery import retries
 from depute.tasks.delivery.attempt_parent import AttemptParent
-from depute.tasks.delivery.inbox import Until, as_stored, read_results
+from depute.tasks.delivery.inbox import Reader, Until, read_results
 from depute.tasks.delivery.parents import Parent
 from depute.tasks.engine.inspection import Inspector
 from depute.tasks.engine.steps import Steps
@@ -74,10 +74,10 @@ class Access:
         """The batches that tool calls took before a crash or a retry, and have not replayed since."""
         return []
 
-    async def take(self, ids: Sequence[str] | None, until: Until, timeout: float | None) -> list[StoredResult]:
-        """Waits for these attempts or else the unread ones, and consumes as many results as one reply can name."""
+    async def take(self, ids: Sequence[str] | None, until: Until, timeout: float | None, read: Reader[T]) -> T:
+        """Waits for these attempts or else the unread ones, and has `read` make a reply of as many as one can name."""
         timeout = SESSION_WAIT_SECONDS if timeout is None else timeout
-        return await self.parent.inbox.wait(ids, until, timeout, for_prompt=True)
+        return await self.parent.inbox.wait_and_read(ids, until, timeout, read, for_prompt=True)
 
 
 class AttemptAccess(Access):
@@ -131,5 +131,5 @@ class AttemptAccess(Access):
         batches = self._inbox.read_ahead(self._owner.scope, "tool")
         return [await read_results(self._owner.store, ids) for ids in batches if ids]
 
-    async def take(self, ids: Sequence[str] | None, until: Until, timeout: float | None) -> list[StoredResult]:
-        return await self._inbox.wait_and_read(ids, until, timeout, as_stored, for_prompt=True, scope=self._scope)
+    async def take(self, ids: Sequence[str] | None, until: Until, timeout: float | None, read: Reader[T]) -> T:
+        return await self._inbox.wait_and_read(ids, until, timeout, read, for_prompt=True, scope=self._scope)

@@ -11,7 +11,7 @@ from depute.records.fleet import CatalogueEntry
 from depute.records.prompt import build_prompt, receipt
 from depute.records.results import StoredResult
 from depute.records.traits import DELEGATE
-from depute.tasks.delivery.inbox import read_results
+from depute.tasks.delivery.inbox import as_stored, read_results
 from depute.tasks.delivery.results import text_of
 from depute.tasks.tools.access import Access
 from depute.tasks.tools.arguments import (
@@ -76,7 +76,7 @@ class Tools:
             return Reply("")
 
         async def take() -> str:
-            return _delivery(await self._access.take(None, "all", None if wait else 0))
+            return _delivery(await self._access.take(None, "all", None if wait else 0, as_stored))
 
         return await self._reply(None, take, catch=())
 
@@ -121,7 +121,10 @@ class Tools:
 
     async def _wait(self, given: Wait, key: str) -> str:
         ids = [(await self._record(one)).attempt_id for one in dict.fromkeys(given.attempt_ids or ())] or None
-        reply = _delivery(await self._access.take(ids, given.until, given.timeout))
+        return await self._access.take(ids, given.until, given.timeout, partial(self._reply_to_wait, ids))
+
+    async def _reply_to_wait(self, ids: Sequence[str] | None, results: Sequence[StoredResult]) -> str:
+        reply = _delivery(results)
         left = [one for one in ids or await self._access.unread() if one not in reply.attempt_ids]
         if not left:
             return reply or "There is nothing to wait for: you have had every result."

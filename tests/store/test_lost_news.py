@@ -9,6 +9,7 @@ import pytest
 from depute.records.errors import NotFound, WritesLost
 from depute.store.store import PAGE
 from depute.tasks.core.unwrapping import unwrap
+from depute.tasks.delivery.inbox import as_stored
 from tests.support.waiting import PATIENCE, until
 
 
@@ -64,7 +65,7 @@ async def test_a_wait_goes_on_until_the_child_has_ended_again(engine, monkeypatc
         first, (second, owner) = await engine.finished(1, parent), await engine.start(parent)
         inbox = (unwrap(parent) if waiter == "session" else unwrap(parent).parent).inbox
         ids = [first.id, second.id] if how == "named" else None
-        wait = inbox.wait(ids, "all", None, for_prompt=how == "for a prompt")
+        wait = inbox.wait_and_read(ids, "all", None, as_stored, for_prompt=how == "for a prompt")
         waiting = await wait_through_a_loss(engine, monkeypatch, wait, owner, calls_before_the_loss)
 
         await end_again(engine, owner, 2)
@@ -181,6 +182,27 @@ async def test_a_sessions_wait_keeps_the_pages_that_it_consumed_before_it_met_a_
     assert [result.output for result in await engine.session.wait()] == list(range(PAGE + 1))
 
 
+@pytest.mark.parametrize("waiter", ["session", "turn"])
+async def test_a_wait_that_loses_a_large_result_as_it_fetches_it_raises_and_leaves_the_others_unread(
+    engine, monkeypatch, waiter
+):
+    async with AsyncExitStack() as stack:
+        parent = engine.session if waiter == "session" else await stack.enter_async_context(engine.session.turn())
+        kept, saved, read_content = await engine.finished(1), engine.snapshot(), engine.store.read_content
+        large = await engine.finished("x" * 2 * engine.runtime.settings.inline_result_bytes)
+
+        async def lose_and_read(**args):
+            go_back_to(engine, saved)
+            return await read_content(**args)
+
+        monkeypatch.setattr(engine.store, "read_content", lose_and_read)
+        with pytest.raises(NotFound, match=large.id):
+            await parent.wait()
+
+        assert [result.output for result in await until(parent.wait, "the other result")] == [1]
+    assert (await kept.record()).delivery_status == "delivered"
+
+
 async def test_a_turns_wait_for_any_goes_on_if_redis_loses_all_that_it_took(engine, monkeypatch):
     async with engine.session.turn() as turn:
         _, running = await engine.start()
@@ -238,7 +260,7 @@ async def test_a_turn_gets_the_work_that_is_left_however_late_in_its_wait_the_lo
             inbox = unwrap(turn).parent.inbox
             with monkeypatch.context() as patch:
                 patch.setattr(engine.store, "call", lose_and_call)
-                results = await inbox.wait(None, ends_at, None, for_prompt=for_prompt)
+                results = await inbox.wait_and_read(None, ends_at, None, as_stored, for_prompt=for_prompt)
             assert [result.content for result in results] in (["1"], ["1", "2"])
             assert await inbox.unread() == []
         assert (await kept.record()).delivery_status == "delivered"
