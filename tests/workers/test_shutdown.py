@@ -115,7 +115,7 @@ async def test_a_second_ctrl_c_ends_the_grace_period(fleet, pool):
 @pytest.mark.heavy
 async def test_a_cold_shutdown_reaches_a_child_whose_signal_handler_is_cut_short(fleet):
     module = load(fleet, grace=600)
-    worker = await fleet.worker("-c", "1", "--include", "tests.apps.slow_to_hurry", pool="prefork")
+    worker = await fleet.worker("-c", "1", "--include", "tests.apps.deaf_at_first", pool="prefork")
     attempt = await module.app.session("s").delegate(module.held, "held")
     await fleet.until_marked("held")
 

@@ -25,9 +25,10 @@ log = logging.getLogger("depute")
 def tell_children(pool: Any, message: signal.Signals) -> bool:
     """Returns whether there is a prefork pool that has not stopped. From any thread."""
     running = pool._pool if isinstance(pool, TaskPool) else None
-    for pid in filter(None, [child.pid for child in running._pool] if running else ()):
-        with suppress(ProcessLookupError):
-            os.kill(pid, message)
+    for child in filter(None, [process._popen for process in running._pool] if running else ()):
+        if child.returncode is None:  # the pool still lists those that it has reaped, whose ids may be in use again
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, message)
     return bool(running)
 
 
