@@ -1,6 +1,7 @@
 """What sessions, contexts and turns share: starting children and waiting for them."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar, Unpack, overload
 
@@ -120,11 +121,12 @@ class Delegator:
         check_seconds("timeout", timeout)
         runtime = self._parent.runtime
 
-        async def read(ended: list[StoredResult]) -> list[Result]:
-            return [await result_of(runtime, stored, may_be_replay=self._parent.may_be_replay) for stored in ended]
+        async def read(ended: list[StoredResult], may_be_replay: bool = False) -> list[Result]:
+            return [await result_of(runtime, stored, may_be_replay=may_be_replay) for stored in ended]
 
+        wait = partial(self._parent.inbox.wait_and_read, read_again=partial(read, may_be_replay=True))
         if attempts is None:
-            return await self._parent.inbox.wait_and_read(None, until, timeout, read)
+            return await wait(None, until, timeout, read)
         if isinstance(attempts, str) or not isinstance(attempts, Iterable):
             raise InvalidInput("wait takes a list of attempts; for a single one, call its result()")
         most = runtime.settings.max_open_attempts
@@ -134,7 +136,7 @@ class Delegator:
             await unwrap(one).attempt_id() if isinstance(one, WorkflowRun) else getattr(one, "id", one) for one in given
         ]
         ids = dict.fromkeys(runtime.check_id("an attempt id", one) for one in named)
-        return await self._parent.inbox.wait_and_read(list(ids), until, timeout, read)
+        return await wait(list(ids), until, timeout, read)
 
     async def transcript(self, *, compacted: bool = False) -> list[JsonValue]:
         """The entries that were appended: a session's by its turns, an agent's by its attempts.

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
+from depute.records.errors import NotFound, StoreUnavailable
 from depute.records.results import ContinuationCause, Result, StoredResult
 from depute.store.store import pages
 from depute.tasks.delivery.inbox import Inbox, Reader, T, Until, Wait, owed_to_session, read_statuses
@@ -50,6 +51,7 @@ class AttemptInbox(Inbox):
         timeout: float | None,
         read: Reader[T],
         *,
+        read_again: Reader[T] | None = None,
         for_prompt: bool = False,
         scope: Scope | None = None,
     ) -> T:
@@ -59,6 +61,8 @@ class AttemptInbox(Inbox):
             # Format 1 journaled a tool's choice, and then a wait for it.
             return await self.wait_and_read(chosen.parsed(), "all", None, read)
 
+        if read_again and owner.may_be_replay and (chosen is not None or owner.is_retry):
+            read = read_again
         ids = ids and [replacement_of(one, self._journal.entries) for one in ids]
         known: dict[str, StoredResult] = {}  # a turn reads the unread results as it takes them
 
@@ -86,7 +90,7 @@ class AttemptInbox(Inbox):
             try:
                 await self._on_read(results, identity)
                 return await read(results)
-            except Exception:
+            except (StoreUnavailable, NotFound):
                 if owner.is_explicit_turn:  # its caller may go on and commit, which would deliver them unseen
                     await self._undo(call)
                 raise

@@ -45,10 +45,6 @@ class AttemptParent(Parent):
         return self.owner.lease.loop
 
     @property
-    def may_be_replay(self) -> bool:
-        return self.owner.may_be_replay
-
-    @property
     def key_scope(self) -> str:
         return "" if self.owner.is_turn else self.owner.key_origin + self.owner.scope.path
 

@@ -29,6 +29,7 @@ T = TypeVar("T")
 Until = Literal["all", "any"]
 Reader = Callable[[list[StoredResult]], Awaitable[T]]
 _HOLD_SECONDS_EACH = 0.001
+_RELEASE_SECONDS = 1
 _WATCHED_AT_ONCE = 3000
 
 
@@ -113,22 +114,28 @@ class Inbox:
         timeout: float | None,
         read: Reader[T],
         *,
+        read_again: Reader[T] | None = None,
         for_prompt: bool = False,
     ) -> T:
-        """Waits, and returns what `read` makes of the results. If that never reaches the caller, they stay unread."""
+        """Waits, and returns what `read` makes of the results. If that never reaches the caller, they stay unread.
+
+        `read_again` takes the place of `read` where an earlier run of the function may have had the same results.
+        """
         wait, taken = Wait(new_id("wait"), ids, until, deadline_in(timeout), for_prompt), list[str]()
         try:
             taken = await self._receive(wait, self.unread)
         finally:
-            self._release(wait.id, wait.touched.difference(taken))
+            # Whoever named the attempts can ask for them again, and the holds lapse.
+            self._release(wait.id, wait.touched.difference(taken), persists=ids is None)
         try:
             results = [wait.results[one] for one in taken]
             if self._consumer(wait):
                 await self._runtime.on_read(self._runtime, results)
             return await read(results)
-        except BaseException:
-            if ids is None:  # whoever named the attempts can ask for them again
-                self._release(wait.id, taken)
+        except BaseException as error:
+            release = self._release(wait.id, taken) if ids is None else None
+            if release and isinstance(error, Exception):  # its caller may wait again at once
+                await asyncio.wait([release], timeout=_RELEASE_SECONDS)
             raise
 
     async def _receive(self, wait: Wait, unread: Callable[[], Awaitable[list[str]]]) -> list[str]:
@@ -233,8 +240,9 @@ class Inbox:
         """When a store that is down becomes an error."""
         return wait.deadline
 
-    def _release(self, claim_id: str, ids: Collection[str]) -> None:
-        """Undoes what a wait did to the results that it does not return."""
+    def _release(self, claim_id: str, ids: Collection[str], persists: bool = True) -> asyncio.Task[None] | None:
+        """Starts to undo what a wait did to the results that it does not return, by default through an outage."""
+        return None
 
 
 class SessionInbox(Inbox):
@@ -248,26 +256,28 @@ class SessionInbox(Inbox):
     def _consumer(self, wait: Wait) -> dict[str, str]:
         return {"session_id": self._session_id, "claim_id": wait.id}
 
-    def _release(self, claim_id: str, ids: Collection[str]) -> None:
+    def _release(self, claim_id: str, ids: Collection[str], persists: bool = True) -> asyncio.Task[None] | None:
         store = self._runtime.store
 
         async def release() -> None:
             for page in pages(list(ids)):
-                await store.release(None, ids=page, session_id=self._session_id, claim_id=claim_id)
+                call = partial(store.release, None, ids=page, session_id=self._session_id, claim_id=claim_id)
+                await (store.persist(call) if persists else call())
 
-        if ids:
-            _clean_up(release)
+        return _clean_up(release) if ids else None
 
 
-def _clean_up(undo: Callable[[], Awaitable[object]]) -> None:
+def _clean_up(undo: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
     """Cleans up after a wait without holding up its caller. It is on this loop, so it follows the wait's own calls."""
 
     async def run() -> None:
-        with suppress(DeputeError):  # what the wait left then lapses by itself
+        with suppress(DeputeError):  # a hold or a watch then lapses by itself
             await undo()
 
     def run_elsewhere(task: asyncio.Task[None]) -> None:
         if task.cancelled():  # by the end of its loop
             asyncio.run_coroutine_threadsafe(run(), background_loop("maintenance"))
 
-    spawn(run()).add_done_callback(run_elsewhere)
+    task = spawn(run())
+    task.add_done_callback(run_elsewhere)
+    return task

@@ -43,10 +43,6 @@ class Observer:
         return self
 
     @property
-    def may_be_replay(self) -> bool:
-        return False
-
-    @property
     def loop(self) -> asyncio.AbstractEventLoop:
         """Where the sync wrappers run its calls."""
         return background_loop("calls")

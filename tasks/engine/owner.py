@@ -84,9 +84,14 @@ class Owner:
         return [*self.scope.earlier, *(entry for added in self.scope.appends.values() for entry in added)]
 
     @property
+    def is_retry(self) -> bool:
+        """Whether it retries or resumes another attempt."""
+        return self.origin_id != self.attempt_id
+
+    @property
     def may_be_replay(self) -> bool:
         """Whether its function has had an earlier owner, in this attempt or in one that this retries or resumes."""
-        return self.assignment["generation"] > 1 or self.origin_id != self.attempt_id
+        return self.assignment["generation"] > 1 or self.is_retry
 
     @property
     def is_explicit_turn(self) -> bool:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from depute.records.attempts import AttemptRecord
-from depute.records.errors import DeputeError, InvalidInput, NotFound, suggest
+from depute.records.errors import DeputeError, InvalidInput, NotFound, StoreUnavailable, suggest
 from depute.records.fingerprints import fingerprint
 from depute.records.fleet import CatalogueEntry
 from depute.records.prompt import build_prompt, receipt
@@ -125,7 +125,12 @@ class Tools:
 
     async def _reply_to_wait(self, ids: Sequence[str] | None, results: Sequence[StoredResult]) -> str:
         reply = _delivery(results)
-        left = [one for one in ids or await self._access.unread() if one not in reply.attempt_ids]
+        try:
+            left = [one for one in ids or await self._access.unread() if one not in reply.attempt_ids]
+        except StoreUnavailable:
+            if not results:
+                raise
+            return reply
         if not left:
             return reply or "There is nothing to wait for: you have had every result."
         note = f"{len(left)} still to come, each by itself: {', '.join(left[:10])}{'…' * (len(left) > 10)}"

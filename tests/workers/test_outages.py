@@ -8,7 +8,7 @@ import pytest
 from depute import StoreUnavailable
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.servers import RedisServer
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import PATIENCE, until, until_record
 from tests.workers.watching import POOLS, results
 
 
@@ -32,6 +32,60 @@ async def test_work_rides_out_a_restart_of_redis_that_lasts_two_leases(fleet, re
     assert await attempts[1].result(PATIENCE) == 1
     assert len({text for text, _ in fleet.marks()}) == len(fleet.marks()) == 6
     assert worker.poll() is None
+
+
+async def test_the_wait_tool_shows_what_it_took_just_before_an_outage(fleet, redis, monkeypatch):
+    module = fleet.load("faults")
+    await fleet.worker("-c", "1")
+    session, store = module.app.session("s"), unwrap(module.app).store
+    attempt, read_owed = await session.delegate(module.double, 21), store.read_owed
+
+    async def kill_once_consumed(**args):
+        if (await attempt.record()).delivery_status == "delivered":
+            redis.kill()
+        return await read_owed(**args)
+
+    monkeypatch.setattr(store, "read_owed", kill_once_consumed)
+    reply = await session.tools().call("wait_subagent", {}, "call")
+
+    assert (reply.is_error, reply.attempt_ids) == (False, [attempt.id])
+    with pytest.raises(StoreUnavailable):
+        await attempt.record()
+
+
+async def test_a_wait_that_is_cancelled_in_an_outage_gives_its_results_back_once_redis_returns(
+    fleet, redis, monkeypatch
+):
+    module = fleet.load("faults")
+    await fleet.worker("-c", "1")
+    session, store = module.app.session("s"), unwrap(module.app).store
+    attempt, collect, release, refusals = await session.delegate(module.double, 21), store.collect, store.release, []
+
+    async def kill_once_consumed(**args):
+        found = await collect(**args)
+        if (await attempt.record()).delivery_status == "delivered":
+            redis.kill()
+            waiter.cancel()
+            await asyncio.sleep(0)
+        return found
+
+    async def note_refusals(*fence, **args):
+        try:
+            await release(*fence, **args)
+        except StoreUnavailable as error:
+            refusals.append(error)
+            raise
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "collect", kill_once_consumed)
+        patch.setattr(store, "release", note_refusals)
+        waiter = asyncio.create_task(session.wait())
+        await until(lambda: refusals, "a release that fails")
+    redis.start()
+
+    await until_record(attempt, delivery_status="undelivered")
+    assert waiter.cancelled()
+    assert [result.output for result in await session.wait()] == [42]
 
 
 async def test_a_full_redis_refuses_new_work_clearly_and_running_work_still_commits(fleet, redis):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from depute import StepFailed, StoreUnavailable
+from depute import ResultExpired, StepFailed, StoreUnavailable
 from depute.records.settings import KIB
 from depute.store.packer import WORKING_FOR
 from depute.store.packing import Bulk
@@ -89,6 +89,40 @@ async def test_a_turn_that_goes_on_after_its_wait_raised_has_not_had_the_results
         seen += [result.output for result in turn.results]
 
     assert seen == texts
+
+
+async def test_a_sessions_next_wait_gets_what_the_last_one_could_not_fetch(rig, bucket, monkeypatch):
+    echo, text = rig.echo(), noise(100 * KIB)
+    session = await rig.start(blob_url=bucket.url)
+    await until_record(await session.delegate(echo, text), execution_status="completed")
+    unpack = rig.store.packer.unpack
+
+    async def fail_once(packed):
+        monkeypatch.setattr(rig.store.packer, "unpack", unpack)
+        bucket.stop()
+        try:
+            return await unpack(packed)
+        finally:
+            bucket.start()
+
+    monkeypatch.setattr(rig.store.packer, "unpack", fail_once)
+    with pytest.raises(StoreUnavailable, match="cannot use the object store"):
+        await session.wait()
+
+    assert [result.output for result in await session.wait()] == [text]
+
+
+async def test_a_turn_that_was_told_that_a_result_is_lost_has_had_that_result(rig, bucket):
+    echo = rig.echo()
+    session = await rig.start(blob_url=bucket.url)
+    async with session.turn() as turn:
+        child = await turn.delegate(echo, noise(100 * KIB))
+        await until_record(child, execution_status="completed")
+        bucket.client().delete(bucket.paths())
+        with pytest.raises(ResultExpired, match="is missing"):
+            await child.result()
+
+    assert (await child.record()).delivery_status == "delivered"
 
 
 async def test_a_reader_that_waits_until_its_entries_are_archived_finds_them_there(rig, bucket, monkeypatch):
@@ -215,6 +249,28 @@ async def test_a_replay_of_a_wait_fails_where_the_first_run_saw_an_object_that_i
 
     assert "is missing" in (await failure(attempt)).result_ref.error
     assert rig.marks == [True]
+
+
+async def test_a_wait_that_first_ends_after_an_unload_passes_over_a_lost_object(rig, bucket):
+    @rig.subagent()
+    async def writer(ctx, size: int) -> str:
+        return noise(size)
+
+    @rig.subagent()
+    async def reader(ctx) -> list[bool]:
+        await ctx.delegate_many(writer, [10, 100 * KIB])
+        await ctx.ask("Go on?")
+        return [result.expired for result in await ctx.wait()]
+
+    session = await rig.start(blob_url=bucket.url, unload_seconds=UNLOAD)
+    attempt = await session.delegate(reader)
+    await questions(session)
+    for child in await rig.records(name="writer"):
+        await until_record(rig.app.attempt(child.attempt_id), execution_status="completed")
+    bucket.client().delete(bucket.paths())
+    await replay(session, attempt)
+
+    assert await attempt.result(PATIENCE) == [False, True]
 
 
 async def test_a_follower_gets_past_a_turn_whose_object_is_lost(rig, bucket):

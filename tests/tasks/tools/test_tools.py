@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
-from depute import InvalidInput, RetryAfter, StoreUnavailable
+from depute import InvalidInput, RetryAfter
 from depute.tasks.core.unwrapping import unwrap
 from tests.support.rig import failure
 from tests.support.waiting import PATIENCE, until, until_record
@@ -292,27 +292,6 @@ async def test_a_wait_that_is_cancelled_as_it_takes_results_gives_them_back(app,
             waiter = asyncio.create_task(tools.call("wait_subagent", {"timeout": timeout}, "c"))
             await asyncio.wait([waiter])
         assert waiter.cancelled()
-
-        await until_record(attempt, delivery_status="undelivered")
-        assert (await tools.results()).attempt_ids == [attempt.id]
-
-
-async def test_a_wait_that_meets_an_outage_after_it_took_results_gives_them_back(app, monkeypatch):
-    async with app.local():
-        tools, store = app.session("s").tools(), unwrap(app).store
-        attempt = app.attempt(await start(tools, "echo", "a"))
-        await attempt.result(30)
-        read_owed = store.read_owed
-
-        async def fail_once_consumed(**args):
-            if (await attempt.record()).delivery_status == "delivered":
-                raise StoreUnavailable("Redis is away")
-            return await read_owed(**args)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(store, "read_owed", fail_once_consumed)
-            reply = await tools.call("wait_subagent", {}, "c")
-        assert reply.is_error and "Redis is away" in reply
 
         await until_record(attempt, delivery_status="undelivered")
         assert (await tools.results()).attempt_ids == [attempt.id]
