@@ -360,6 +360,7 @@ async def ticked(ctx, holds: bool) -> None:
 
 
 app.schedule("declared", ticked, False, every=LATER)
+app.schedule("briefing", "echo", "a tick", every=LATER, session=app.session("briefed", metadata={"tenant": "umbrella"}))
 
 
 class Pages(BaseModel):

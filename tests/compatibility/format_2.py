@@ -51,6 +51,7 @@ CONTENTS = {
     "a node whose thread outlived its time-out": ("run:", "left_behind"),
     "a signal that its receiver has yet to read": ("question:", "signal_sequence"),
     "a skipped tick": ("schedule:", "misses"),
+    "the metadata of a session that a tick will make": ("schedule:", "metadata"),
     "the result of a tick": ("session:", "last_scheduled"),
     "what a turn has lent before its commit": ("layout:", "is_removed"),
     "a limit that cools down": ("gate:", "cool_until"),

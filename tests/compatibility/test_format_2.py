@@ -162,6 +162,7 @@ async def test_all_that_format_2_holds_can_be_read_and_names_no_folder_of_its_ma
     schedules = await Schedules(unwrap(app)).all()
     assert [(one.name, one.paused, bool(one.queued_at), bool(one.misses)) for one in schedules] == [
         ("declared", False, False, False),
+        ("briefing", False, False, False),
         ("stalled", False, False, False),
         ("weekly", True, True, False),
         ("skipping", True, False, True),
@@ -285,6 +286,8 @@ async def test_all_that_format_2_holds_is_finished_and_nothing_journaled_runs_ag
         return not (await fleet.inspector.page(status="open")).records
 
     await until(all_have_ticked)
+    (briefing,) = await Schedules(unwrap(app), "briefed").all()
+    assert (await app.attempt(briefing.last_attempt_id).record()).metadata["tenant"] == "umbrella"
     for name in ("stalled", "weekly"):
         await chat.unschedule(name)
     for name in ("skipping", "yearly"):
