@@ -14,6 +14,8 @@ from depute import Budget, Context
 
 _CONCURRENCY, _SESSION_CONCURRENCY, _STARTS_A_SECOND = 3, 2, 10
 _CALLS_AT_ONCE, _TOKENS_A_SECOND, _RESERVED, _BUDGET = 3, 400, 100, 600
+# Longer than the tenant's rate puts between two calls, or a tree's calls would not overlap as its budget runs out.
+_CALL_SECONDS = 2 * _RESERVED / _TOKENS_A_SECOND
 
 provider = app.limit("provider", concurrency=_CALLS_AT_ONCE)
 tenant = app.limit("tenant", tokens=f"{_TOKENS_A_SECOND}/s", per="tenant")
@@ -59,7 +61,7 @@ async def spender(ctx: Context, job: Job) -> Answer:
         allowance = f"the tokens of {ctx.metadata['tenant']}"
         note(Used(job.owed_to, tokens))
         note(Paced(allowance, _TOKENS_A_SECOND, _TOKENS_A_SECOND, tokens, job.asked_at, since))
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(_CALL_SECONDS)
         until = time.monotonic()
         await ctx.spend(tokens=tokens)  # each try's spending is a write of its own
         note(Held("limit", "the provider", _CALLS_AT_ONCE, ctx.attempt_id, since, until))
